@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(bailiff VERSION 0.1.0 LANGUAGES C ASM)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/packaging/cmake)
+include(Flags)
+include(Dependencies)
+include(Library)
+
+# Bottom to top: a folder may include only from those before it.
+set(BAILIFF_LAYERS base certs dlp rules proxy/audit proxy/wire proxy/pep proxy/gate proxy/store proxy/sandbox
+    proxy/net proxy/cli)
+foreach(layer IN LISTS BAILIFF_LAYERS)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+        add_subdirectory(${layer})
+    endif()
+endforeach()
+
+option(BAILIFF_TESTS "Build the unit tests" OFF)
+if(BAILIFF_TESTS)
+    enable_testing()
+    add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,1 @@
+bailiff_library(base PACKAGES libcrypto libidn2 jansson)

@@ -1,0 +1,27 @@
+/* What travels in one direction of an exchange, whatever the protocol. Framing is consumed on the way in
+ * and made anew on the way out. */
+#pragma once
+#include "base/http.h"
+
+enum flow_kind {
+    FLOW_NONE,
+    FLOW_HEAD, /* a response may have informational heads before its final one */
+    FLOW_DATA,
+    FLOW_BOUNDARY, /* the end of one message on a two-way stream */
+    FLOW_TRAILERS,
+    FLOW_END,
+    FLOW_ABORT, /* never written as a terminator */
+};
+
+struct flow_event {
+    enum flow_kind kind;
+    struct http_head *head; /* HEAD and TRAILERS */
+    slice data;             /* DATA; valid until the next call on whatever produced it */
+};
+
+/* One stage of a response body's filter chain. It sees the body with any Content-Encoding removed. */
+struct filter {
+    result (*feed)(struct filter *filter, slice in, struct buf *out);
+    result (*finish)(struct filter *filter, struct buf *out);
+    void (*destroy)(struct filter *filter);
+};

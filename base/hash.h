@@ -1,0 +1,30 @@
+/* Hashes and random bytes, from libcrypto. These abort if libcrypto cannot do them. */
+#pragma once
+#include "base/bytes.h"
+
+struct digest {
+    uint8_t bytes[32];
+};
+
+static inline slice digest_slice(const struct digest *digest)
+{
+    return slice_at(digest->bytes, sizeof digest->bytes);
+}
+
+struct digest hash_sha256(slice bytes);
+struct digest hash_hmac(slice key, slice bytes); /* HMAC-SHA-256 */
+
+/* SHA-256 of a stream. It lives wherever the caller puts it and needs no freeing. */
+struct hasher {
+    _Alignas(8) uint8_t state[112];
+};
+
+void hasher_start(struct hasher *hasher);
+void hasher_feed(struct hasher *hasher, slice bytes);
+struct digest hasher_finish(struct hasher *hasher);
+
+/* Quick and unkeyed: for tables whose keys the operator chose, or whose chains are capped. */
+uint64_t hash_quick(slice bytes);
+
+bool secret_equal(slice a, slice b); /* takes the same time wherever they differ */
+void random_fill(void *out, size_t len);

@@ -1,0 +1,29 @@
+/* The one host parser. Whatever compares, resolves or sends a host uses what it returns. */
+#pragma once
+#include "base/address.h"
+
+#define HOST_NAME_MAX_LEN 253
+
+struct host {
+    char name[HOST_NAME_MAX_LEN + 1]; /* lower case, A-labels, no final dot; an address in its usual form */
+    uint8_t len;
+    struct address address; /* its family is 0 unless the host is an IP literal */
+};
+
+static inline slice host_name(const struct host *host)
+{
+    return slice_at(host->name, host->len);
+}
+
+static inline bool host_equal(const struct host *a, const struct host *b)
+{
+    return slice_equal(host_name(a), host_name(b));
+}
+
+/* A name in any letter case, with `_`, a final dot or Unicode; dotted-quad IPv4; or IPv6 in brackets.
+ * What some resolver would read as a number (0x7f.1, 0177.0.0.1, 2130706433) is refused.
+ * `problem` never quotes the input. */
+MUST_USE result host_parse(slice text, struct host *out, struct problem *problem);
+
+/* "host" or "host:port". `*port` is 0 where none is written; a written 0 is refused. */
+MUST_USE result authority_parse(slice text, struct host *host, uint16_t *port, struct problem *problem);

@@ -1,0 +1,77 @@
+/* One message form for every version of HTTP. A head is built field by field and then finished, which does
+ * all validation, so that no protocol's reader has rules of its own. */
+#pragma once
+#include "base/arena.h"
+#include "base/url.h"
+
+#define HTTP_HEAD_MAX_BYTES (64 * KIB)
+#define HTTP_HEAD_MAX_FIELDS 256
+#define HTTP_LENGTH_UNKNOWN UINT64_MAX
+
+enum http_version {
+    HTTP_1_0,
+    HTTP_1_1,
+    HTTP_2,
+};
+
+struct http_field {
+    slice name, value; /* the name keeps its sender's letter case */
+};
+
+/* A request's head, a response's head, or trailers. Finishing takes the framing and hop-by-hop fields, and
+ * Host, out of `fields`; what they said is in the members below, and writers make them anew. */
+struct http_head {
+    struct arena arena; /* holds the head and every slice in it */
+    enum http_version version;
+    struct http_field *fields;
+    size_t field_count, field_room, bytes;
+
+    uint64_t length;  /* the declared Content-Length, or HTTP_LENGTH_UNKNOWN */
+    bool has_body;    /* DATA may follow */
+    bool wants_close; /* the sender ends the connection after this message */
+    slice upgrade;    /* the protocol asked for or agreed to */
+
+    slice method;
+    slice target;      /* as it was written */
+    slice authority;   /* HTTP/2's :authority; once finished, the host as it was written anywhere */
+    struct url url;    /* an origin-form request's scheme and default port are its connection's to say */
+    bool is_absolute;  /* the target was a whole URL */
+    bool has_port;     /* url.port was written, or came with a scheme */
+    bool has_host;     /* false only for HTTP/1.0 with no Host */
+    bool host_differs; /* Host names another host than the target does */
+    bool expects_continue;
+    bool accepts_trailers;
+    slice proxy_authorization;
+
+    int status;
+    slice phrase;
+};
+
+MUST_USE result http_head_new(enum http_version version, struct http_head **out);
+void http_head_free(struct http_head *head); /* accepts NULL */
+
+/* Copies `bytes` into the head, within its size limit. */
+MUST_USE result http_head_keep(struct http_head *head, slice bytes, slice *copy);
+
+/* Copies both. ERR_INVALID for a byte that HTTP forbids there, ERR_LIMIT past the limits above. */
+MUST_USE result http_head_add(struct http_head *head, slice name, slice value);
+MUST_USE result http_head_set(struct http_head *head, slice name,
+                              slice value); /* replaces any of that name */
+void http_head_remove(struct http_head *head, slice name);
+const slice *http_head_find(const struct http_head *head, slice name); /* the first one's value, or NULL */
+slice http_head_get(const struct http_head *head, slice name);         /* the same, or empty */
+
+/* Whether a comma-separated `list` holds `token`, in any letter case and with any parameters. */
+bool http_list_has(slice list, slice token);
+
+/* Content-Type without its parameters. */
+slice http_head_media_type(const struct http_head *head);
+
+/* The reader sets version, method, target and authority, or status and phrase, and adds the fields.
+ * `open_ended` says that a body of undeclared length follows, as when HTTP/2 headers do not end the stream.
+ */
+MUST_USE result http_request_finish(struct http_head *head, bool open_ended, struct problem *problem);
+MUST_USE result http_response_finish(struct http_head *head, slice request_method, struct problem *problem);
+void http_trailers_finish(struct http_head *head);
+
+const char *http_version_name(enum http_version version); /* "1.0", "1.1" or "2" */

@@ -1,0 +1,16 @@
+/* A budget of bytes held for traffic: holds, decoder windows and spools. A task's share draws on the
+ * process's. Safe on any thread. */
+#pragma once
+#include "base/result.h"
+
+#include <stdatomic.h>
+
+struct quota {
+    struct quota *parent; /* or NULL */
+    size_t limit;
+    atomic_size_t used;
+};
+
+/* Takes all of `size` or none of it, with ERR_LIMIT. A NULL quota has no limit. */
+MUST_USE result quota_take(struct quota *quota, size_t size);
+void quota_give(struct quota *quota, size_t size);

@@ -1,0 +1,34 @@
+/* Why something was refused. The names are part of the log's and the denials' format. */
+#pragma once
+#include "base/bytes.h"
+
+enum reason {
+    REASON_NONE,
+    REASON_HOST_NOT_ALLOWED,
+    REASON_PORT_NOT_ALLOWED,
+    REASON_METHOD_NOT_ALLOWED,
+    REASON_PATH_NOT_ALLOWED,
+    REASON_PRIVATE_ADDRESS,
+    REASON_HOST_MISMATCH,
+    REASON_REDIRECT_NOT_ALLOWED,
+    REASON_SECRET_FOUND,
+    REASON_UNSCANNABLE,
+    REASON_FOREIGN_CREDENTIAL,
+    REASON_LIMIT_EXCEEDED,
+    REASON_TASK_ENDED,
+    REASON_TOOL_NOT_ALLOWED,
+    REASON_TOOL_CHANGED,
+    REASON_BAD_ARGUMENTS,
+    REASON_UNTRUSTED_ARGUMENT,
+    REASON_APPROVAL_REQUIRED,
+    REASON_APPROVAL_INVALID,
+    REASON_AUTH_FAILED,
+    REASON_BAD_REQUEST,
+    REASON_PACKET_BLOCKED,
+    REASON_CLIENT_TLS_FAILED,
+    REASON_UPSTREAM_ERROR,
+    REASON_COUNT,
+};
+
+const char *reason_name(enum reason reason);
+enum reason reason_from_name(slice name); /* REASON_NONE if there is no such reason */

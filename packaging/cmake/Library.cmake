@@ -1,0 +1,32 @@
+# Gives a target the project's include path, definitions and warnings.
+function(bailiff_target target)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+    target_compile_definitions(${target} PRIVATE _GNU_SOURCE BAILIFF_VERSION="${PROJECT_VERSION}")
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C>:${BAILIFF_WARNINGS}>")
+endfunction()
+
+# bailiff_library(name [PACKAGES pkg-config names...] [LINK libraries...])
+# Makes bailiff_<name> from every C file under the calling folder, linked to the layers below it.
+function(bailiff_library name)
+    cmake_parse_arguments(ARG "" "" "PACKAGES;LINK" ${ARGN})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    add_library(bailiff_${name} STATIC ${sources})
+    bailiff_target(bailiff_${name})
+    get_property(below GLOBAL PROPERTY BAILIFF_LIBRARIES)
+    target_link_libraries(bailiff_${name} PUBLIC ${below} ${ARG_LINK} Threads::Threads)
+    set_property(GLOBAL PROPERTY BAILIFF_LIBRARIES bailiff_${name} ${below})
+    if(ARG_PACKAGES)
+        pkg_check_modules(${name}_packages REQUIRED IMPORTED_TARGET GLOBAL ${ARG_PACKAGES})
+        target_link_libraries(bailiff_${name} PUBLIC PkgConfig::${name}_packages)
+    endif()
+endfunction()
+
+# Builds a data file into a target. C reaches it with EMBEDDED(symbol) from base/embed.h.
+function(bailiff_embed target symbol file)
+    get_filename_component(file ${file} ABSOLUTE)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.S)
+    configure_file(${PROJECT_SOURCE_DIR}/packaging/cmake/embed.S.in ${source} @ONLY)
+    set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file})
+    target_sources(${target} PRIVATE ${source})
+endfunction()

@@ -1,0 +1,62 @@
+#include "proxy/cli/command.h"
+
+#include <stdio.h>
+
+#define COMMAND(name) extern const struct command name;
+#include "commands.inc"
+#undef COMMAND
+
+#define COMMAND(name) &(name),
+const struct command *const commands[] = {
+#include "commands.inc"
+    NULL
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("Bailiff is an egress proxy with data-loss prevention for AI agents.\n\n"
+          "Usage: bailiff COMMAND [flags]\n\nCommands:\n",
+          out);
+    for (const struct command *const *command = commands; *command; command++)
+        if ((*command)->summary)
+            fprintf(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
+    fputs("\nExample:\n  bailiff serve --allow pypi.org --allow preset:npm\n\n"
+          "'bailiff COMMAND --help' describes one command.\n",
+          out);
+}
+
+static int run(const struct command *command, int argc, char **argv)
+{
+    struct args args;
+    int status = EXIT_USAGE;
+    if (!failed(args_parse(command, argc, argv, &args))) {
+        if (args_has(&args, "help") && command->summary) {
+            command_print_help(command);
+            status = EXIT_DONE;
+        } else {
+            status = command->run(&args);
+        }
+    }
+    arena_free(&args.arena);
+    return fflush(stdout) == 0 && !ferror(stdout) ? status : complain("cannot write to standard output");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("bailiff " BAILIFF_VERSION);
+        return EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        print_overview(stdout);
+        return EXIT_DONE;
+    }
+    for (const struct command *const *command = commands; *command; command++)
+        if (strcmp((*command)->name, argv[1]) == 0)
+            return run(*command, argc - 1, argv + 1);
+    return complain("there is no command '%s'; see 'bailiff --help'", argv[1]);
+}
