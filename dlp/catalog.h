@@ -1,0 +1,23 @@
+/* The built-in kinds of credential, read from the embedded dlp/patterns.txt. */
+#pragma once
+#include "base/arena.h"
+
+/* Every match holds one of the keywords, in any letter case, and has a bounded length. The regex's group
+ * named `secret` is the credential; with no such group, the whole match is. Lists end with NULL. */
+struct pattern_spec {
+    const char *id;
+    const char *const *keywords;
+    const char *regex;
+    const char *const *hosts;   /* the provider's own API hosts; "*.name" is any depth below the name */
+    const char *const *samples; /* templates of values that must be found */
+    bool is_generic;            /* no provider's, and so no leak in Authorization or Cookie */
+    bool is_guessable;          /* a fingerprint covers only what the match has outside `secret` */
+    bool is_signing;            /* travels in a signed request to `hosts`: an AWS key id or session token */
+};
+
+/* The specs and all that they point to are put in `arena`. */
+MUST_USE result catalog_load(struct arena *arena, const struct pattern_spec **specs, size_t *count);
+
+/* Whether the credential in a built-in pattern's match is a well-known example from documentation, or an
+ * obvious placeholder. */
+bool catalog_is_placeholder(const struct pattern_spec *spec, slice secret);
