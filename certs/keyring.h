@@ -1,0 +1,41 @@
+/* The CA and the roots that a process works with. All threads share one keyring, and may call anything here.
+ * Sessions under way are not disturbed by a change; new ones use the new content. */
+#pragma once
+#include "base/buf.h"
+
+/* A PEM file's content. A problem with it starts with `name`. */
+struct pem {
+    const char *name; /* NULL: not given */
+    slice text;
+};
+
+struct keyring_files {
+    struct pem ca_certificate; /* the signer, with the certificates above it if it is an intermediate */
+    struct pem ca_key;         /* RSA or EC */
+    struct pem system_roots;
+    const struct pem *extra_roots;
+    size_t extra_root_count;
+    struct pem listener_certificate, listener_key; /* optional: the TLS listener's own chain */
+    struct pem client_roots;                       /* optional: the TLS listener's trust bundle */
+};
+
+struct keyring;
+
+MUST_USE result keyring_new(struct keyring **out); /* must be loaded before any other use */
+void keyring_free(struct keyring *keyring);        /* after its contexts; accepts NULL */
+
+/* Replaces the whole content, or changes nothing. Keeps no pointer into `files`. `now` is Unix seconds. */
+MUST_USE result keyring_load(struct keyring *keyring, const struct keyring_files *files, int64_t now,
+                             struct problem *problem);
+
+int64_t keyring_ca_expiry(struct keyring *keyring); /* Unix seconds: the earliest in the CA's chain */
+
+/* Appends the certificates of the CA's file, which are what clients must trust, and never a key. */
+MUST_USE result keyring_ca_pem(struct keyring *keyring, struct buf *out);
+
+/* Appends a new P-256 CA, valid for ten years, as PEM: its key and then its certificate. */
+MUST_USE result ca_create(int64_t now, struct buf *out);
+
+/* Appends a PKCS #12 trust store for Java that holds every certificate in `pem`. */
+#define TRUST_STORE_PASSWORD "changeit"
+MUST_USE result trust_store_encode(slice pem, struct buf *out);

@@ -1,0 +1,61 @@
+/* TLS 1.2 and 1.3 over memory buffers. No I/O and no clock: `now_ms` is Unix time in milliseconds.
+ * A context and its sessions belong to one thread. Only a handshake ever takes a lock. */
+#pragma once
+#include "base/buf.h"
+#include "base/host.h"
+
+#define TLS_RECORD_PLAIN_MAX (16 * KIB) /* writes of a multiple of this make whole records */
+
+struct keyring;     /* certs/keyring.h */
+struct tls_context; /* a worker's caches: leaves, verified chains, origins' sessions */
+struct tls;
+
+/* Borrows `keyring`, and follows its changes by itself. Free a context after its sessions. */
+MUST_USE result tls_context_new(struct keyring *keyring, struct tls_context **out);
+void tls_context_free(struct tls_context *context); /* accepts NULL */
+
+/* Whether tls_accept() for `host` would find its leaf ready, so that minting can be charged to a task. */
+bool tls_context_has_leaf(struct tls_context *context, const struct host *host, int64_t now_ms);
+
+/* In the three below, `alpn` is NULL or a NULL-terminated list, best first, that outlives the session.
+ * A server fails the handshake if the client offers protocols and none is listed; with NULL it picks none. */
+
+/* Poses as `host` to a client, whatever name the client asks for: the caller compares those. */
+MUST_USE result tls_accept(struct tls_context *context, const struct host *host, const char *const *alpn,
+                           int64_t now_ms, struct tls **out);
+
+/* The proxy's own TLS listener. It shows the keyring's listener certificate; without one, a leaf for the name
+ * that the client asks for, or for `local` if it asks for none. If the keyring has client roots it asks for a
+ * certificate: the client may send none, but one that does not verify fails the handshake. */
+MUST_USE result tls_listen(struct tls_context *context, const struct address *local, const char *const *alpn,
+                           int64_t now_ms, struct tls **out);
+
+/* A client of the origin `host`, whose chain is always verified. Appends the ClientHello to `cipher_out`.
+ * It resumes only a session made with the same `host` and `cache_key` (say, task and port); an empty key
+ * turns resumption off. */
+MUST_USE result tls_connect(struct tls_context *context, const struct host *host, const char *const *alpn,
+                            slice cache_key, int64_t now_ms, struct buf *cipher_out, struct tls **out);
+
+void tls_free(struct tls *tls); /* wipes the keys; accepts NULL */
+
+/* Consumes all of `cipher_in`, drives the handshake, and appends every whole record's content to `plain`:
+ * at most 17 KiB more than came in. Send what it appends to `cipher_out` even when it fails: that is the
+ * alert. What it appended to `plain` before failing is authentic. A failure is final. */
+MUST_USE result tls_read(struct tls *tls, slice cipher_in, struct buf *plain, struct buf *cipher_out);
+
+/* Appends all of `plain` as records. Fails unless established, and after tls_close(). */
+MUST_USE result tls_write(struct tls *tls, slice plain, struct buf *cipher_out);
+
+/* Appends close_notify, once, if established. Reading goes on. Skip it to show the peer a cut stream. */
+MUST_USE result tls_close(struct tls *tls, struct buf *cipher_out);
+
+bool tls_is_established(const struct tls *tls); /* the handshake is done and the peer verified */
+bool tls_peer_closed(const struct tls *tls);    /* close_notify came; later input is ignored */
+bool tls_is_resumed(const struct tls *tls);
+slice tls_alpn(const struct tls *tls);          /* empty if none was agreed */
+const char *tls_version(const struct tls *tls); /* "1.2" or "1.3", once established */
+slice tls_spiffe_id(const struct tls *tls);     /* of a verified client certificate; else empty */
+
+/* Why a call failed and what gets round it, in one line of ASCII that quotes nothing from a client. If none
+ * failed, it says what the peer's hanging up now most likely means. Valid until the session is freed. */
+const char *tls_failure(const struct tls *tls);
