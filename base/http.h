@@ -61,6 +61,12 @@ void http_head_remove(struct http_head *head, slice name);
 const slice *http_head_find(const struct http_head *head, slice name); /* the first one's value, or NULL */
 slice http_head_get(const struct http_head *head, slice name);         /* the same, or empty */
 
+/* All the values of that name as one comma-separated list, which the head owns. */
+MUST_USE result http_head_join(struct http_head *head, slice name, slice *list);
+
+bool http_is_token(slice text);
+bool http_is_field_value(slice text);
+
 /* Whether a comma-separated `list` holds `token`, in any letter case and with any parameters. */
 bool http_list_has(slice list, slice token);
 

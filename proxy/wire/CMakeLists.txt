@@ -1,0 +1,1 @@
+bailiff_library(wire LINK llhttp PACKAGES libnghttp2)

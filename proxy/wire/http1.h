@@ -1,0 +1,46 @@
+/* HTTP/1.0 and 1.1: bytes to flow events and back. */
+#pragma once
+#include "base/flow.h"
+
+struct http1_reader;
+
+MUST_USE result http1_reader_new(bool reads_requests, struct http1_reader **out);
+void http1_reader_free(struct http1_reader *reader); /* accepts NULL */
+
+/* Says what the next response answers. Borrows `method` until that response's head is read. */
+void http1_reader_expect(struct http1_reader *reader, slice method);
+
+/* Gives the next event, or FLOW_NONE when it needs more, and advances `*in` past what it used. Call it with
+ * an empty `*in` too: an END needs no bytes. The caller owns the event's head, and DATA points into `*in`.
+ * An informational response is a HEAD alone; every other message ends with END. A failure is final. */
+MUST_USE result http1_read(struct http1_reader *reader, slice *in, struct flow_event *event,
+                           struct problem *problem);
+
+/* Whether any byte of the next message has been read. */
+bool http1_reader_is_started(const struct http1_reader *reader);
+
+/* Whether the sender's closing now would be the proper end of the current message's body. */
+bool http1_reader_ends_at_close(const struct http1_reader *reader);
+
+/* Writes one message at a time. `{ 0 }` is ready for a head. */
+struct http1_writer {
+    enum {
+        HTTP1_NO_BODY,
+        HTTP1_BY_LENGTH,
+        HTTP1_CHUNKED,
+        HTTP1_UNTIL_CLOSE
+    } framing;
+    uint64_t left;
+};
+
+/* The target is written in origin form, from `head->url`, unless `absolute`; Host is `head->authority`. */
+MUST_USE result http1_write_request(struct http1_writer *writer, const struct http_head *head, bool absolute,
+                                    struct buf *out);
+
+/* `*keep_alive` says whether the connection may go on, and is cleared where the framing forbids it. */
+MUST_USE result http1_write_response(struct http1_writer *writer, const struct http_head *head,
+                                     enum http_version client, bool *keep_alive, struct buf *out);
+
+/* DATA, TRAILERS or END. Fails rather than write a body that differs from its declared length. */
+MUST_USE result http1_write_body(struct http1_writer *writer, const struct flow_event *event,
+                                 struct buf *out);

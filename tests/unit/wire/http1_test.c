@@ -1,0 +1,107 @@
+#include "proxy/wire/http1.h"
+#include "tests/unit/check.h"
+
+/* Reads `in` in pieces of `piece` bytes and writes every message anew. */
+static result rewrite(slice in, size_t piece, const char *answers, struct buf *out)
+{
+    struct http1_reader *reader = NULL;
+    struct http1_writer writer = { 0 };
+    CHECK_OK(http1_reader_new(!answers, &reader));
+    http1_reader_expect(reader, slice_of(answers));
+    result outcome = OK;
+    for (; in.len > 0 && !failed(outcome); in = slice_skip(in, piece)) {
+        slice part = slice_take(in, piece);
+        struct flow_event event;
+        while (!failed(outcome = http1_read(reader, &part, &event, NULL)) && event.kind != FLOW_NONE) {
+            bool keep_alive = event.head && !event.head->wants_close;
+            if (event.kind != FLOW_HEAD)
+                CHECK_OK(http1_write_body(&writer, &event, out));
+            else if (answers)
+                CHECK_OK(http1_write_response(&writer, event.head, HTTP_1_1, &keep_alive, out));
+            else
+                CHECK_OK(http1_write_request(&writer, event.head, false, out));
+            http_head_free(event.head);
+        }
+        CHECK(failed(outcome) || part.len == 0);
+    }
+    http1_reader_free(reader);
+    return outcome;
+}
+
+#define GET "GET / HTTP/1.1\r\nHost: a.test\r\n"
+#define POST "POST / HTTP/1.1\r\nHost: a.test\r\n"
+#define CHUNKED "Transfer-Encoding: chunked\r\n\r\n"
+#define FINE "HTTP/1.1 200 OK\r\n"
+
+static const struct {
+    const char *name, *answers, *in, *out; /* no `out` means a refusal */
+} messages[] = {
+    { "two in a row", NULL, GET "\r\n" GET "A:\r\nB:  b \r\n\r\n", GET "\r\n" GET "A: \r\nB: b\r\n\r\n" },
+    { "absolute form", NULL, "GET http://u:p@a.test?x HTTP/1.1\r\nHost: a.test\r\n\r\n",
+      "GET /?x HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "hop fields", NULL, GET "Connection: X\r\nX: 1\r\nKeep-Alive: 3\r\nProxy-Authorization: x\r\n\r\n",
+      GET "\r\n" },
+    { "length", NULL, POST "Content-Length: 3\r\n\r\nabc" GET "\r\n",
+      POST "Content-Length: 3\r\n\r\nabc" GET "\r\n" },
+    { "chunk extensions and trailers", NULL,
+      POST CHUNKED "1;x=y\r\na\r\n0\r\nT: 1\r\nHost: b\r\n\r\n" GET "\r\n",
+      POST CHUNKED "1\r\na\r\n0\r\nT: 1\r\n\r\n" GET "\r\n" },
+    { "upgrade with a body", NULL,
+      POST "Connection: upgrade\r\nUpgrade: x\r\nContent-Length: 1\r\n\r\na" GET "\r\n",
+      POST "Connection: Upgrade\r\nUpgrade: x\r\nContent-Length: 1\r\n\r\na" GET "\r\n" },
+    { "no host", NULL, "GET / HTTP/1.1\r\n\r\n" },
+    { "two hosts", NULL, GET "Host: a.test\r\n\r\n" },
+    { "two lengths", NULL, POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\na" },
+    { "signed length", NULL, POST "Content-Length: +1\r\n\r\na" },
+    { "length and chunks", NULL, POST "Content-Length: 1\r\n" CHUNKED "0\r\n\r\n" },
+    { "empty encoding", NULL, POST "Transfer-Encoding: \r\nContent-Length: 1\r\n\r\na" },
+    { "gzip encoding", NULL, POST "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n" },
+    { "chunks in 1.0", NULL, "POST / HTTP/1.0\r\n" CHUNKED "0\r\n\r\n" },
+    { "folded line", NULL, GET "A: 1\r\n 2\r\n\r\n" },
+    { "space before the colon", NULL, GET "A : 1\r\n\r\n" },
+    { "bare line feed", NULL, GET "A: 1\nB: 2\r\n\r\n" },
+    { "HTTP/0.9", NULL, "GET /\r\n\r\n" },
+    { "RTSP", NULL, "OPTIONS / RTSP/1.0\r\nHost: a.test\r\n\r\n" },
+    { "CONNECT with no port", NULL, "CONNECT a.test HTTP/1.1\r\n\r\n" },
+    { "answer to HEAD", "HEAD", FINE "Content-Length: 5\r\n\r\n" FINE "\r\n",
+      FINE "Content-Length: 5\r\n\r\n" FINE "\r\n" },
+    { "informational first", "GET", "HTTP/1.1 103 Early\r\n\r\n" FINE "Content-Length: 1\r\n\r\na",
+      "HTTP/1.1 103 Early\r\n\r\n" FINE "Content-Length: 1\r\n\r\na" },
+    { "no phrase", "GET", "HTTP/1.1 204\r\n\r\n", "HTTP/1.1 204 \r\n\r\n" },
+    { "until close", "GET", FINE "\r\na",
+      FINE "Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n1\r\na\r\n" },
+    { "ambiguous answer", "GET", FINE "Content-Length: 1\r\n" CHUNKED },
+};
+
+TEST(a_message_reads_the_same_wherever_it_is_cut)
+{
+    for (size_t i = 0; i < COUNT_OF(messages); i++) {
+        for (size_t piece = 1; piece <= strlen(messages[i].in); piece++) {
+            check_case("%s, pieces of %zu", messages[i].name, piece);
+            CLEANUP(buf_free) struct buf out = { 0 };
+            result outcome = rewrite(slice_of(messages[i].in), piece, messages[i].answers, &out);
+            CHECK_FAILS(outcome, messages[i].out ? ERR_NONE : ERR_INVALID);
+            CHECK_TEXT(buf_slice(&out), messages[i].out);
+        }
+    }
+}
+
+static result read_repeated(slice start, slice repeated, size_t count, slice end)
+{
+    CLEANUP(buf_free) struct buf in = { 0 }, out = { 0 };
+    CHECK_OK(buf_put(&in, start));
+    while (count-- > 0)
+        CHECK_OK(buf_put(&in, repeated));
+    CHECK_OK(buf_put(&in, end));
+    return rewrite(buf_slice(&in), 1000, NULL, &out);
+}
+
+TEST(heads_and_framing_have_limits)
+{
+    CHECK_OK(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 12, S("\r\n\r\n")));
+    CHECK_FAILS(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 11, S("\r\n\r\n")), ERR_LIMIT);
+    CHECK_OK(read_repeated(S(GET), S("A: a\r\n"), HTTP_HEAD_MAX_FIELDS - 1, S("\r\n")));
+    CHECK_FAILS(read_repeated(S(GET), S("A: a\r\n"), HTTP_HEAD_MAX_FIELDS, S("\r\n")), ERR_LIMIT);
+    CHECK_FAILS(read_repeated(S(POST CHUNKED "1;"), S("x"), 100 * KIB, S("")), ERR_LIMIT);
+    CHECK_FAILS(read_repeated(S(""), S("\r\n"), 100 * KIB, S("")), ERR_LIMIT);
+}
