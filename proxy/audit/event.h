@@ -1,0 +1,122 @@
+/* Something that happened, and its line in the audit log: nested Elastic Common Schema.
+ * Callers fill an event on the stack. Every slice is borrowed, may hold any bytes, and must already be
+ * masked if a client chose it. Whatever is zero or empty is unknown, and is left out of the line. */
+#pragma once
+#include "base/address.h"
+#include "base/reason.h"
+
+#define EVENT_ID_SIZE 17 /* 16 hex digits and a NUL */
+#define EVENT_LINE_MAX (8 * KIB)
+
+enum event_action {
+    /* These carry a decision. */
+    EVENT_REQUEST,       /* one exchange, at its end; also a refused CONNECT or a failed handshake */
+    EVENT_TUNNEL,        /* an opaque tunnel, at its end */
+    EVENT_STREAM_OPENED, /* a tunnel or long exchange began; its end is logged too, under the same id */
+    EVENT_TOOL_CALL,
+    EVENT_LOOKUP,   /* a blocked DNS question */
+    EVENT_PACKET,   /* a blocked packet */
+    EVENT_REFUSALS, /* the log's own sum of refusals past a task's rate */
+    /* These do not. `message` says what happened. */
+    EVENT_START,
+    EVENT_STOP,
+    EVENT_RELOAD,
+    EVENT_BAD_POLICY,
+    EVENT_TASK_ADDED,
+    EVENT_TASK_ENDED,
+    EVENT_TASK_RESET,
+    EVENT_TAINT,
+    EVENT_APPROVAL,    /* an approver's signature was handed in */
+    EVENT_LOG_RESUMED, /* the log's own account of a time when it could not be written */
+    EVENT_ACTION_COUNT,
+};
+
+enum event_decision {
+    EVENT_DENY,
+    EVENT_ALLOW, /* also with REASON_UPSTREAM_ERROR, when policy had let the request by */
+    EVENT_REDACT,
+    EVENT_DECISION_COUNT,
+};
+
+struct event_finding {
+    slice pattern;
+    slice location;    /* "host", "target", "header", "body"... */
+    slice layers;      /* outermost first, joined by commas: "base64,gzip" */
+    slice member;      /* the file or object inside a container */
+    slice fingerprint; /* in hex */
+    bool is_canary;    /* a canary or a brokered credential: the highest severity */
+};
+
+struct event {
+    enum event_action action;
+    uint64_t id;          /* from event_id_next(); with 0 the log makes one */
+    uint64_t time_ms;     /* Unix time; with 0 the log reads the clock */
+    uint64_t duration_ns; /* from the head's arrival */
+
+    enum event_decision decision;
+    enum reason reason;
+    bool not_enforced;  /* audit mode: EVENT_DENY and its reason, but let by */
+    bool not_inspected; /* an opaque tunnel */
+    slice
+        message;  /* a few words on the cause, "secret in request body"; the line adds "denied POST host: " */
+    slice advice; /* the change that would allow it, as one line of text */
+    uint64_t count; /* how many lookups, packets or refusals this stands for; 0 means one */
+
+    slice task, run_id;
+    slice principal_user, principal_tenant;
+    bool tainted;
+    slice rule_id;   /* with none, the first finding's pattern */
+    slice rule_file; /* the deciding file */
+    unsigned rule_line;
+    slice policy_version; /* the policy's hash, in hex */
+
+    struct endpoint source;
+    slice host; /* a name or an IP literal */
+    uint16_t port;
+    struct address address; /* what the host resolved to, or a packet's destination */
+    slice upstream_proxy;   /* "host:port" */
+    bool unresolved;        /* the upstream proxy resolved the name, so the address guard did not see it */
+    slice transport;        /* of a packet: "tcp", "udp", "icmp" */
+    slice protocol;         /* "websocket" or "grpc" */
+    slice question_type;    /* of a lookup: "A", "TXT" */
+    slice tls_version;      /* the client's side: "1.3" */
+
+    slice scheme; /* "http" or "https" */
+    slice method;
+    slice path;         /* never with the query */
+    slice http_version; /* "1.1" */
+    slice user_agent;
+    int status;
+    uint64_t request_bytes;   /* of body or tunnel data, from the client */
+    uint64_t bytes_forwarded; /* how many of those went to the origin */
+    uint64_t response_bytes;  /* of body or tunnel data, to the client */
+    slice redirect_host;      /* where a Location pointed */
+    slice dropped_params;     /* names joined by commas */
+    slice credentials;        /* names of the credentials swapped in, joined by commas */
+
+    slice tool, tool_tier, tool_approver;
+
+    const struct event_finding *findings;
+    size_t finding_count;
+};
+
+/* Never 0, unique in this process and unlikely in any other. Any thread; a few nanoseconds. */
+uint64_t event_id_next(void);
+const char *event_id_format(uint64_t id, char out[EVENT_ID_SIZE]); /* returns `out` */
+
+static inline bool event_has_decision(enum event_action action)
+{
+    return action <= EVENT_REFUSALS;
+}
+
+/* Whether traffic was really stopped. */
+static inline bool event_is_refusal(const struct event *event)
+{
+    return event_has_decision(event->action) && event->decision == EVENT_DENY && !event->not_enforced;
+}
+
+bool event_has_canary(const struct event *event);
+int event_severity(const struct event *event); /* 1, routine, to 5, a canary */
+
+const char *event_action_name(enum event_action action);
+const char *event_decision_name(enum event_decision decision);

@@ -1,0 +1,56 @@
+/* The audit log. Any thread appends; the log's own thread chains the lines and writes them in batches.
+ * Several processes may append to one file. */
+#pragma once
+#include "base/hash.h"
+#include "base/list.h"
+#include "proxy/audit/event.h"
+
+#define LOG_BATCH_MS 20            /* the longest that a line which nobody awaits stays unwritten */
+#define LOG_BEHIND_BYTES (8 * MIB) /* with more than this unwritten, the log is not healthy */
+#define LOG_QUEUE_BYTES (32 * MIB) /* past this, lines are only counted, and the count is logged */
+
+struct log;
+
+/* Tickets rise with each line. 0 stands for a line that needs no waiting for. */
+typedef uint64_t log_ticket;
+
+struct log_options {
+    const char *path;  /* NULL or "-" for stdout, where a terminal gets short lines in place of JSON */
+    const char *state; /* the state folder, which exists: it holds the chain's key and checkpoints */
+    slice run_id;      /* for events that bring none; borrowed until log_close() */
+
+    /* Optional. Sees every event, summed ones too, on the appending thread, one call at a time. */
+    void (*observe)(void *context, const struct event *event);
+    void *context;
+};
+
+/* Starts a thread, so fork first. SIGPIPE must be ignored. */
+MUST_USE result log_open(const struct log_options *options, struct log **out, struct problem *problem);
+
+/* Writes what is queued and frees the log; accepts NULL. Fails, and says so on stderr, if lines are left that
+ * could not be written. */
+MUST_USE result log_close(struct log *log);
+
+/* For HUP; returns at once. A file that was moved away is also noticed without this, within a second. */
+void log_reopen(struct log *log);
+
+/* Never blocks on the file. Past its task's rate a refusal is added to a sum, and its ticket is 0. */
+log_ticket log_append(struct log *log, const struct event *event);
+
+/* False while the log cannot be written or is too far behind; it recovers by itself. One atomic load.
+ * While it is false, stop streams, and turn new requests away with log_turn_away() in place of an event. */
+bool log_is_healthy(const struct log *log);
+void log_turn_away(struct log *log); /* counted, and logged once the log is back */
+
+/* One for each loop, zeroed but for `wake`. */
+struct log_waiter {
+    /* Runs on the log's thread with its lock held: call uv_async_send() and nothing else. */
+    void (*wake)(struct log_waiter *waiter);
+    struct list node;
+};
+
+/* True if the ticket's line has been written. Otherwise has it written at once, and returns false: `waiter`
+ * is then woken once, after the next write or when the log turns unhealthy, and asks again. A client that
+ * waits for a refusal while the log is unhealthy should be cut off without one. */
+bool log_await(struct log *log, log_ticket ticket, struct log_waiter *waiter);
+void log_forget(struct log *log, struct log_waiter *waiter); /* before the waiter goes away */
