@@ -1,0 +1,35 @@
+/* Path globs, and the ways in which origins read a path. */
+#pragma once
+#include "base/bytes.h"
+
+#define PATH_MAX_LEN 8192 /* a longer path that needs normalising passes no path rule */
+#define GLOB_MAX_LEN 1024
+
+/* Segment by segment: `*` is any run of bytes within one segment, which is never an empty segment, and a
+ * segment `**` is any number of segments. Nothing is decoded or resolved, so this suits file paths too. */
+bool glob_match(slice glob, slice path);
+
+/* Writes a URL's path in the one spelling that rules hold: escapes only where they are needed, in upper
+ * case. `out` needs 3 * path.len bytes. With `is_glob`, `*` stays a wildcard. Returns the length. */
+size_t path_normalise(slice path, bool is_glob, uint8_t *out);
+
+/* Steps through each way that an origin could read a path: with or without taking %2F or a backslash as a
+ * separator, decoding twice, dropping ;parameters, merging slashes, stopping at a NUL, and resolving "..". */
+struct path_readings {
+    slice path;   /* the current reading */
+    bool tangled; /* it has too many meanings to list: no glob can be said to admit it, or to miss it */
+
+    slice written;
+    unsigned possible, current;
+    bool started;
+    uint8_t room[3 * PATH_MAX_LEN];
+};
+
+void path_readings_start(struct path_readings *readings, slice path);
+bool path_readings_next(struct path_readings *readings); /* true at least once */
+
+/* Whether a normalised glob surely covers the current reading. */
+bool path_admitted_by(const struct path_readings *readings, slice glob);
+
+/* Whether it might: letter case and a final slash, which many origins ignore, do not count. */
+bool path_caught_by(const struct path_readings *readings, slice glob);

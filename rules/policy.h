@@ -1,0 +1,196 @@
+/* A task's policy: parsed once, never changed, and safe to read on any thread.
+ * Parsing opens no file and reads no variable; it only says which ones the policy names.
+ * A text that was not given is NULL. Every path is resolved against the policy's folder. */
+#pragma once
+#include "base/hash.h"
+#include "rules/rule.h"
+
+#include <stdatomic.h>
+
+#define POLICY_MAX_BYTES (16 * MIB)
+#define TASK_ID_MAX_LEN                                                                                      \
+    128 /* letters, digits and . _ -, starting with a letter or digit: fit for a file name */
+#define NO_LIMIT UINT64_MAX
+
+struct json_t;
+
+struct policy_identity {
+    bool has_token;
+    struct digest token_sha256;
+    struct ranges sources;
+    const char *spiffe_id;
+    uint64_t token_ttl_seconds;      /* or NO_LIMIT */
+    struct texts scopes;             /* printable ASCII with no space */
+    const char *user_id, *tenant_id; /* the principal; no control characters */
+    struct place place;
+};
+
+enum limit {
+    LIMIT_REQUEST_BYTES,
+    LIMIT_DECODED_BYTES,
+    LIMIT_UPLOAD_BYTES,
+    LIMIT_RESPONSE_BYTES,
+    LIMIT_REQUESTS,
+    LIMIT_REQUESTS_PER_SECOND,
+    LIMIT_TOOL_CALLS,
+    LIMIT_LLM_TOKENS,
+    LIMIT_COUNT,
+};
+
+const char *limit_name(enum limit limit); /* its key under `limits` */
+
+struct policy_limit {
+    uint64_t value;     /* the lower of the task's and the baseline's, or NO_LIMIT; 0 allows nothing */
+    struct place place; /* of whichever that was */
+};
+
+/* {file: ...} or {env: ...}: exactly one is set. */
+struct policy_source {
+    const char *file, *env;
+    struct place place;
+};
+
+struct policy_pattern {
+    const char *id, *regex;
+    struct texts keywords;
+    struct place place;
+};
+
+struct policy_dlp {
+    struct policy_pattern *patterns;
+    size_t pattern_count;
+    struct policy_source *canaries;
+    size_t canary_count;
+    struct texts ignore;          /* fingerprints: 16 hex digits in lower case */
+    struct rule_list uninspected; /* a baseline's: the hosts on which tasks may set inspect: false */
+};
+
+struct policy_credential {
+    const char *name; /* fit for an environment variable */
+    struct policy_source from;
+    struct rule_list hosts;  /* never empty; see rule_list_match() */
+    const char *placeholder; /* printable ASCII with no space */
+    struct place place;
+};
+
+enum tool_kind {
+    TOOL_CUSTOM, /* the team's own, or an MCP server's */
+    TOOL_READ_FILE,
+    TOOL_WEB_FETCH,
+    TOOL_RUN_SHELL,
+};
+
+struct policy_tool {
+    const char *name;
+    enum tool_kind kind;
+    bool enabled;
+    enum tier tier;        /* with its default filled in */
+    struct json_t *schema; /* or NULL; not yet checked as a schema */
+    struct place schema_place;
+    struct texts required_scopes;
+    bool has_sha256;
+    struct digest sha256;
+    const char *url;             /* url_parse() takes it */
+    struct rule_list reach;      /* for verdict_within(): web_fetch's allow_domains, or one rule for `url` */
+    struct texts allow_paths;    /* read_file: absolute globs, for glob_match() */
+    struct texts allow_binaries; /* run_shell */
+    uint64_t max_response_bytes; /* or NO_LIMIT */
+    uint64_t timeout_seconds;    /* or NO_LIMIT */
+    struct place place;
+
+    bool needs_approval;            /* approval_required_for names it */
+    bool is_untrusted_source;       /* data_flow.untrusted_sources names it */
+    struct texts guarded_arguments; /* from data_flow.forbid_untrusted_in: "to" for "send_email.to" */
+};
+
+enum policy_isolation {
+    POLICY_ISOLATION_AUTO,
+    POLICY_ISOLATION_NAMESPACE,
+    POLICY_ISOLATION_GVISOR,
+    POLICY_ISOLATION_MICROVM,
+    POLICY_ISOLATION_QEMU,
+    POLICY_ISOLATION_FIRECRACKER,
+};
+
+const char *policy_isolation_name(enum policy_isolation isolation);
+
+struct policy_sandbox {
+    enum policy_isolation isolation;
+    uint64_t vcpus, memory, pids, timeout_seconds; /* 0 where not asked for */
+    struct texts mounts; /* HOST[:GUEST][:rw] as --mount takes it, in the order written */
+    struct texts env;    /* NAME[=VALUE] as --env takes it, in the order written */
+    struct place place;
+};
+
+struct policy_test {
+    const char *url, *method;
+    bool expects_allow;
+    const char *reason;         /* the denial's, if the test names one */
+    struct address resolves_to; /* its family is 0 if the test names none */
+    struct place place;
+};
+
+struct policy {
+    const char *task_id; /* NULL in a baseline */
+    struct place place;  /* of task_id */
+    const char *folder;
+    struct digest hash; /* of what it and its baseline say: comments and layout do not count */
+    char version[9];    /* the start of that in hex, for the log */
+    bool ends_mid_line; /* no final newline, as when a writer was cut short */
+
+    /* Or NULL. Verdicts and `limits` take it in already. Its `dlp` holds beside the task's own, and the
+     * task's `dlp.ignore` must not excuse what the baseline's patterns find. */
+    const struct policy *baseline;
+
+    struct policy_identity identity;
+    bool audit; /* mode: audit */
+    struct rule_list allow, deny;
+    struct rule_list tool_urls; /* closed to the task's own requests */
+    bool denies_redirects;
+    struct place redirects_place;
+    struct policy_limit limits[LIMIT_COUNT];
+    struct policy_dlp dlp;
+    struct policy_credential *credentials;
+    size_t credential_count;
+    struct policy_tool *tools; /* sorted by name */
+    size_t tool_count;
+    struct policy_source *approvers; /* files */
+    size_t approver_count;
+    struct texts trusted_values;
+    struct policy_sandbox sandbox;
+    struct policy_test *tests;
+    size_t test_count;
+
+    struct arena arena;
+    atomic_size_t references;
+};
+
+/* A policy's text and where it came from. All of it is copied. */
+struct policy_text {
+    slice bytes;        /* UTF-8, or UTF-16 with a BOM */
+    const char *name;   /* for messages */
+    const char *folder; /* where relative paths start; pass an absolute one */
+};
+
+/* Each gives the caller one reference. `baseline` may be NULL; the policy takes a reference to it.
+ * A problem reads "file:line:column: cause". */
+MUST_USE result policy_parse(const struct policy_text *text, const struct policy *baseline,
+                             const struct policy **out, struct problem *problem);
+MUST_USE result policy_parse_baseline(const struct policy_text *text, const struct policy **out,
+                                      struct problem *problem);
+
+/* The task `default` from --allow's values: "pypi.org", "preset:npm", "{host: a.example, methods: [GET]}".
+ * With none, the built-in policy. */
+MUST_USE result policy_from_rules(const char *const *rules, size_t count, const struct policy *baseline,
+                                  const struct policy **out, struct problem *problem);
+
+const struct policy *policy_retain(const struct policy *policy); /* returns it; accepts NULL */
+void policy_release(const struct policy *policy);                /* accepts NULL */
+
+const struct policy_tool *policy_find_tool(const struct policy *policy, slice name); /* or NULL */
+
+/* Whether it names a password, a source address or a SPIFFE id. */
+static inline bool policy_has_identity(const struct policy *policy)
+{
+    return policy->identity.has_token || policy->identity.sources.count > 0 || policy->identity.spiffe_id;
+}

@@ -1,0 +1,104 @@
+/* A rule says where a request may go. Lists of them serve egress.allow, egress.deny, a credential's hosts,
+ * web_fetch's allow_domains and a tool's url. rules/verdict.h matches requests against them. */
+#pragma once
+#include "base/arena.h"
+#include "base/host.h"
+
+#define PLACE_TEXT_SIZE 288
+
+/* Where something was written. `file` is NULL for what was left to its default. */
+struct place {
+    const char *file;      /* as it was named to the parser; or "--allow", or "built-in" */
+    uint32_t line, column; /* from 1; for --allow, the line counts the flags */
+};
+
+/* "review.yaml:9", without the folder. Returns `out`. */
+const char *place_format(struct place place, char out[PLACE_TEXT_SIZE]);
+
+/* Fails with ERR_INVALID and "file:line:column: cause". */
+PRINTF_LIKE(3, 4) MUST_USE result place_fail(struct place place, struct problem *problem, const char *format,
+                                             ...);
+
+struct texts {
+    const char **items; /* sorted and without repeats, unless their owner says otherwise */
+    size_t count;
+};
+
+bool texts_has(const struct texts *texts, slice text);
+
+struct ranges {
+    struct range *items;
+    size_t count;
+};
+
+bool ranges_contain(const struct ranges *ranges, const struct address *address);
+
+enum tier { /* the greater is the stricter */
+    TIER_READ,
+    TIER_STAGED,
+    TIER_EXTERNAL,
+};
+
+const char *tier_name(enum tier tier);
+
+/* How an admitted request is treated. The zero value is the default. */
+struct treatment {
+    bool opaque; /* inspect: false */
+    bool redact; /* dlp: redact */
+    bool untrusted;
+    bool mcp;
+    enum tier tier;
+    uint16_t kept_params; /* bit i keeps credential_params[i] */
+};
+
+/* The query parameters that are dropped unless a rule keeps them. Ends with NULL. */
+extern const char *const credential_params[];
+
+/* Whether the query parameter with this decoded name, in any letter case, is to be dropped. */
+bool treatment_drops_param(const struct treatment *treatment, slice name);
+
+struct rule {
+    slice host;           /* as host_parse() gives it, without "*."; a NUL follows */
+    bool wildcard;        /* any depth of subdomain, not the bare name */
+    bool is_address;      /* an IP literal, which is then in `private` unless it is public */
+    uint16_t port;        /* 0: 80 and 443, or every port in a list that has `every_port` */
+    struct texts methods; /* in upper case; none means all */
+    struct texts paths;   /* globs in the form of rules/path.h; none means all */
+    struct ranges private;
+    struct treatment treatment;
+    const char *preset;      /* the preset that it came from, or NULL */
+    struct place place;      /* for a preset's rule, where the preset was named */
+    const struct rule *next; /* in its slot of the index */
+};
+
+/* `{ 0 }` is an empty list. */
+struct rule_list {
+    struct rule *items; /* as written, with presets expanded */
+    size_t count;
+    bool every_port; /* true of deny lists and of a credential's hosts */
+
+    const struct rule **slots;
+    size_t slot_mask;
+    bool has_wildcards, has_addresses;
+};
+
+/* Makes `items` searchable. They must not move or change afterwards. */
+MUST_USE result rule_list_index(struct rule_list *list, struct arena *arena);
+
+/* Walks the rules that cover a host, the most specific first, in time that depends on no other rule. */
+struct rule_walk {
+    const struct rule_list *list;
+    slice name; /* what is left of the host */
+    bool in_wildcards;
+    const struct rule *next;
+};
+
+struct rule_walk rule_walk_start(const struct rule_list *list, slice host);
+const struct rule *rule_walk_next(struct rule_walk *walk); /* NULL at the end */
+
+bool rule_has_port(const struct rule_list *list, const struct rule *rule, uint16_t port);
+
+static inline bool rule_is_narrowed(const struct rule *rule)
+{
+    return rule->methods.count > 0 || rule->paths.count > 0;
+}

@@ -1,0 +1,65 @@
+/* Facts about a request -> what a policy says of it. Nothing here allocates or fails. */
+#pragma once
+#include "base/reason.h"
+#include "rules/policy.h"
+
+/* What is known so far. Ask again as more is: each answer is whole, and replaces the one before.
+ *
+ *   a DNS query      host
+ *   a CONNECT        host, port
+ *   a request        host, port, method, path
+ *   before dialling  the same and `addresses`; also before taking a pooled connection, with its address,
+ *                    since `private` opens a range to one rule and not to the whole host
+ *
+ * While the port or the method is unknown, a verdict allows if some request could yet be allowed. */
+struct facts {
+    const struct host *host;
+    uint16_t port;                   /* 0: unknown */
+    slice method;                    /* empty: unknown, and so is the path */
+    slice path;                      /* as the client wrote it, without the query */
+    const struct address *addresses; /* all that the name resolved to; an IP literal needs none */
+    size_t address_count;
+};
+
+enum refusal {
+    REFUSAL_UNLISTED, /* no allow rule admits it */
+    REFUSAL_DENY_RULE,
+    REFUSAL_BASELINE,
+    REFUSAL_TOOL_URL,
+    REFUSAL_ADDRESS,
+};
+
+/* The zero value denies. Its pointers live as long as the policy. */
+struct verdict {
+    bool allowed;
+    bool waived;        /* refused, but audit mode lets it by: log it as not enforced */
+    enum reason reason; /* REASON_NONE if allowed */
+    enum refusal refusal;
+
+    /* What admitted or refused it; for an unlisted port, method or path, the allow rule that came closest;
+     * NULL for an unlisted host. */
+    const struct rule *rule;
+
+    /* Of all the rules that match: the strictest dlp, tier, untrusted and mcp, with every kept parameter.
+     * It is opaque if one of them is, for loading made sure that none of the others needs to look inside. */
+    struct treatment treatment;
+
+    struct address address;   /* for REASON_PRIVATE_ADDRESS: the first that was refused */
+    const char *address_name; /* and what it is: "loopback", "cloud metadata"... */
+};
+
+static inline bool verdict_passes(const struct verdict *verdict)
+{
+    return verdict->allowed || verdict->waived;
+}
+
+/* By egress.allow and egress.deny, the baseline, and the mode. */
+struct verdict verdict_for(const struct policy *policy, const struct facts *facts);
+
+/* The same with a tool's `reach` in place of egress.allow. Deny rules hold, and nothing is waived. */
+struct verdict verdict_within(const struct policy *policy, const struct rule_list *reach,
+                              const struct facts *facts);
+
+/* A rule of `list` that admits the request under every reading of its path, or NULL. Addresses play no
+ * part. For a credential's hosts: without a method it says whether the host is bound at all. */
+const struct rule *rule_list_match(const struct rule_list *list, const struct facts *facts);
