@@ -1,0 +1,190 @@
+#!/bin/bash
+# Builds, runs, tests and measures Bailiff. Installs missing packages with apt, as root or through sudo.
+set -euo pipefail
+root=$(dirname "$(readlink -f "$0")")
+python=/usr/bin/python3 # the one that sees Debian's modules
+
+usage() {
+    cat <<'END'
+Usage: ./do COMMAND
+
+  run [FLAG...]      Build, then start `bailiff serve` with these flags
+  build              Build the optimised, hardened build/bailiff
+  test               Build, lint, and run the unit and end-to-end tests
+  test heavy         Run the static analyzer and the suites that need big installs
+  lint [FILE...]     Check format, layering and the linters, on these files or on all
+  format [FILE...]   Format C source in place
+  bench [ROW...]     Measure Bailiff beside Squid and HAProxy (--help lists the rows)
+  package            Build the Debian package
+END
+}
+
+say() { echo "==> $*" >&2; }
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# Prints each package in the named lists that no installed package is or provides.
+missing_packages() {
+    local list
+    for list in "$@"; do sed 's/\s*#.*//; /^$/d' "$root/packaging/apt/$list.txt"; done | sort -u | comm -23 - <(
+        dpkg-query -W -f '${db:Status-Status} ${Package},${Provides}\n' |
+            sed -n 's/^installed //p' | tr , '\n' | awk '{ print $1 }' | sort -u
+    )
+}
+
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "No apt here. Going on, in the hope that what packaging/apt lists is installed."
+        return
+    fi
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
+    ((${#missing[@]})) || return 0
+    say "Installing ${missing[*]}"
+    local apt=(as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300
+        -o Acquire::Retries=1 -o Acquire::http::Timeout=15)
+    # An unrelated source that is down fails the update, yet need not stop the install.
+    "${apt[@]}" update >&2 || true
+    if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null; then
+        say "Could not install these packages:"
+        missing_packages "$@" | sed 's/^/      /' >&2
+        exit 1
+    fi
+}
+
+# configure FOLDER [CMAKE OPTION...]. All folders share one download of the sources.
+configure() {
+    local folder=$root/$1 generator=(-G Ninja)
+    shift
+    [[ -f $folder/CMakeCache.txt ]] && generator=()
+    cmake -S "$root" -B "$folder" "${generator[@]}" -DFETCHCONTENT_BASE_DIR="$root/build/_deps" \
+        --log-level=NOTICE "$@" >/dev/null
+}
+
+configure_sanitized() {
+    configure build-asan -DBAILIFF_SANITIZE=address,undefined -DBAILIFF_TESTS=ON -DBAILIFF_WERROR=ON
+}
+
+build_release() {
+    say "Building build/bailiff"
+    configure build "$@"
+    cmake --build "$root/build" --parallel "$(nproc)" >&2
+}
+
+build_for_tests() {
+    build_release -DBAILIFF_WERROR=ON
+    say "Building with ASan and UBSan in build-asan"
+    configure_sanitized
+    cmake --build "$root/build-asan" --parallel "$(nproc)" >&2
+}
+
+# Sets `files` to the arguments, or else to the project's files, as paths from the root; and moves there.
+choose_files() {
+    files=()
+    if (($#)); then
+        mapfile -t files < <(find "$@" -type f -exec realpath --relative-to="$root" {} +)
+        ((${#files[@]})) || exit 2
+    fi
+    cd "$root"
+    ((${#files[@]})) || mapfile -t files < <(
+        find . \( -name .git -o -path './build' -o -path './build-*' -o -name '*_cache' \) -prune -o \
+            -type f -printf '%P\n' | sort
+    )
+}
+
+# on_files PATTERN COMMAND...: runs the command on those of `files` that match, if any do.
+on_files() {
+    printf '%s\n' "${files[@]}" | { grep -P "$1" || true; } | xargs -r -d '\n' "${@:2}"
+}
+
+clang_tidy() {
+    on_files '\.c$' -n 1 -P "$(nproc)" clang-tidy-19 -p build-asan --quiet \
+        --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option "$@"
+}
+
+lint() {
+    local failed=0 files
+    choose_files "$@"
+    say "Linting"
+    configure_sanitized
+    on_files '\.[ch]$' clang-format-19 --dry-run --Werror || failed=1
+    on_files '\.[ch]$' "$python" tests/lint/layers.py || failed=1
+    on_files '\.py$' "$python" -m flake8 || failed=1
+    on_files '^(?!tests/(?!lint/)).*\.py$' "$python" -m mypy --no-error-summary || failed=1
+    on_files '\.sh$|^do$|^\.ci/run$|/(pre|post)(inst|rm)$' shellcheck || failed=1
+    clang_tidy || failed=1
+    return $failed
+}
+
+# Most of a test's time is spent waiting on other processes, so there are more workers than cores.
+run_pytest() {
+    BAILIFF=$root/build-asan/bailiff "$python" -m pytest -n "$(($(nproc) + 1))" "$@"
+}
+
+test_all() {
+    install_packages build lint test
+    build_for_tests
+    lint
+    say "Running the unit tests"
+    ctest --test-dir "$root/build-asan" --parallel "$(nproc)" --output-on-failure --timeout 300
+    say "Running the end-to-end tests"
+    run_pytest "$root/tests/e2e"
+}
+
+test_heavy() {
+    local files
+    install_packages build lint test heavy
+    build_for_tests
+    say "Running the static analyzer"
+    choose_files "$root"/{base,certs,dlp,rules,proxy}
+    clang_tidy --config-file=tests/lint/analyzer.yaml
+    say "Running the heavy suites"
+    run_pytest "$root/tests/heavy"
+}
+
+command=${1:-help}
+shift || true
+case $command in
+run)
+    install_packages build
+    build_release
+    exec "$root/build/bailiff" serve "$@"
+    ;;
+build)
+    install_packages build
+    build_release
+    ;;
+test)
+    case $* in
+    '') test_all ;;
+    heavy) test_heavy ;;
+    *) usage >&2 && exit 2 ;;
+    esac
+    ;;
+lint)
+    install_packages build lint
+    lint "$@"
+    ;;
+format)
+    install_packages lint
+    choose_files "$@"
+    on_files '\.[ch]$' clang-format-19 -i
+    ;;
+bench)
+    install_packages build bench
+    build_release
+    PYTHONPATH=$root exec "$python" -m bench "$@"
+    ;;
+package)
+    install_packages build
+    build_release
+    exec "$root/packaging/package.sh" "$@"
+    ;;
+help | -h | --help)
+    usage
+    ;;
+*)
+    usage >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,14 @@
+# The path-sensitive checks that `./do test heavy` runs on the product's C files.
+Checks:
+  - -*
+  - clang-analyzer-core.*
+  - clang-analyzer-deadcode.*
+  - clang-analyzer-security.*
+  - clang-analyzer-unix.*
+  # Asks for C11's Annex K, which glibc lacks.
+  - -clang-analyzer-security.insecureAPI.DeprecatedOrUnsafeBufferHandling
+  # Does not follow __attribute__((cleanup)).
+  - -clang-analyzer-unix.Malloc
+WarningsAsErrors: '*'
+# A bound on the paths tried per function, which keeps the whole run to a few minutes.
+ExtraArgs: [-Xclang, -analyzer-config, -Xclang, max-nodes=20000]

@@ -1,0 +1,71 @@
+"""Checks the layering of the C files given: includes point down only, the pure layers use no sockets,
+files or clock, and one file allocates."""
+import re
+import sys
+from pathlib import Path
+from typing import Iterator
+
+ROOT = Path(__file__).resolve().parents[2]
+FIRST_IMPURE_LAYER = "proxy/store"
+ALLOCATOR = "base/memory.c"
+
+COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S)
+INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)')
+CALL = re.compile(r"(?<![\w.])(?<!->)(\w+)\s*\(")
+IMPURE_HEADERS = {"uv.h", "ares.h", "fcntl.h", "dirent.h", "netdb.h", "poll.h", "sys/epoll.h", "sys/stat.h"}
+IMPURE_CALL = re.compile(
+    r"socket|socketpair|connect|bind|listen|accept4?|send(to|msg)?|recv(from|msg)?|getaddrinfo|gethostbyname"
+    r"|f?open(at|dir)?|creat|p?readv?|p?writev?|fread|[fl]?stat|access|unlink|rename|mkdir|mko?stemp|tmpfile"
+    r"|memfd_create|time|clock|clock_gettime|gettimeofday|timespec_get|u?sleep|nanosleep|getenv|fork|system"
+    r"|uv_\w+|ares_\w+|BIO_new_file|json_(load|dump)_file"
+    r"|X509_gmtime_adj|X509_STORE_(load_\w+|set_default_paths)"
+)
+ALLOCATING_CALL = re.compile(r"malloc|calloc|realloc|reallocarray|aligned_alloc|strn?dup|v?asprintf")
+
+
+def read_layers() -> list[str]:
+    """The layers from bottom to top, as the build lists them."""
+    listed = re.search(r"set\(BAILIFF_LAYERS([^)]*)\)", (ROOT / "CMakeLists.txt").read_text())
+    assert listed, "CMakeLists.txt does not set BAILIFF_LAYERS"
+    return listed[1].split()
+
+
+LAYERS = read_layers()
+
+
+def height(path: str) -> int | None:
+    return next((i for i, layer in enumerate(LAYERS) if path.startswith(layer + "/")), None)
+
+
+def faults(path: str, source: str) -> Iterator[tuple[int, str]]:
+    """Each line of a file that breaks a rule, and the cause. `path` starts at the project's root."""
+    own = height(path)
+    if own is None:
+        return
+    pure = own < LAYERS.index(FIRST_IMPURE_LAYER)
+    impurity = f"{LAYERS[own]} uses no sockets, files or clock"
+    code = COMMENT_OR_LITERAL.sub(lambda found: "\n" * found[0].count("\n"), source)
+    for number, (line, bare) in enumerate(zip(source.split("\n"), code.split("\n")), 1):
+        if include := INCLUDE.match(line):
+            header = include[2]
+            if ".." in header or header.startswith("tests/") or (height(header) or 0) > own:
+                yield number, f"includes {header}, which is not in or below {LAYERS[own]}"
+            elif pure and header in IMPURE_HEADERS:
+                yield number, f"includes {header}, but {impurity}"
+        for name in CALL.findall(bare):
+            if pure and IMPURE_CALL.fullmatch(name):
+                yield number, f"calls {name}(), but {impurity}"
+            elif pure and ALLOCATING_CALL.fullmatch(name) and path != ALLOCATOR:
+                yield number, f"calls {name}(); allocate through base/memory.h"
+
+
+def main(paths: list[str]) -> int:
+    found = [f"{path}:{line}: {cause}" for path in paths
+             for line, cause in faults(path, Path(path).read_text())]
+    for message in found:
+        print(message, file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
