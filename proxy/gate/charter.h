@@ -1,0 +1,45 @@
+/* Everything that one version of a task's policy means, compiled. It never changes once it is shared, so any
+ * thread may read it; an exchange pins one for its whole life. proxy/store/charter_file.h makes them. */
+#pragma once
+#include "base/arena.h"
+#include "base/hash.h"
+
+#include <stdatomic.h>
+
+struct mask;
+struct patterns;
+struct policy;
+struct policy_credential;
+
+/* One of the policy's `credentials`, loaded. Both slices are followed by a NUL. */
+struct credential {
+    const struct policy_credential *rule; /* its name and hosts */
+    slice value;                          /* empty only where the loader was told that it may be absent */
+    slice placeholder;
+};
+
+struct charter {
+    atomic_size_t holders;
+    struct arena arena;
+    struct policy *policy;     /* with the baseline folded in */
+    struct patterns *patterns; /* built in, the team's, canaries and the credentials' real values */
+
+    struct credential *credentials;
+    size_t credential_count;
+    struct mask *mask; /* of the real values; NULL if there are none */
+
+    slice *approvers; /* each file's PEM, in the policy's order */
+    size_t approver_count;
+
+    bool has_password;      /* the policy's `token_sha256`, or one that `task add` made */
+    struct digest password; /* its SHA-256 */
+
+    void *tools; /* the enforcement point's, or NULL */
+    void (*free_tools)(void *tools);
+};
+
+/* An empty charter with one holder, for the loader to fill. It frees each member that is set. */
+MUST_USE result charter_new(struct charter **out);
+
+const struct charter *charter_hold(const struct charter *charter); /* returns it */
+void charter_release(const struct charter *charter); /* the last one wipes the real values; accepts NULL */

@@ -1,0 +1,129 @@
+/* A task: what outlives its requests and its policy's reloads. Every call is safe on any thread, and none
+ * waits on a disk. `now` is Unix time in milliseconds. */
+#pragma once
+#include "base/quota.h"
+#include "base/reason.h"
+#include "proxy/gate/charter.h"
+
+#define TASK_LOCATION_MS (5 * 60 * 1000) /* how long a redirect's URL is remembered */
+#define TASK_PASSED_MAX 1024             /* values remembered from before the taint */
+#define TASK_DENIALS_MAX 16
+
+struct task;
+
+enum budget {
+    BUDGET_REQUESTS,
+    BUDGET_UPLOAD_BYTES,
+    BUDGET_RESPONSE_BYTES,
+    BUDGET_TOOL_CALLS,
+    BUDGET_LLM_TOKENS,
+    BUDGET_COUNT,
+};
+
+const char *budget_name(enum budget budget); /* its key under `limits` */
+
+/* ---- Holding one ---- */
+
+struct task *task_hold(struct task *task); /* returns it */
+void task_release(struct task *task);      /* accepts NULL */
+slice task_id(const struct task *task);    /* followed by a NUL; lives as long as the task */
+
+/* The current charter. The caller gives it back with charter_release(). */
+MUST_USE const struct charter *task_pin(struct task *task);
+
+/* Moves on reload, end, reset and taint: a stream that noted another value must be decided again. Read it
+ * before task_pin(). One atomic load. */
+uint64_t task_generation(const struct task *task);
+
+/* ---- Lifetime and budgets ---- */
+
+enum task_status {
+    TASK_REMOVED,
+    TASK_REVOKED,
+    TASK_EXPIRED,
+    TASK_LIVE,
+};
+
+enum task_status task_status(const struct task *task, uint64_t now);
+const char *task_status_name(enum task_status status);
+
+/* Why a task may not go on. The text is ready for the client and the log. */
+struct task_refusal {
+    enum reason reason; /* REASON_TASK_ENDED or REASON_LIMIT_EXCEEDED */
+    bool is_rate;       /* it passes by itself within a second: answer 429 */
+    char message[160];  /* "the task has used its 10000 requests" */
+    char advice[256];   /* "raise limits.requests, or run: bailiff task reset ID" */
+};
+
+/* These four fail with ERR_DENIED and fill `refusal`. */
+
+/* Only whether the task has ended: for a CONNECT that will be inspected, and for open streams. */
+MUST_USE result task_check(const struct task *task, uint64_t now, struct task_refusal *refusal);
+
+/* Once for each request or opaque tunnel that the rules allow, before it is dialled. Starts the lifetime,
+ * and spends `requests` and `requests_per_second`, both or neither. Also refuses once `response_bytes` or
+ * `llm_tokens` is spent. */
+MUST_USE result task_admit(struct task *task, uint64_t now, struct task_refusal *refusal);
+
+/* Spends all of `amount` or none, exactly across threads. Call it before the bytes are passed on. */
+MUST_USE result task_spend(struct task *task, enum budget budget, uint64_t amount,
+                           struct task_refusal *refusal);
+
+/* Takes one of the task's places for a connection or stream. A task may have at most as many as are still
+ * free in the process, past its first few, so that no task can leave another without. */
+MUST_USE result task_enter(struct task *task, struct task_refusal *refusal);
+void task_leave(struct task *task);
+
+/* Counts what has been used already, such as LLM tokens, even past the limit. */
+void task_charge(struct task *task, enum budget budget, uint64_t amount);
+
+uint64_t task_left(const struct task *task, enum budget budget); /* UINT64_MAX with no limit */
+
+/* The task's shares of memory for holds and decoders, and of disk for spools. They live as long as it does.
+ */
+struct quota *task_memory(struct task *task);
+struct quota *task_disk(struct task *task);
+
+struct task_usage {
+    enum task_status status;
+    bool tainted;
+    uint64_t started, expires; /* Unix milliseconds; 0 before the first request, or with no lifetime */
+    uint64_t used[BUDGET_COUNT];
+    uint64_t limit[BUDGET_COUNT]; /* UINT64_MAX for none */
+    size_t connections;
+};
+
+struct task_usage task_usage(struct task *task, uint64_t now);
+
+/* ---- Taint ---- */
+
+/* Taints the task until it is reset. True if it was clean: the caller then logs EVENT_TAINT. Release the
+ * untrusted content only once task_taint_is_stored(); the roster's `changed` fires when that turns true. */
+bool task_taint(struct task *task);
+bool task_is_tainted(const struct task *task);
+bool task_taint_is_stored(const struct task *task);
+
+/* Values passed before the taint, by a digest of the caller's making that covers the argument's name too.
+ * Noting does nothing once the task is tainted, or past TASK_PASSED_MAX. */
+void task_note_passed(struct task *task, const struct digest *value);
+bool task_has_passed(struct task *task, const struct digest *value);
+
+/* ---- Short memories. Each is capped, and forgets its oldest entry first. ---- */
+
+/* URLs that an allowed origin gave in Location. Any one spelling does, if both calls use it. */
+void task_note_location(struct task *task, slice url, uint64_t now);
+bool task_knows_location(struct task *task, slice url, uint64_t now);
+
+/* For the broker: what bound hosts gave this task. Each use keeps an entry fresh. */
+void task_note_issued(struct task *task, const struct digest *token);
+bool task_knows_issued(struct task *task, const struct digest *token);
+
+struct task_denial {
+    uint64_t time, event_id;
+    enum reason reason;
+    char message[232]; /* cut at a character's edge */
+};
+
+/* `message` is already masked, as for the log. */
+void task_note_denial(struct task *task, uint64_t now, uint64_t event_id, enum reason reason, slice message);
+size_t task_denials(struct task *task, struct task_denial out[TASK_DENIALS_MAX]); /* newest first */
