@@ -1,0 +1,311 @@
+#include "proxy/net/link.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+static void on_poll(uv_poll_t *poll, int status, int events);
+
+/* Urgent data is never used; asking for it keeps the socket watched for errors when nothing else is wanted.
+ */
+static void watch(struct link *link, bool input)
+{
+    int interest = UV_PRIORITIZED | (input ? UV_READABLE : 0) | (link->blocked ? UV_WRITABLE : 0);
+    if (interest == link->interest || link->hung_up)
+        return;
+    link->interest = interest;
+    uv_poll_start(&link->poll, interest, on_poll);
+}
+
+static void damage(struct link *link, int error)
+{
+    if (!link->damaged)
+        link->error = error;
+    link->ended = link->damaged = true;
+}
+
+static void finish_dial(struct link *link, bool hung_up)
+{
+    int error = 0;
+    getsockopt(link->descriptor, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    if (error || hung_up)
+        damage(link, error ? error : ECONNRESET);
+    else
+        link->is_connected = true;
+}
+
+static void on_poll(uv_poll_t *poll, int status, int events)
+{
+    struct link *link = CONTAINER_OF(poll, struct link, poll);
+    bool hung_up = status < 0 || (events & UV_PRIORITIZED);
+    if (!link->is_connected)
+        finish_dial(link, hung_up);
+    if (hung_up) {
+        uv_poll_stop(poll);
+        link->hung_up = link->readable = true;
+        link->was_reset = status < 0;
+        link->blocked = false;
+    } else {
+        /* Input stays watched until the owner has left it unread once: most links never pause. */
+        bool unread = (events & UV_READABLE) && link->readable;
+        link->readable |= (events & UV_READABLE) != 0;
+        link->blocked &= !(events & UV_WRITABLE);
+        watch(link, !unread && (link->interest & UV_READABLE));
+    }
+    scheduler_soon(link->scheduler, link->job);
+}
+
+static result adopt(struct scheduler *scheduler, int descriptor, struct job *job, bool connected,
+                    struct link **out)
+{
+    struct link *link = NEW(struct link);
+    if (!link || uv_poll_init(&scheduler->loop, &link->poll, descriptor) != 0) {
+        memory_free(link);
+        close(descriptor);
+        errno = ENOMEM;
+        return FAIL(ERR_MEMORY);
+    }
+    setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    link->scheduler = scheduler;
+    link->descriptor = descriptor;
+    link->job = job;
+    link->is_connected = connected;
+    link->blocked = !connected;
+    watch(link, true);
+    *out = link;
+    return OK;
+}
+
+result link_new(struct scheduler *scheduler, int descriptor, struct job *job, struct link **out)
+{
+    return adopt(scheduler, descriptor, job, true, out);
+}
+
+result link_dial(struct scheduler *scheduler, const struct endpoint *to, struct job *job, struct link **out)
+{
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(to, &address);
+    int descriptor = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor < 0)
+        return FAIL(ERR_SYSTEM);
+    if (connect(descriptor, (struct sockaddr *)&address, size) != 0 && errno != EINPROGRESS) {
+        int error = errno;
+        close(descriptor);
+        errno = error;
+        return FAIL(ERR_SYSTEM);
+    }
+    return adopt(scheduler, descriptor, job, false, out);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    memory_free(CONTAINER_OF(handle, struct link, poll));
+}
+
+void link_close(struct link *link, bool cut)
+{
+    if (!link)
+        return;
+    uv_close((uv_handle_t *)&link->poll, on_closed);
+    if (cut)
+        setsockopt(link->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+    close(link->descriptor);
+    for (size_t i = 0; i < link->layer_count; i++)
+        tls_free(link->layers[i]);
+    buf_free(&link->in);
+    buf_free(&link->out);
+    buf_free(&link->wire);
+}
+
+/* Queues `bytes` for the socket, wrapped in the outermost `depth` layers. */
+static result seal(struct link *link, size_t depth, slice bytes)
+{
+    if (bytes.len == 0 || depth == 0)
+        return buf_put(&link->wire, bytes);
+    if (depth == 1)
+        return tls_write(link->layers[0], bytes, &link->wire);
+    CLEANUP(buf_free) struct buf records = { 0 };
+    TRY(tls_write(link->layers[1], bytes, &records));
+    return tls_write(link->layers[0], buf_slice(&records), &link->wire);
+}
+
+static void stop_sending(struct link *link)
+{
+    link->cannot_send = true;
+    link->blocked = false;
+    buf_free(&link->wire);
+}
+
+static void seal_output(struct link *link)
+{
+    if (link->layer_count == 0 && link->wire.len == 0 && !link->cannot_send) {
+        buf_free(&link->wire);
+        link->wire = link->out;
+        link->out = (struct buf){ 0 };
+        return;
+    }
+    if (!link->cannot_send && failed(seal(link, link->layer_count, buf_slice(&link->out))))
+        stop_sending(link);
+    buf_free(&link->out);
+}
+
+static void open_layer(struct link *link, size_t depth, slice records, struct buf *plain)
+{
+    struct tls *tls = link->layers[depth];
+    CLEANUP(buf_free) struct buf reply = { 0 };
+    if (failed(tls_read(tls, records, plain, &reply)) && !link->damaged) {
+        link->failed_layer = tls;
+        damage(link, EPROTO);
+    }
+    link->ended |= tls_peer_closed(tls);
+    if (!link->cannot_send && failed(seal(link, depth, buf_slice(&reply))))
+        stop_sending(link);
+}
+
+static void take_input(struct link *link, slice bytes)
+{
+    CLEANUP(buf_free) struct buf inner = { 0 };
+    if (link->layer_count == 2) {
+        open_layer(link, 0, bytes, &inner);
+        bytes = buf_slice(&inner);
+    }
+    if (link->layer_count > 0)
+        open_layer(link, link->layer_count - 1, bytes, &link->in);
+    else if (failed(buf_put(&link->in, bytes)))
+        damage(link, ENOMEM);
+}
+
+bool link_receive(struct link *link)
+{
+    /* TLS answers some records by itself, so a peer that never reads must not be read without end. */
+    if (!link->readable || link->ended || link->wire.len > 8 * LINK_READ_SIZE)
+        return false;
+    static _Thread_local uint8_t scratch[LINK_READ_SIZE];
+    ssize_t got = recv(link->descriptor, scratch, sizeof scratch, 0);
+    if (got > 0)
+        take_input(link, slice_at(scratch, (size_t)got));
+    else if (got == 0)
+        link->ended = true;
+    else if (errno != EAGAIN || link->hung_up)
+        damage(link, errno);
+    link->readable = false;
+    watch(link, !link->ended);
+    if (link->hung_up && !link->ended) {
+        link->readable = true; /* no event will say so again */
+        scheduler_later(link->scheduler, link->job);
+    }
+    return true;
+}
+
+bool link_flush(struct link *link)
+{
+    if (link->out.ptr)
+        seal_output(link);
+    ssize_t sent = 0;
+    if (link->wire.len > 0 && !link->blocked) {
+        sent = send(link->descriptor, link->wire.ptr, link->wire.len, MSG_NOSIGNAL);
+        if (sent > 0)
+            buf_consume(&link->wire, (size_t)sent);
+        if ((sent < 0 && errno != EAGAIN) || (link->wire.len > 0 && link->hung_up))
+            stop_sending(link);
+        link->blocked = link->wire.len > 0;
+        watch(link, link->interest & UV_READABLE);
+    }
+    if (link->wire.len == 0) {
+        buf_free(&link->wire);
+        if (link->wants_shutdown)
+            shutdown(link->descriptor, SHUT_WR);
+        link->wants_shutdown = false;
+    }
+    if (link->in.len == 0)
+        buf_free(&link->in);
+    return sent > 0;
+}
+
+bool link_has_room(const struct link *link)
+{
+    return !link->blocked && link->out.len + link->wire.len < 2 * LINK_READ_SIZE;
+}
+
+bool link_is_flushed(const struct link *link)
+{
+    return link->out.len == 0 && link->wire.len == 0;
+}
+
+void link_shutdown(struct link *link)
+{
+    seal_output(link);
+    for (size_t depth = link->layer_count; depth-- > 0 && !link->cannot_send;) {
+        CLEANUP(buf_free) struct buf alert = { 0 };
+        if (!failed(tls_close(link->layers[depth], &alert)) && failed(seal(link, depth, buf_slice(&alert))))
+            stop_sending(link);
+    }
+    link->wants_shutdown = true;
+}
+
+void link_probe(struct link *link)
+{
+    int seconds = 5;
+    setsockopt(link->descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
+    setsockopt(link->descriptor, IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
+    setsockopt(link->descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+}
+
+void link_start_tls(struct link *link, struct tls *tls)
+{
+    INVARIANT(link->layer_count < COUNT_OF(link->layers));
+    seal_output(link);
+    link->layers[link->layer_count++] = tls;
+    CLEANUP(buf_free) struct buf early = link->in;
+    link->in = (struct buf){ 0 };
+    if (early.len > 0)
+        open_layer(link, link->layer_count - 1, buf_slice(&early), &link->in);
+}
+
+struct tls *link_tls(const struct link *link)
+{
+    return link->layer_count > 0 ? link->layers[link->layer_count - 1] : NULL;
+}
+
+const char *link_failure(const struct link *link)
+{
+    struct tls *tls = link->failed_layer ? link->failed_layer : link_tls(link);
+    if (link->failed_layer || (tls && !tls_is_established(tls)))
+        return tls_failure(tls);
+    return link->damaged ? strerrordesc_np(link->error) : "the connection was closed";
+}
+
+socklen_t endpoint_to_socket(const struct endpoint *endpoint, struct sockaddr_storage *out)
+{
+    *out = (struct sockaddr_storage){ .ss_family = endpoint->address.family == 4 ? AF_INET : AF_INET6 };
+    if (out->ss_family == AF_INET) {
+        struct sockaddr_in *four = (struct sockaddr_in *)out;
+        four->sin_port = htons(endpoint->port);
+        memcpy(&four->sin_addr, endpoint->address.bytes, 4);
+        return sizeof *four;
+    }
+    struct sockaddr_in6 *six = (struct sockaddr_in6 *)out;
+    six->sin6_port = htons(endpoint->port);
+    memcpy(&six->sin6_addr, endpoint->address.bytes, 16);
+    return sizeof *six;
+}
+
+struct endpoint endpoint_from_socket(const struct sockaddr_storage *address)
+{
+    struct endpoint endpoint = { .address.family = 4 };
+    if (address->ss_family == AF_INET) {
+        const struct sockaddr_in *four = (const struct sockaddr_in *)address;
+        endpoint.port = ntohs(four->sin_port);
+        memcpy(endpoint.address.bytes, &four->sin_addr, 4);
+        return endpoint;
+    }
+    const struct sockaddr_in6 *six = (const struct sockaddr_in6 *)address;
+    bool mapped = IN6_IS_ADDR_V4MAPPED(&six->sin6_addr);
+    endpoint.port = ntohs(six->sin6_port);
+    endpoint.address.family = mapped ? 4 : 6;
+    memcpy(endpoint.address.bytes, six->sin6_addr.s6_addr + (mapped ? 12 : 0), mapped ? 4 : 16);
+    return endpoint;
+}

@@ -1,0 +1,66 @@
+/* One socket and the TLS over it, as two queues of plain bytes. Its owner's job runs whenever there may be
+ * something to do, and reads only when it has room. A link at rest holds no buffers. */
+#pragma once
+#include "certs/tls.h"
+#include "proxy/net/scheduler.h"
+
+#include <sys/socket.h>
+
+#define LINK_READ_SIZE (128 * KIB)
+
+struct link {
+    struct buf in;  /* received; the owner consumes it */
+    struct buf out; /* to send; the owner appends to it */
+    struct job *job;
+
+    bool ended;        /* no more will be added to `in` */
+    bool damaged;      /* and that was no clean close: see link_failure() */
+    bool was_reset;    /* the peer is gone, though what it sent may still be read */
+    bool cannot_send;  /* output is being dropped */
+    bool is_connected; /* false while a dial is under way */
+
+    /* The rest is the link's own. */
+    struct scheduler *scheduler;
+    struct tls *layers[2]; /* the first is next to the socket */
+    size_t layer_count;
+    struct tls *failed_layer;
+    struct buf wire;
+    int descriptor, error, interest;
+    bool readable, blocked, hung_up, wants_shutdown;
+    uv_poll_t poll;
+};
+
+/* Takes the descriptor, even on failure. */
+MUST_USE result link_new(struct scheduler *scheduler, int descriptor, struct job *job, struct link **out);
+
+/* Starts to connect. `job` runs when `is_connected` or `damaged` is set. errno says why it failed. */
+MUST_USE result link_dial(struct scheduler *scheduler, const struct endpoint *to, struct job *job,
+                          struct link **out);
+
+/* Drops what is unsent. With `cut`, the peer sees a reset and cannot take it for a proper end. Accepts NULL.
+ */
+void link_close(struct link *link, bool cut);
+
+/* Reads once, if anything has arrived. True if `in` or the link's state may have changed. */
+bool link_receive(struct link *link);
+
+/* Sends what the socket takes, and frees buffers that are empty. True if any byte went. */
+bool link_flush(struct link *link);
+
+bool link_has_room(const struct link *link);
+bool link_is_flushed(const struct link *link);
+
+/* Half-closes, after all output so far. */
+void link_shutdown(struct link *link);
+
+/* After the peer's half-close: find out in time if it has in fact gone. */
+void link_probe(struct link *link);
+
+/* Takes `tls`. What is now in `out` goes as it is, and what is in `in` is the start of the peer's records. */
+void link_start_tls(struct link *link, struct tls *tls);
+struct tls *link_tls(const struct link *link); /* the innermost, or NULL */
+
+const char *link_failure(const struct link *link);
+
+socklen_t endpoint_to_socket(const struct endpoint *endpoint, struct sockaddr_storage *out);
+struct endpoint endpoint_from_socket(const struct sockaddr_storage *address); /* unmaps IPv4 */

@@ -1,0 +1,67 @@
+/* What runs next on one loop. I/O callbacks only note what happened and ask for a job, so no job ever starts
+ * inside another. All but scheduler_post() belongs to the loop's thread. */
+#pragma once
+#include "base/list.h"
+
+#include <pthread.h>
+#include <uv.h>
+
+/* Embedded in its owner. Asking for a job that is already due does nothing more. */
+struct job {
+    void (*run)(struct job *job);
+    struct list node;
+};
+
+/* Deadlines of one kind have one length, so each kind is a queue and setting one takes constant time. */
+enum wait {
+    WAIT_HEAD,         /* for a client's handshake or head, however it trickles */
+    WAIT_IDLE,         /* for any byte, either way */
+    WAIT_DIAL,         /* for an origin's connection and handshake */
+    WAIT_NEXT_ADDRESS, /* before another address is tried beside the first */
+    WAIT_POOLED,       /* an origin's connection with nothing to do */
+    WAIT_DRAIN,        /* for the rest of a refused upload, or a client's own close */
+    WAIT_POLL,         /* between looks at something that sends no signal */
+    WAIT_COUNT,
+};
+
+struct deadline {
+    void (*expire)(struct deadline *deadline);
+    struct list node;
+    uint64_t due;
+};
+
+struct scheduler {
+    uv_loop_t loop;
+    uint64_t wait_ms[WAIT_COUNT];
+    struct list ready, next_turn, posted, waiting[WAIT_COUNT];
+    pthread_mutex_t posted_lock;
+    uint64_t timer_due;
+    uv_prepare_t before_poll;
+    uv_check_t after_poll;
+    uv_idle_t keep_turning;
+    uv_timer_t timer;
+    uv_async_t doorbell;
+};
+
+MUST_USE result scheduler_init(struct scheduler *scheduler, const uint64_t wait_ms[WAIT_COUNT]);
+void scheduler_stop(struct scheduler *scheduler);   /* uv_run() returns once the other handles are closed */
+void scheduler_finish(struct scheduler *scheduler); /* after that */
+
+void scheduler_soon(struct scheduler *scheduler, struct job *job);  /* before the loop sleeps */
+void scheduler_later(struct scheduler *scheduler, struct job *job); /* after other sockets have had a turn */
+void scheduler_post(struct scheduler *scheduler, struct job *job);  /* from any thread; for no other use */
+
+void deadline_set(struct scheduler *scheduler, struct deadline *deadline, enum wait wait);
+
+static inline void job_cancel(struct job *job)
+{
+    list_remove(&job->node);
+}
+
+static inline void deadline_cancel(struct deadline *deadline)
+{
+    list_remove(&deadline->node);
+}
+
+int64_t wall_clock_ns(void); /* Unix time */
+int64_t wall_clock_ms(void);
