@@ -1,0 +1,30 @@
+/* What is known of a secret that was found. It holds no byte of the secret. */
+#pragma once
+#include "dlp/patterns.h"
+
+#define FINDING_MAX_LAYERS 20
+#define FINDING_MEMBER_SIZE 256
+
+enum finding_kind {
+    FINDING_PATTERN,
+    FINDING_CANARY,     /* its `pattern` is "canary" */
+    FINDING_CREDENTIAL, /* a brokered credential's real value; its `pattern` is "brokered-credential" */
+};
+
+/* The pointers are static or borrowed from the pattern set. */
+struct finding {
+    enum finding_kind kind;
+    const char *pattern;
+    const char *name;         /* a canary's or credential's; else NULL */
+    bool is_generic;          /* no provider's (a JWT, say), and so no leak in Authorization or Cookie */
+    bool is_signing;          /* an AWS key id or session token, which a signed request carries */
+    const char *const *hosts; /* see finding_belongs_to() */
+    char fingerprint[FINGERPRINT_SIZE];
+    const char *layers[FINDING_MAX_LAYERS]; /* outermost first */
+    size_t layer_count;
+    char member[FINDING_MEMBER_SIZE]; /* the file or object inside a container, masked; or empty */
+    uint64_t offset;                  /* in the input: of the secret, or of the packed layer that holds it */
+};
+
+/* Whether a normalised host name is one of the provider's own API hosts. */
+bool finding_belongs_to(const struct finding *finding, slice host);

@@ -1,0 +1,43 @@
+/* What a scan looks for: the built-in patterns, and what one policy adds to them. A set is filled on one
+ * thread and sealed; after that it is immutable and safe on any thread. Whatever is added is copied. */
+#pragma once
+#include "base/bytes.h"
+
+#define FINGERPRINT_SIZE 17     /* 16 hex digits and a NUL */
+#define PATTERN_MAX_BYTES 16384 /* the longest match */
+#define CANARY_MIN_BYTES 8
+#define CANARY_RUN_BYTES 16
+#define CANARY_MAX_BYTES MIB
+
+struct patterns;
+
+struct team_pattern {
+    const char *id;
+    const char *regex;
+    const char *const *keywords; /* with none, the regex's literal start is the keyword */
+    size_t keyword_count;
+    bool is_baseline; /* only the baseline's `ignore` can excuse it */
+};
+
+/* A set that holds the built-in patterns, which are prepared once for the process. */
+MUST_USE result patterns_new(struct patterns **out);
+void patterns_free(struct patterns *patterns); /* wipes the canaries; accepts NULL */
+
+/* These fail with ERR_INVALID and the reason, in a rule author's words. It never quotes a canary. */
+MUST_USE result patterns_add(struct patterns *patterns, const struct team_pattern *pattern,
+                             struct problem *problem);
+MUST_USE result patterns_ignore(struct patterns *patterns, slice fingerprint, bool is_baseline,
+                                struct problem *problem);
+
+/* White space around `value` is no part of it. `name` is a credential's, or says where a canary came from;
+ * findings carry it, and their fingerprint covers the name, never the value. */
+MUST_USE result patterns_add_canary(struct patterns *patterns, const char *name, slice value,
+                                    bool is_credential, struct problem *problem);
+
+/* A value that is no finding though it has a token's shape: a credential's placeholder. */
+MUST_USE result patterns_add_harmless(struct patterns *patterns, slice value);
+
+MUST_USE result patterns_seal(struct patterns *patterns);
+
+/* The sealed set with nothing added, which lives as long as the process. NULL if memory ran out. */
+const struct patterns *patterns_builtin(void);

@@ -1,0 +1,84 @@
+/* Finds a secret in a text or a byte stream, under any layers of encoding, before any byte of it leaves.
+ * No I/O. A scanner and the scans made from it serve one thread.
+ *
+ * Any failure refuses the data. ERR_SECRET comes with findings; ERR_UNSCANNABLE with a cause, and covers the
+ * limits on decoded bytes, layers and work; ERR_LIMIT means that the quota or the spool is full. */
+#pragma once
+#include "base/buf.h"
+#include "base/quota.h"
+#include "base/spool.h"
+#include "dlp/finding.h"
+
+#define SCAN_MAX_LAYERS 8
+#define SCAN_MAX_FINDINGS 16 /* that a scan keeps */
+
+/* Working memory that one thread's scans share. It must outlive them. */
+struct scanner;
+
+MUST_USE result scanner_new(struct scanner **out);
+void scanner_free(struct scanner *scanner); /* accepts NULL */
+
+/* Says whether a match is no leak. It is never asked about a canary or a credential. */
+struct exemption {
+    bool (*covers)(const struct finding *finding, void *context);
+    void *context;
+};
+
+/* Scans one whole short text, such as a host, a target or a header's value. `exemption` and `cause` may be
+ * NULL. With ERR_SECRET, `*found` is the gravest finding. */
+MUST_USE result scanner_check(struct scanner *scanner, const struct patterns *patterns, slice text,
+                              const struct exemption *exemption, struct finding *found,
+                              struct problem *cause);
+
+/* Overwrites each secret in a short text, in plain or encoded form, and keeps the length. A text that cannot
+ * be scanned is overwritten whole. Returns whether anything changed. `exemption` may be NULL. */
+bool scanner_mask(struct scanner *scanner, const struct patterns *patterns, uint8_t *text, size_t len,
+                  const struct exemption *exemption);
+
+enum scan_mode {
+    SCAN_DENY,   /* fails at the first secret */
+    SCAN_REDACT, /* masks and goes on; still fails for a canary, a credential or a secret in a packed layer */
+    SCAN_SURVEY, /* reports every secret and goes on; holds and clears nothing, so `cleared` may be NULL */
+};
+
+/* What the pointers refer to must outlive the scan. */
+struct scan_options {
+    const struct patterns *patterns;
+    enum scan_mode mode;
+    slice content_encoding;  /* the header's list, read during scan_new(); empty for none */
+    uint64_t decoded_limit;  /* on what one body, or one message, unpacks to; 0 means 512 MiB */
+    struct quota *quota;     /* or NULL */
+    struct spooler *spooler; /* or NULL, and then long holds stay in memory */
+    void (*report)(const struct finding *finding, void *context); /* or NULL; called for each finding */
+    void *context;
+};
+
+struct scan;
+
+/* The caller owns `*out`. An unknown Content-Encoding is reported by the first call below. */
+MUST_USE result scan_new(struct scanner *scanner, const struct scan_options *options, struct scan **out);
+void scan_free(struct scan *scan); /* wipes held bytes; accepts NULL */
+
+/* Each of these does about a millisecond of work at most, and appends to `cleared` up to 256 KiB that can no
+ * longer be part of a match. While scan_is_pending(), only scan_resume() may be called. Once one has failed,
+ * all fail in the same way. */
+MUST_USE result scan_feed(struct scan *scan, slice in, struct buf *cleared); /* takes all of `in` */
+MUST_USE result scan_resume(struct scan *scan, struct buf *cleared);
+
+/* The end of one message of a two-way stream. It releases everything and keeps the state, so the message that
+ * completes a split secret is refused. */
+MUST_USE result scan_boundary(struct scan *scan, struct buf *cleared);
+
+/* The end of the stream. The verdict is in once it has succeeded and nothing is pending. */
+MUST_USE result scan_finish(struct scan *scan, struct buf *cleared);
+
+bool scan_is_pending(const struct scan *scan);
+
+/* SCAN_REDACT releases nothing of a body with a Content-Encoding before its end. If this is true when the
+ * first byte comes, the body was masked and is released decoded, with no coding and `*length` bytes long. */
+bool scan_is_recoded(const struct scan *scan, uint64_t *length);
+
+/* The distinct findings so far, gravest first. In SCAN_REDACT, unless the scan failed, each was masked. */
+size_t scan_findings(const struct scan *scan, const struct finding **findings);
+
+const char *scan_cause(const struct scan *scan); /* of ERR_UNSCANNABLE; it quotes none of the data */
