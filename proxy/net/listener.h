@@ -1,0 +1,23 @@
+/* Listening sockets. One worker accepts on all of them and deals the connections out in turn. */
+#pragma once
+#include "base/address.h"
+
+enum listener_kind {
+    LISTENER_PROXY,
+    LISTENER_PROXY_TLS,        /* the same inside TLS, where a client may show a certificate */
+    LISTENER_TRANSPARENT_HTTP, /* clients that think they reach port 80 of the host that they name */
+    LISTENER_TRANSPARENT_TLS,  /* and port 443 */
+};
+
+struct listener;
+struct task;
+struct worker;
+
+MUST_USE result listener_bind(struct endpoint *endpoint, int *descriptor, struct problem *problem);
+
+/* These two are for any one thread. Opening takes the descriptor, even on failure, and holds `task`. */
+MUST_USE result listener_open(struct worker *acceptor, int descriptor, enum listener_kind kind,
+                              struct task *task, struct listener **out);
+void listener_close(struct listener *listener);
+
+void listener_close_all(struct worker *acceptor); /* on the acceptor's thread */
