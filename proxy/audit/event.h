@@ -56,6 +56,7 @@ struct event {
     enum event_decision decision;
     enum reason reason;
     bool not_enforced;  /* audit mode: EVENT_DENY and its reason, but let by */
+    bool is_routine;    /* a refusal that honest clients meet, such as git's first 407: no alert */
     bool not_inspected; /* an opaque tunnel */
     slice
         message;  /* a few words on the cause, "secret in request body"; the line adds "denied POST host: " */
@@ -98,6 +99,10 @@ struct event {
 
     const struct event_finding *findings;
     size_t finding_count;
+
+    /* Only a reader sets these. */
+    bool truncated; /* some text was cut to make the line fit */
+    slice hostname; /* of the machine that wrote it */
 };
 
 /* Never 0, unique in this process and unlikely in any other. Any thread; a few nanoseconds. */
@@ -115,6 +120,7 @@ static inline bool event_is_refusal(const struct event *event)
     return event_has_decision(event->action) && event->decision == EVENT_DENY && !event->not_enforced;
 }
 
+bool event_is_alert(const struct event *event);
 bool event_has_canary(const struct event *event);
 int event_severity(const struct event *event); /* 1, routine, to 5, a canary */
 

@@ -1,1 +1,1 @@
-bailiff_library(store)
+bailiff_library(store PACKAGES zlib)

@@ -44,7 +44,7 @@ void log_turn_away(struct log *log); /* counted, and logged once the log is back
 
 /* One for each loop, zeroed but for `wake`. */
 struct log_waiter {
-    /* Runs on the log's thread with its lock held: call uv_async_send() and nothing else. */
+    /* Runs on any thread, with the log's lock held: call uv_async_send() and nothing else. */
     void (*wake)(struct log_waiter *waiter);
     struct list node;
 };

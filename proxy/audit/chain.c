@@ -1,0 +1,162 @@
+#include "proxy/audit/chain.h"
+
+#include "base/encoding.h"
+#include "proxy/audit/line.h"
+#include "proxy/audit/pen.h"
+
+#define MAC_SIZE ((size_t)16)
+#define WORD_DIGITS ((size_t)EVENT_ID_SIZE - 1)
+#define SEQUENCE_KEY ",\"sequence\":"
+#define HASH_KEY ",\"hash\":\""
+#define LINE_END "\"}}"
+#define HASH_LEN (2 + 2 * (WORD_DIGITS + 1) + 2 * MAC_SIZE)
+#define CHECKPOINT_FORMAT "bailiff1" /* no log line starts so: neither MAC can pass for the other */
+#define CHECKPOINT_MAC_SIZE ((size_t)8)
+
+static void start_padded(struct hasher *hasher, const struct digest *secret, uint8_t pad)
+{
+    uint8_t block[64];
+    for (size_t i = 0; i < sizeof block; i++)
+        block[i] = pad ^ (i < sizeof secret->bytes ? secret->bytes[i] : 0);
+    hasher_start(hasher);
+    hasher_feed(hasher, slice_at(block, sizeof block));
+    explicit_bzero(block, sizeof block);
+}
+
+void chain_key_init(struct chain_key *key, const struct digest *secret)
+{
+    start_padded(&key->inner, secret, 0x36); /* RFC 2104, section 4 */
+    start_padded(&key->outer, secret, 0x5c);
+}
+
+static struct digest authenticate(const struct chain_key *key, slice bytes)
+{
+    struct hasher hasher = key->inner;
+    hasher_feed(&hasher, bytes);
+    struct digest inner = hasher_finish(&hasher);
+    hasher = key->outer;
+    hasher_feed(&hasher, digest_slice(&inner));
+    return hasher_finish(&hasher);
+}
+
+static uint64_t word_of(const uint8_t bytes[8])
+{
+    uint64_t word = 0;
+    for (size_t i = 0; i < 8; i++)
+        word = word << 8 | bytes[i];
+    return word;
+}
+
+static void put_word(struct pen *pen, uint64_t word)
+{
+    char digits[EVENT_ID_SIZE];
+    pen_put(pen, slice_at(event_id_format(word, digits), WORD_DIGITS));
+    pen_put(pen, S("-"));
+}
+
+static result take_word(slice *text, uint64_t *word)
+{
+    uint8_t bytes[8];
+    TRY(hex_read(slice_split(text, '-'), bytes, sizeof bytes));
+    *word = word_of(bytes);
+    return OK;
+}
+
+/* Writes the MAC of all from `start` on, and returns its link. */
+static uint64_t put_mac(struct pen *pen, const struct chain_key *key, const uint8_t *start, size_t size)
+{
+    char digits[2 * MAC_SIZE + 1];
+    struct digest mac = authenticate(key, slice_at(start, (size_t)(pen->at - start)));
+    hex_write(slice_at(mac.bytes, size), digits);
+    pen_put(pen, slice_at(digits, 2 * size));
+    return word_of(mac.bytes);
+}
+
+/* Whether `text` ends with the MAC of the rest of it. */
+static bool ends_with_mac(const struct chain_key *key, slice text, size_t size)
+{
+    char digits[2 * MAC_SIZE + 1];
+    struct digest mac = authenticate(key, slice_take(text, text.len - 2 * size));
+    hex_write(slice_at(mac.bytes, size), digits);
+    return secret_equal(slice_skip(text, text.len - 2 * size), slice_at(digits, 2 * size));
+}
+
+result chain_seal(const struct chain_key *key, struct chain_head *head, unsigned marks, slice body,
+                  struct buf *out)
+{
+    TRY(buf_reserve(out, body.len + LINE_SEAL_MAX));
+    uint8_t *start = buf_end(out);
+    struct pen pen = { .at = start, .end = start + body.len + LINE_SEAL_MAX };
+    pen_put(&pen, body);
+    pen_put(&pen, S(SEQUENCE_KEY));
+    pen_number(&pen, ++head->sequence);
+    pen_put(&pen, S(HASH_KEY));
+    pen_number(&pen, marks);
+    pen_put(&pen, S("-"));
+    put_word(&pen, head->chain);
+    put_word(&pen, head->link);
+    head->link = put_mac(&pen, key, start, MAC_SIZE);
+    pen_put(&pen, S(LINE_END "\n"));
+    INVARIANT(!pen.is_full);
+    buf_commit(out, (size_t)(pen.at - start));
+    return OK;
+}
+
+/* `before` ends with the sequence number. */
+static result read_seal(slice before, slice hash, struct seal *seal)
+{
+    size_t start = before.len;
+    while (start > 0 && ascii_is_digit(before.ptr[start - 1]))
+        start--;
+    uint64_t marks;
+    TRY(slice_to_number(slice_skip(before, start), &seal->head.sequence));
+    TRY(slice_to_number(slice_split(&hash, '-'), &marks));
+    TRY(take_word(&hash, &seal->head.chain));
+    TRY(take_word(&hash, &seal->previous));
+    seal->marks = (unsigned)marks;
+    hash = slice_take(hash, WORD_DIGITS);
+    return take_word(&hash, &seal->head.link);
+}
+
+result chain_unseal(const struct chain_key *key, slice line, struct seal *seal)
+{
+    if (!slice_ends(line, S(LINE_END)) || line.len < strlen(HASH_KEY LINE_END) + HASH_LEN)
+        return FAIL(ERR_MISSING);
+    slice sealed = slice_take(line, line.len - strlen(LINE_END));
+    slice before = slice_take(sealed, sealed.len - HASH_LEN);
+    if (!slice_ends(before, S(HASH_KEY)))
+        return FAIL(ERR_MISSING);
+    if (!ends_with_mac(key, sealed, MAC_SIZE))
+        return FAIL(ERR_INVALID);
+    return read_seal(slice_take(before, before.len - strlen(HASH_KEY)), slice_skip(sealed, before.len), seal);
+}
+
+void checkpoint_write(const struct chain_key *key, const struct checkpoint *checkpoint,
+                      char out[CHECKPOINT_SIZE])
+{
+    struct pen pen = { .at = (uint8_t *)out, .end = (uint8_t *)out + CHECKPOINT_SIZE };
+    pen_put(&pen, S(CHECKPOINT_FORMAT "-"));
+    put_word(&pen, checkpoint->head.chain);
+    put_word(&pen, checkpoint->head.sequence);
+    put_word(&pen, checkpoint->head.link);
+    put_word(&pen, checkpoint->destination);
+    put_word(&pen, checkpoint->first_ms);
+    put_word(&pen, checkpoint->last_ms);
+    put_mac(&pen, key, (uint8_t *)out, CHECKPOINT_MAC_SIZE);
+    pen_put(&pen, S("\n"));
+    INVARIANT(!pen.is_full && pen.at == pen.end);
+}
+
+result checkpoint_read(const struct chain_key *key, slice record, struct checkpoint *checkpoint)
+{
+    if (record.len != CHECKPOINT_SIZE ||
+        !ends_with_mac(key, slice_take(record, CHECKPOINT_SIZE - 1), CHECKPOINT_MAC_SIZE) ||
+        !slice_equal(slice_split(&record, '-'), S(CHECKPOINT_FORMAT)))
+        return FAIL(ERR_INVALID);
+    TRY(take_word(&record, &checkpoint->head.chain));
+    TRY(take_word(&record, &checkpoint->head.sequence));
+    TRY(take_word(&record, &checkpoint->head.link));
+    TRY(take_word(&record, &checkpoint->destination));
+    TRY(take_word(&record, &checkpoint->first_ms));
+    return take_word(&record, &checkpoint->last_ms);
+}

@@ -1,0 +1,56 @@
+/* The hash chain. Each line ends with its seal:
+ *
+ *     ,"sequence":1042,"hash":"MARKS-CHAIN-PREVIOUS-MAC"}}
+ *
+ * MAC is HMAC-SHA-256 of all that precedes it, cut to 128 bits, so a line can be checked alone. PREVIOUS is
+ * the start of the MAC before it. One process writes one chain. */
+#pragma once
+#include "base/buf.h"
+#include "base/hash.h"
+
+/* An HMAC with its key already hashed in. */
+struct chain_key {
+    struct hasher inner, outer;
+};
+
+enum chain_mark {
+    CHAIN_STARTS_FILE = 1, /* the chain's first line in this file */
+    CHAIN_AFTER_TEAR = 2,  /* the line above was left unfinished */
+};
+
+/* A chain's last line. */
+struct chain_head {
+    uint64_t chain;
+    uint64_t sequence; /* 0 before the first line */
+    uint64_t link;     /* the first 64 bits of its MAC; before the first line, of the file's last */
+};
+
+/* What a line's seal says. */
+struct seal {
+    struct chain_head head;
+    uint64_t previous;
+    unsigned marks;
+};
+
+/* What the state folder keeps of each chain, so that a missing end shows. */
+struct checkpoint {
+    struct chain_head head;
+    uint64_t destination; /* tells one log from another */
+    uint64_t first_ms, last_ms;
+};
+
+#define CHECKPOINT_SIZE 128
+
+void chain_key_init(struct chain_key *key, const struct digest *secret);
+
+/* Appends `body`, from line_json(), with its seal and a newline, and moves `head` on. */
+MUST_USE result chain_seal(const struct chain_key *key, struct chain_head *head, unsigned marks, slice body,
+                           struct buf *out);
+
+/* Of a line without its newline. ERR_MISSING if it has no seal, ERR_INVALID if the MAC is wrong. */
+MUST_USE result chain_unseal(const struct chain_key *key, slice line, struct seal *seal);
+
+/* One line of text, under a MAC of its own. */
+void checkpoint_write(const struct chain_key *key, const struct checkpoint *checkpoint,
+                      char out[CHECKPOINT_SIZE]);
+MUST_USE result checkpoint_read(const struct chain_key *key, slice record, struct checkpoint *checkpoint);

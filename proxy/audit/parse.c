@@ -1,0 +1,406 @@
+#include "proxy/audit/parse.h"
+
+#include "base/encoding.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#define DEPTH_MAX 16
+#define SLOTS 256
+
+/* Values that need more than copying, kept until the line is read. */
+struct loose {
+    slice timestamp, action, kind, reason, id, decision, ruleset, source_ip, destination_ip, url_domain;
+    uint64_t schema, source_port, destination_port, status;
+};
+
+enum kind {
+    TEXT, /* an array of strings is joined by commas */
+    NUMBER,
+    IF_TRUE,
+    IF_FALSE,
+    FINDINGS,
+};
+
+enum home {
+    IN_EVENT,
+    IN_LOOSE,
+    IN_FINDING,
+};
+
+struct field {
+    const char *path;
+    enum kind kind;
+    enum home home;
+    size_t offset;
+};
+
+#define EVENT(member) IN_EVENT, offsetof(struct event, member)
+#define LOOSE(member) IN_LOOSE, offsetof(struct loose, member)
+#define FINDING(member) IN_FINDING, offsetof(struct event_finding, member)
+
+static const struct field fields[] = {
+    { "@timestamp", TEXT, LOOSE(timestamp) },
+    { "message", TEXT, EVENT(message) },
+    { "event.action", TEXT, LOOSE(action) },
+    { "event.kind", TEXT, LOOSE(kind) },
+    { "event.reason", TEXT, LOOSE(reason) },
+    { "event.id", TEXT, LOOSE(id) },
+    { "event.duration", NUMBER, EVENT(duration_ns) },
+    { "observer.hostname", TEXT, EVENT(hostname) },
+    { "source.ip", TEXT, LOOSE(source_ip) },
+    { "source.port", NUMBER, LOOSE(source_port) },
+    { "destination.domain", TEXT, EVENT(host) },
+    { "destination.ip", TEXT, LOOSE(destination_ip) },
+    { "destination.port", NUMBER, LOOSE(destination_port) },
+    { "network.transport", TEXT, EVENT(transport) },
+    { "network.protocol", TEXT, EVENT(protocol) },
+    { "tls.version", TEXT, EVENT(tls_version) },
+    { "dns.question.type", TEXT, EVENT(question_type) },
+    { "url.scheme", TEXT, EVENT(scheme) },
+    { "url.domain", TEXT, LOOSE(url_domain) },
+    { "url.path", TEXT, EVENT(path) },
+    { "http.version", TEXT, EVENT(http_version) },
+    { "http.request.method", TEXT, EVENT(method) },
+    { "http.request.body.bytes", NUMBER, EVENT(request_bytes) },
+    { "http.response.status_code", NUMBER, LOOSE(status) },
+    { "http.response.body.bytes", NUMBER, EVENT(response_bytes) },
+    { "user_agent.original", TEXT, EVENT(user_agent) },
+    { "user.id", TEXT, EVENT(task) },
+    { "rule.id", TEXT, EVENT(rule_id) },
+    { "rule.ruleset", TEXT, LOOSE(ruleset) },
+    { "rule.version", TEXT, EVENT(policy_version) },
+    { "bailiff.schema", NUMBER, LOOSE(schema) },
+    { "bailiff.decision", TEXT, LOOSE(decision) },
+    { "bailiff.enforced", IF_FALSE, EVENT(not_enforced) },
+    { "bailiff.inspected", IF_FALSE, EVENT(not_inspected) },
+    { "bailiff.bytes_forwarded", NUMBER, EVENT(bytes_forwarded) },
+    { "bailiff.count", NUMBER, EVENT(count) },
+    { "bailiff.run_id", TEXT, EVENT(run_id) },
+    { "bailiff.principal.user_id", TEXT, EVENT(principal_user) },
+    { "bailiff.principal.tenant_id", TEXT, EVENT(principal_tenant) },
+    { "bailiff.tainted", IF_TRUE, EVENT(tainted) },
+    { "bailiff.tool.name", TEXT, EVENT(tool) },
+    { "bailiff.tool.tier", TEXT, EVENT(tool_tier) },
+    { "bailiff.tool.approver", TEXT, EVENT(tool_approver) },
+    { "bailiff.redirect_host", TEXT, EVENT(redirect_host) },
+    { "bailiff.upstream_proxy", TEXT, EVENT(upstream_proxy) },
+    { "bailiff.unresolved", IF_TRUE, EVENT(unresolved) },
+    { "bailiff.dropped_params", TEXT, EVENT(dropped_params) },
+    { "bailiff.credentials", TEXT, EVENT(credentials) },
+    { "bailiff.advice", TEXT, EVENT(advice) },
+    { "bailiff.truncated", IF_TRUE, EVENT(truncated) },
+    { "bailiff.findings", FINDINGS, EVENT(findings) },
+    { "bailiff.findings.pattern", TEXT, FINDING(pattern) },
+    { "bailiff.findings.location", TEXT, FINDING(location) },
+    { "bailiff.findings.layers", TEXT, FINDING(layers) },
+    { "bailiff.findings.member", TEXT, FINDING(member) },
+    { "bailiff.findings.fingerprint", TEXT, FINDING(fingerprint) },
+    { "bailiff.findings.canary", IF_TRUE, FINDING(is_canary) },
+};
+
+/* A field is known by a hash of its dotted path, which grows key by key. */
+static struct slot {
+    uint64_t path;
+    const struct field *field;
+} slots[SLOTS];
+
+static uint64_t path_extend(uint64_t path, slice key)
+{
+    path = (path ^ '.') * 0x100000001b3;
+    for (size_t i = 0; i < key.len; i++)
+        path = (path ^ key.ptr[i]) * 0x100000001b3;
+    return path;
+}
+
+static struct slot *slot_of(uint64_t path)
+{
+    size_t at = (path >> 32) % SLOTS;
+    while (slots[at].field && slots[at].path != path)
+        at = (at + 1) % SLOTS;
+    return &slots[at];
+}
+
+static void fill_slots(void)
+{
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        uint64_t path = path_extend(0, slice_of(fields[i].path));
+        *slot_of(path) = (struct slot){ path, &fields[i] };
+    }
+}
+
+struct parser {
+    const uint8_t *at, *end;
+    uint8_t *text; /* the free part of the event's text; it cannot run out, since no text grows */
+    struct parsed_event *out;
+    struct loose loose;
+    struct event_finding *finding, spare;
+};
+
+static uint8_t peek(struct parser *parser)
+{
+    while (parser->at < parser->end && (*parser->at == ' ' || *parser->at == '\t'))
+        parser->at++;
+    return parser->at < parser->end ? *parser->at : 0;
+}
+
+static bool accept_byte(struct parser *parser, uint8_t byte)
+{
+    if (peek(parser) != byte)
+        return false;
+    parser->at++;
+    return true;
+}
+
+static result take_unit(struct parser *parser, uint32_t *unit)
+{
+    uint8_t bytes[2];
+    if (parser->end - parser->at < 4)
+        return FAIL(ERR_INVALID);
+    TRY(hex_read(slice_at(parser->at, 4), bytes, sizeof bytes));
+    parser->at += 4;
+    *unit = (uint32_t)bytes[0] << 8 | bytes[1];
+    return OK;
+}
+
+/* What follows "\u". */
+static result copy_character(struct parser *parser)
+{
+    uint32_t character, low;
+    TRY(take_unit(parser, &character));
+    if (character >> 10 == 0xd800 >> 10 && parser->end - parser->at >= 2 && !memcmp(parser->at, "\\u", 2)) {
+        parser->at += 2;
+        TRY(take_unit(parser, &low));
+        character = 0x10000 + ((character & 0x3ff) << 10) + (low & 0x3ff);
+    }
+    static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
+    int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
+    *parser->text++ = (uint8_t)(leads[more] | character >> (6 * more));
+    while (more-- > 0)
+        *parser->text++ = 0x80 | ((character >> (6 * more)) & 0x3f);
+    return OK;
+}
+
+/* Appends the rest of a string, whose opening quote has been taken, to the event's text. */
+static result copy_string(struct parser *parser)
+{
+    static const char escapes[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    while (parser->at < parser->end) {
+        uint8_t byte = *parser->at++;
+        if (byte == '"')
+            return OK;
+        if (byte != '\\' || parser->at == parser->end) {
+            *parser->text++ = byte;
+            continue;
+        }
+        byte = *parser->at++;
+        const char *escape = memchr(escapes, byte, sizeof escapes - 1);
+        if (escape)
+            *parser->text++ = (uint8_t)meanings[escape - escapes];
+        else
+            TRY(byte == 'u' ? copy_character(parser) : FAIL(ERR_INVALID));
+    }
+    return FAIL(ERR_INVALID);
+}
+
+static inline result take_string(struct parser *parser, slice *string)
+{
+    if (!accept_byte(parser, '"'))
+        return FAIL(ERR_INVALID);
+    const uint8_t *stop = parser->at;
+    while (stop < parser->end && *stop != '"' && *stop != '\\')
+        stop++;
+    if (stop < parser->end && *stop == '"') {
+        *string = slice_at(parser->at, (size_t)(stop - parser->at));
+        parser->at = stop + 1;
+        return OK;
+    }
+    uint8_t *start = parser->text;
+    TRY(copy_string(parser));
+    *string = slice_at(start, (size_t)(parser->text - start));
+    return OK;
+}
+
+/* A number, true, false or null. */
+static result take_word(struct parser *parser, slice *word)
+{
+    const uint8_t *start = parser->at;
+    while (parser->at < parser->end &&
+           (ascii_is_alnum(*parser->at) || *parser->at == '.' || *parser->at == '-' || *parser->at == '+'))
+        parser->at++;
+    *word = slice_at(start, (size_t)(parser->at - start));
+    return word->len > 0 ? OK : FAIL(ERR_INVALID);
+}
+
+static void *place_of(struct parser *parser, const struct field *field)
+{
+    void *homes[] = {
+        [IN_EVENT] = &parser->out->event, [IN_LOOSE] = &parser->loose, [IN_FINDING] = parser->finding
+    };
+    return (uint8_t *)homes[field->home] + field->offset;
+}
+
+static void store(struct parser *parser, const struct field *field, slice value, bool is_string)
+{
+    void *place = place_of(parser, field);
+    uint64_t number;
+    if (field->kind == TEXT && is_string)
+        *(slice *)place = value;
+    else if (field->kind == NUMBER && !failed(slice_to_number(value, &number)))
+        *(uint64_t *)place = number;
+    else if (field->kind == IF_TRUE || field->kind == IF_FALSE)
+        *(bool *)place = slice_equal(value, field->kind == IF_TRUE ? S("true") : S("false"));
+}
+
+static result take_joined(struct parser *parser, const struct field *field)
+{
+    uint8_t *start = parser->text;
+    do {
+        if (parser->text > start)
+            *parser->text++ = ',';
+        TRY(accept_byte(parser, '"') ? copy_string(parser) : FAIL(ERR_INVALID));
+    } while (accept_byte(parser, ','));
+    store(parser, field, slice_at(start, (size_t)(parser->text - start)), true);
+    return OK;
+}
+
+static void start_finding(struct parser *parser)
+{
+    struct parsed_event *out = parser->out;
+    bool has_room = out->event.finding_count < COUNT_OF(out->findings);
+    parser->finding = has_room ? &out->findings[out->event.finding_count++] : &parser->spare;
+    *parser->finding = (struct event_finding){ 0 };
+}
+
+/* NOLINTBEGIN(misc-no-recursion): DEPTH_MAX bounds it */
+static result take_value(struct parser *parser, uint64_t path, int depth);
+
+static result take_array(struct parser *parser, uint64_t path, int depth)
+{
+    const struct field *field = slot_of(path)->field;
+    if (accept_byte(parser, ']'))
+        return OK;
+    if (field && field->kind == TEXT) {
+        TRY(take_joined(parser, field));
+    } else {
+        do {
+            if (field && field->kind == FINDINGS)
+                start_finding(parser);
+            TRY(take_value(parser, path, depth + 1));
+        } while (accept_byte(parser, ','));
+    }
+    return accept_byte(parser, ']') ? OK : FAIL(ERR_INVALID);
+}
+
+static result take_object(struct parser *parser, uint64_t path, int depth)
+{
+    if (accept_byte(parser, '}'))
+        return OK;
+    do {
+        slice key;
+        TRY(take_string(parser, &key));
+        TRY(accept_byte(parser, ':') ? take_value(parser, path_extend(path, key), depth + 1)
+                                     : FAIL(ERR_INVALID));
+    } while (accept_byte(parser, ','));
+    return accept_byte(parser, '}') ? OK : FAIL(ERR_INVALID);
+}
+
+static result take_value(struct parser *parser, uint64_t path, int depth)
+{
+    uint8_t first = peek(parser);
+    if (first == '{' || first == '[') {
+        parser->at++;
+        if (depth == DEPTH_MAX)
+            return FAIL(ERR_INVALID);
+        return first == '{' ? take_object(parser, path, depth) : take_array(parser, path, depth);
+    }
+    slice value;
+    TRY(first == '"' ? take_string(parser, &value) : take_word(parser, &value));
+    const struct field *field = slot_of(path)->field;
+    if (field)
+        store(parser, field, value, first == '"');
+    return OK;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static int digits_at(slice text, size_t offset, size_t count)
+{
+    uint64_t number;
+    return failed(slice_to_number(slice_take(slice_skip(text, offset), count), &number)) ? 0 : (int)number;
+}
+
+static uint64_t read_timestamp(slice text)
+{
+    struct tm parts = { .tm_year = digits_at(text, 0, 4) - 1900,
+                        .tm_mon = digits_at(text, 5, 2) - 1,
+                        .tm_mday = digits_at(text, 8, 2),
+                        .tm_hour = digits_at(text, 11, 2),
+                        .tm_min = digits_at(text, 14, 2),
+                        .tm_sec = digits_at(text, 17, 2) };
+    time_t seconds = timegm(&parts);
+    return seconds > 0 ? (uint64_t)seconds * 1000 + (uint64_t)digits_at(text, 20, 3) : 0;
+}
+
+static void read_ruleset(slice text, struct event *event)
+{
+    const uint8_t *colon = text.len > 0 ? memrchr(text.ptr, ':', text.len) : NULL;
+    size_t len = colon ? (size_t)(colon - text.ptr) : text.len;
+    event->rule_line = (unsigned)digits_at(text, len + 1, 9);
+    event->rule_file = event->rule_line > 0 ? slice_take(text, len) : text;
+}
+
+static struct address read_address(slice text)
+{
+    struct address address;
+    return text.len == 0 || failed(address_parse(text, &address)) ? (struct address){ 0 } : address;
+}
+
+static result read_names(const struct loose *loose, struct event *event)
+{
+    while (!slice_equal(loose->action, slice_of(event_action_name(event->action))))
+        if (++event->action == EVENT_ACTION_COUNT)
+            return FAIL(ERR_MISSING);
+    while (event_has_decision(event->action) &&
+           !slice_equal(loose->decision, slice_of(event_decision_name(event->decision))))
+        if (++event->decision == EVENT_DECISION_COUNT)
+            return FAIL(ERR_MISSING);
+    event->reason = loose->reason.len > 0 ? reason_from_name(loose->reason) : REASON_NONE;
+    event->is_routine = event_is_refusal(event) && slice_equal(loose->kind, S("event"));
+    return OK;
+}
+
+result event_parse(slice line, struct parsed_event *out)
+{
+    static pthread_once_t filled = PTHREAD_ONCE_INIT;
+    pthread_once(&filled, fill_slots);
+    if (line.len == 0 || line.len > PARSE_LINE_MAX)
+        return FAIL(ERR_INVALID);
+    struct parser parser = { .at = line.ptr, .end = line.ptr + line.len, .text = out->text, .out = out };
+    parser.finding = &parser.spare;
+    struct event *event = &out->event;
+    *event = (struct event){ .findings = out->findings };
+    if (failed(take_value(&parser, 0, 0)) || peek(&parser) != 0)
+        return FAIL(ERR_INVALID);
+
+    const struct loose *loose = &parser.loose;
+    if (loose->schema > 1)
+        return FAIL(ERR_LIMIT);
+    TRY(read_names(loose, event));
+    for (size_t i = 0; i < loose->id.len; i++)
+        event->id = event->id << 4 | (ascii_hex_value(loose->id.ptr[i]) & 15);
+    event->time_ms = read_timestamp(loose->timestamp);
+    read_ruleset(loose->ruleset, event);
+    event->source = (struct endpoint){ read_address(loose->source_ip), (uint16_t)loose->source_port };
+    event->host = event->host.len > 0 ? event->host : loose->url_domain;
+    event->address = read_address(loose->destination_ip);
+    event->port = (uint16_t)loose->destination_port;
+    event->status = (uint16_t)loose->status;
+    return OK;
+}
+
+bool line_is_torn(slice line, struct parsed_event *scratch)
+{
+    slice start = S("{\"@timestamp\":\"");
+    return line.len < EVENT_LINE_MAX && slice_starts(start, slice_take(line, start.len)) &&
+           event_parse(line, scratch).code == ERR_INVALID;
+}

@@ -1,0 +1,225 @@
+#include "proxy/net/admin.h"
+
+#include "base/memory.h"
+#include "proxy/net/link.h"
+#include "proxy/store/file.h"
+#include "proxy/wire/http1.h"
+
+#include <stdlib.h>
+#include <sys/un.h>
+
+#define VISIT_LIMIT 64 /* past it, the oldest connection makes room, so idle ones cannot lock probes out */
+#define VISIT_MS 10000
+
+struct admin {
+    uv_tcp_t listener;
+    struct metrics *metrics;
+    const struct log *log;
+    bool is_ready;
+    struct list visits;
+    size_t visit_count;
+    char input[4 * KIB];
+};
+
+/* One connection, which gets one answer. */
+struct visit {
+    struct admin *admin;
+    struct list node;
+    uv_tcp_t socket;
+    uv_timer_t deadline;
+    uv_write_t write;
+    struct http1_reader *reader;
+    struct buf answer;
+};
+
+static void free_visit(uv_handle_t *deadline)
+{
+    struct visit *visit = CONTAINER_OF(deadline, struct visit, deadline);
+    http1_reader_free(visit->reader);
+    buf_free(&visit->answer);
+    memory_free(visit);
+}
+
+static void on_socket_closed(uv_handle_t *socket)
+{
+    uv_close((uv_handle_t *)&CONTAINER_OF(socket, struct visit, socket)->deadline, free_visit);
+}
+
+static void end_visit(struct visit *visit)
+{
+    if (!list_is_linked(&visit->node))
+        return;
+    list_remove(&visit->node);
+    visit->admin->visit_count--;
+    uv_close((uv_handle_t *)&visit->socket, on_socket_closed);
+}
+
+static result route(const struct admin *admin, const struct http_head *request, const char **status,
+                    struct buf *body)
+{
+    *status = "200 OK";
+    if (!slice_equal(request->method, S("GET")) && !slice_equal(request->method, S("HEAD"))) {
+        *status = "405 Method Not Allowed";
+        return buf_put(body, S("This listener is read-only.\n"));
+    }
+    bool is_logging = log_is_healthy(admin->log);
+    if (slice_equal(request->url.path, S("/metrics"))) {
+        metrics_set(admin->metrics, GAUGE_LOG_HEALTHY, is_logging);
+        return metrics_write(admin->metrics, body);
+    }
+    if (slice_equal(request->url.path, S("/healthz")))
+        return buf_put(body, S("ok\n"));
+    if (!slice_equal(request->url.path, S("/readyz"))) {
+        *status = "404 Not Found";
+        return buf_put(body, S("Try /metrics, /healthz or /readyz.\n"));
+    }
+    if (admin->is_ready && is_logging)
+        return buf_put(body, S("ok\n"));
+    *status = "503 Service Unavailable";
+    return buf_put(body, is_logging ? S("not serving\n") : S("the audit log cannot be written\n"));
+}
+
+/* `request` is NULL for one that could not be read. */
+static result compose(const struct admin *admin, const struct http_head *request, struct buf *out)
+{
+    CLEANUP(buf_free) struct buf body = { 0 };
+    const char *status = "400 Bad Request";
+    if (request)
+        TRY(route(admin, request, &status, &body));
+    TRY(buf_format(out,
+                   "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+                   "Content-Length: %zu\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
+                   status, body.len));
+    return request && slice_equal(request->method, S("HEAD")) ? OK : buf_put(out, buf_slice(&body));
+}
+
+static void on_answered(uv_write_t *write, int status)
+{
+    (void)status;
+    end_visit(CONTAINER_OF(write, struct visit, write));
+}
+
+static result answer(struct visit *visit, const struct http_head *request)
+{
+    uv_stream_t *socket = (uv_stream_t *)&visit->socket;
+    uv_read_stop(socket);
+    TRY(compose(visit->admin, request, &visit->answer));
+    uv_buf_t bytes = uv_buf_init((char *)visit->answer.ptr, (unsigned)visit->answer.len);
+    return uv_write(&visit->write, socket, &bytes, 1, on_answered) == 0 ? OK : FAIL(ERR_SYSTEM);
+}
+
+static void lend_input(uv_handle_t *socket, size_t wanted, uv_buf_t *out)
+{
+    (void)wanted;
+    struct admin *admin = CONTAINER_OF(socket, struct visit, socket)->admin;
+    *out = uv_buf_init(admin->input, sizeof admin->input);
+}
+
+static void on_input(uv_stream_t *socket, ssize_t len, const uv_buf_t *input)
+{
+    struct visit *visit = CONTAINER_OF(socket, struct visit, socket);
+    if (len < 0) {
+        end_visit(visit);
+        return;
+    }
+    slice bytes = slice_at(input->base, (size_t)len);
+    struct flow_event event = { 0 };
+    bool is_broken = failed(http1_read(visit->reader, &bytes, &event, NULL));
+    if ((is_broken || event.kind == FLOW_HEAD) && failed(answer(visit, is_broken ? NULL : event.head)))
+        end_visit(visit);
+    http_head_free(event.head);
+}
+
+static void on_deadline(uv_timer_t *deadline)
+{
+    end_visit(CONTAINER_OF(deadline, struct visit, deadline));
+}
+
+static void on_connection(uv_stream_t *listener, int status)
+{
+    struct admin *admin = CONTAINER_OF(listener, struct admin, listener);
+    struct visit *visit = status == 0 ? NEW(struct visit) : NULL;
+    if (!visit)
+        return;
+    if (admin->visit_count == VISIT_LIMIT)
+        end_visit(CONTAINER_OF(admin->visits.next, struct visit, node));
+    visit->admin = admin;
+    list_append(&admin->visits, &visit->node);
+    admin->visit_count++;
+    uv_tcp_init(listener->loop, &visit->socket);
+    uv_timer_init(listener->loop, &visit->deadline);
+    uv_timer_start(&visit->deadline, on_deadline, VISIT_MS, 0);
+    if (uv_accept(listener, (uv_stream_t *)&visit->socket) != 0 ||
+        failed(http1_reader_new(true, &visit->reader)) ||
+        uv_read_start((uv_stream_t *)&visit->socket, lend_input, on_input) != 0)
+        end_visit(visit);
+}
+
+result admin_open(uv_loop_t *loop, const struct endpoint *endpoint, struct metrics *metrics,
+                  const struct log *log, struct admin **out, struct problem *problem)
+{
+    struct admin *admin = NEW(struct admin);
+    if (!admin)
+        return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
+    admin->metrics = metrics;
+    admin->log = log;
+    list_init(&admin->visits);
+    uv_tcp_init(loop, &admin->listener);
+    struct sockaddr_storage address;
+    endpoint_to_socket(endpoint, &address);
+    int error = uv_tcp_bind(&admin->listener, (struct sockaddr *)&address, 0);
+    if (error == 0)
+        error = uv_listen((uv_stream_t *)&admin->listener, VISIT_LIMIT, on_connection);
+    if (error == 0) {
+        *out = admin;
+        return OK;
+    }
+    admin_close(admin);
+    char text[ADDRESS_TEXT_SIZE];
+    return problem_set(problem, ERR_SYSTEM, "--admin: cannot listen on %s: %s",
+                       endpoint_format(endpoint, text), uv_strerror(error));
+}
+
+struct endpoint admin_endpoint(const struct admin *admin)
+{
+    struct sockaddr_storage address = { 0 };
+    uv_tcp_getsockname(&admin->listener, (struct sockaddr *)&address, &(int){ sizeof address });
+    return endpoint_from_socket(&address);
+}
+
+/* The protocol of sd_notify(3): one datagram. It spares the proxy libsystemd and all that it links. */
+static void tell_systemd(slice state)
+{
+    slice path = slice_of(getenv("NOTIFY_SOCKET"));
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+    if (path.len == 0 || path.len >= sizeof address.sun_path)
+        return;
+    memcpy(address.sun_path, path.ptr, path.len);
+    if (address.sun_path[0] == '@')
+        address.sun_path[0] = '\0';
+    CLEANUP(descriptor_close) int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (sender >= 0)
+        sendto(sender, state.ptr, state.len, MSG_NOSIGNAL, (struct sockaddr *)&address,
+               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + path.len));
+}
+
+void admin_set_ready(struct admin *admin, bool ready)
+{
+    if (admin)
+        admin->is_ready = ready;
+    tell_systemd(ready ? S("READY=1") : S("STOPPING=1"));
+}
+
+static void free_admin(uv_handle_t *listener)
+{
+    memory_free(CONTAINER_OF(listener, struct admin, listener));
+}
+
+void admin_close(struct admin *admin)
+{
+    if (!admin)
+        return;
+    LIST_FOR_EACH (node, &admin->visits)
+        end_visit(CONTAINER_OF(node, struct visit, node));
+    uv_close((uv_handle_t *)&admin->listener, free_admin);
+}

@@ -1,0 +1,29 @@
+/* Where the audit log's lines go: a file, a pipe or a terminal. It seals them as it writes, and keeps the
+ * chain's checkpoint. One thread at a time. */
+#pragma once
+#include "proxy/audit/chain.h"
+
+#define LOG_KEY_PURPOSE "audit chain"
+#define LOG_CHECKPOINTS "audit-checkpoints" /* in the state folder: one record for each chain */
+
+struct log_file;
+
+/* `path` is NULL for stdout. Both are copied. */
+MUST_USE result log_file_open(const char *path, const char *state, struct log_file **out,
+                              struct problem *problem);
+void log_file_free(struct log_file *file); /* accepts NULL */
+
+bool log_file_is_terminal(const struct log_file *file); /* then lines are written as they are */
+
+/* If the path no longer names the open file, moves on to the one it does name. */
+void log_file_follow(struct log_file *file);
+
+/* Takes from the front of `lines` those that it wrote whole, adding their number to `*count`. On failure the
+ * rest stay, to be tried again. */
+MUST_USE result log_file_write(struct log_file *file, struct buf *lines, uint64_t now_ms, uint64_t *count,
+                               struct problem *problem);
+
+MUST_USE result log_chain_key(const char *state, struct chain_key *key, struct problem *problem);
+
+/* What checkpoints call the log that is open as `descriptor`. */
+uint64_t log_destination(int descriptor);
