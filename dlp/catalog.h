@@ -8,11 +8,13 @@ struct pattern_spec {
     const char *id;
     const char *const *keywords;
     const char *regex;
-    const char *const *hosts;   /* the provider's own API hosts; "*.name" is any depth below the name */
-    const char *const *samples; /* templates of values that must be found */
-    bool is_generic;            /* no provider's, and so no leak in Authorization or Cookie */
-    bool is_guessable;          /* a fingerprint covers only what the match has outside `secret` */
-    bool is_signing;            /* travels in a signed request to `hosts`: an AWS key id or session token */
+    size_t lead;                 /* the most bytes that a match may start before its keyword */
+    const char *const *hosts;    /* the provider's own API hosts: see catalog_owns_host() */
+    const char *const *examples; /* parts of credentials that documentation prints */
+    const char *const *samples;  /* templates of values that must be found */
+    bool is_generic;             /* no provider's, and so no leak in Authorization or Cookie */
+    bool is_guessable;           /* a fingerprint covers only what the match has outside `secret` */
+    bool is_signing;             /* travels in a signed request to `hosts`: an AWS key id or session token */
 };
 
 /* The specs and all that they point to are put in `arena`. */
@@ -21,3 +23,6 @@ MUST_USE result catalog_load(struct arena *arena, const struct pattern_spec **sp
 /* Whether the credential in a built-in pattern's match is a well-known example from documentation, or an
  * obvious placeholder. */
 bool catalog_is_placeholder(const struct pattern_spec *spec, slice secret);
+
+/* Whether `host`, in lower case and without a port, is one of the provider's own. */
+bool catalog_owns_host(const struct pattern_spec *spec, slice host);

@@ -1,0 +1,62 @@
+/* One way to call each decompression library. */
+#pragma once
+#include "base/bytes.h"
+#include "base/quota.h"
+
+/* The largest window that a stream may ask for. It is what zstd --long and xz -9 need. */
+#define CODEC_MAX_WINDOW (128 * MIB)
+
+struct codec;
+
+/* Room for output. A step advances `ptr` and lowers `room`. */
+struct codec_output {
+    uint8_t *ptr;
+    size_t room;
+};
+
+struct codec_kind {
+    const char *name;
+    size_t size; /* of the library's state, which starts zeroed at `codec->state` */
+    result (*open)(struct codec *codec);
+    result (*step)(struct codec *codec, slice *in, struct codec_output *out);
+    result (*reset)(struct codec *codec); /* optional: quicker than close and open */
+    void (*close)(struct codec *codec);
+};
+
+extern const struct codec_kind codec_gzip, codec_zlib, codec_zstd, codec_xz, codec_bzip2, codec_brotli;
+extern const struct codec_kind codec_deflate; /* with no header */
+extern const struct codec_kind codec_lzma;    /* xz's forerunner, with its header of 13 bytes */
+
+bool codec_is_zlib_header(slice head);
+
+struct codec {
+    const struct codec_kind *kind;
+    struct quota *quota;
+    enum error shortage; /* why the library was last refused memory */
+    bool has_ended;      /* the stream, or one member or frame of it, is whole, and all its output given */
+    _Alignas(16) uint8_t state[];
+};
+
+/* The library's memory draws on `quota`, which may be NULL. */
+MUST_USE result codec_new(const struct codec_kind *kind, struct quota *quota, struct codec **out);
+void codec_free(struct codec *codec); /* accepts NULL */
+
+/* Decodes from the front of `*in` until that is empty, `out` is full or the stream has ended. ERR_INVALID for
+ * broken data, ERR_UNSCANNABLE for too large a window and ERR_LIMIT past the quota; `in` and `out` then tell
+ * how far it came. */
+MUST_USE result codec_step(struct codec *codec, slice *in, struct codec_output *out);
+
+/* Readies it for another stream. */
+MUST_USE result codec_reset(struct codec *codec);
+
+/* For the kinds: allocators to give a library, with the codec as their first argument. */
+void *codec_allocate(void *codec, size_t size);
+void codec_release(void *codec, void *memory);
+
+/* For the kinds: notes where a library has left its input and output. */
+static inline void codec_advance(slice *in, size_t in_left, struct codec_output *out, size_t room_left)
+{
+    *in = slice_skip(*in, in->len - in_left);
+    out->ptr += out->room - room_left;
+    out->room = room_left;
+}

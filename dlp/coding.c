@@ -1,0 +1,120 @@
+#include "dlp/coding.h"
+
+#include "base/memory.h"
+#include "dlp/layer.h"
+
+enum {
+    MAX_STAGES = 4
+};
+
+struct stage {
+    const struct layer_kind *kind;
+    struct layer *layer; /* NULL between members */
+    struct buf in;
+    bool has_work;
+};
+
+struct coding {
+    struct layer_means means;
+    struct stage stages[MAX_STAGES]; /* as declared: the last is undone first */
+    size_t count;
+};
+
+static const struct layer_kind *kind_declared_as(slice name)
+{
+    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
+        for (size_t i = 0; i < COUNT_OF((*kind)->codings); i++)
+            if (slice_equal_folded(name, slice_of((*kind)->codings[i])))
+                return *kind;
+    return NULL;
+}
+
+result coding_new(slice declared, struct quota *quota, struct coding **out)
+{
+    struct coding coding = { .means = { .quota = quota, .decoded_limit = UINT64_MAX } };
+    *out = NULL;
+    while (declared.len > 0) {
+        slice name = slice_trim(slice_split(&declared, ','));
+        if (name.len == 0 || slice_equal_folded(name, S("identity")))
+            continue;
+        const struct layer_kind *kind = kind_declared_as(name);
+        if (!kind || coding.count == MAX_STAGES)
+            return FAIL(ERR_UNSCANNABLE);
+        coding.stages[coding.count++].kind = kind;
+    }
+    if (coding.count == 0)
+        return OK;
+    *out = NEW(struct coding);
+    if (!*out)
+        return FAIL(ERR_MEMORY);
+    **out = coding;
+    return OK;
+}
+
+static void stage_close(struct stage *stage)
+{
+    if (stage->layer)
+        stage->kind->close(stage->layer);
+    stage->layer = NULL;
+}
+
+void coding_free(struct coding *coding)
+{
+    for (size_t i = 0; coding && i < coding->count; i++) {
+        stage_close(&coding->stages[i]);
+        buf_free(&coding->stages[i].in);
+    }
+    memory_free(coding);
+}
+
+static result stage_step(struct stage *stage, const struct layer_means *means, struct buf *out)
+{
+    if (!stage->layer)
+        TRY(stage->kind->open(means, &stage->layer));
+    TRY(buf_reserve(out, CODING_STEP_BYTES));
+    struct layer_step step = { .in = buf_slice(&stage->in), .out = buf_end(out), .room = CODING_STEP_BYTES };
+    TRY(stage->kind->step(stage->layer, &step));
+    if (step.status == LAYER_BROKEN)
+        return FAIL(ERR_INVALID);
+    buf_commit(out, step.produced);
+    buf_consume(&stage->in, stage->in.len - step.in.len);
+    if (step.status == LAYER_DONE)
+        stage_close(stage);
+    stage->has_work = step.status == LAYER_DONE ? stage->in.len > 0 : step.status != LAYER_WANTS_INPUT;
+    return OK;
+}
+
+/* Starts at the innermost stage that has work, so that nothing piles up between two of them. */
+result coding_step(struct coding *coding, slice *in, struct buf *out)
+{
+    size_t at = 0;
+    while (at < coding->count - 1 && !coding->stages[at].has_work)
+        at++;
+    if (!coding->stages[at].has_work && in->len > 0) {
+        TRY(buf_put(&coding->stages[at].in, slice_take(*in, CODING_STEP_BYTES)));
+        *in = slice_skip(*in, CODING_STEP_BYTES);
+        coding->stages[at].has_work = true;
+    }
+    for (; at > 0 && coding->stages[at].has_work; at--) {
+        struct stage *inner = &coding->stages[at - 1];
+        TRY(stage_step(&coding->stages[at], &coding->means, &inner->in));
+        inner->has_work = inner->in.len > 0;
+    }
+    return coding->stages[0].has_work ? stage_step(&coding->stages[0], &coding->means, out) : OK;
+}
+
+bool coding_has_more(const struct coding *coding)
+{
+    for (size_t i = 0; i < coding->count; i++)
+        if (coding->stages[i].has_work)
+            return true;
+    return false;
+}
+
+result coding_finish(const struct coding *coding)
+{
+    for (size_t i = 0; i < coding->count; i++)
+        if (coding->stages[i].layer)
+            return FAIL(ERR_INVALID);
+    return OK;
+}

@@ -1,0 +1,181 @@
+/* The layers that are one compressed stream. */
+#include "base/memory.h"
+#include "dlp/layers/kinds.h"
+#include "dlp/layers/unpack.h"
+
+struct compressed {
+    struct layer layer;
+    struct unpacker unpacker;
+    struct quota *quota;
+};
+
+/* With no `kind`, the first bytes choose between zlib and bare deflate: senders mean either by "deflate". */
+static result compressed_open(const struct codec_kind *kind, const struct layer_means *means,
+                              struct layer **out)
+{
+    struct compressed *self = NEW(struct compressed);
+    if (!self)
+        return FAIL(ERR_MEMORY);
+    self->quota = means->quota;
+    result opened = kind ? codec_new(kind, self->quota, &self->unpacker.codec) : OK;
+    if (failed(opened))
+        memory_free(self);
+    else
+        *out = &self->layer;
+    return opened;
+}
+
+static result compressed_step(struct layer *layer, struct layer_step *step)
+{
+    struct compressed *self = CONTAINER_OF(layer, struct compressed, layer);
+    if (!self->unpacker.codec) {
+        step->status = LAYER_WANTS_INPUT;
+        if (step->in.len < 2)
+            return OK;
+        const struct codec_kind *kind = codec_is_zlib_header(step->in) ? &codec_zlib : &codec_deflate;
+        TRY(codec_new(kind, self->quota, &self->unpacker.codec));
+    }
+    return unpack_step(&self->unpacker, layer, step);
+}
+
+static void compressed_close(struct layer *layer)
+{
+    struct compressed *self = CONTAINER_OF(layer, struct compressed, layer);
+    codec_free(self->unpacker.codec);
+    memory_free(self);
+}
+
+static bool gzip_recognise(slice head)
+{
+    return head.len > 3 && (head.ptr[3] & 0xe0) == 0; /* the reserved flags */
+}
+
+/* Two bytes are a weak signature, so the first block's header is checked before a decoder is made. */
+static bool zlib_recognise(slice head)
+{
+    enum {
+        STORED,
+        FIXED,
+        DYNAMIC,
+        MAX_CODES = 29
+    };
+    uint64_t bits = little_endian(head, 2, 2);
+    switch (bits >> 1 & 3) {
+    case STORED:
+        return (little_endian(head, 3, 2) ^ little_endian(head, 5, 2)) == 0xffff;
+    case DYNAMIC:
+        return (bits >> 3 & 31) <= MAX_CODES && (bits >> 8 & 31) <= MAX_CODES;
+    default:
+        return (bits >> 1 & 3) == FIXED;
+    }
+}
+
+/* Programs that handle zstd hold its signature as a constant, and what follows there may read as a vast
+ * window. A frame has a first block of a known type and a lawful size (RFC 8878, 3.1.1). */
+static bool zstd_recognise(slice head)
+{
+    enum {
+        SINGLE_SEGMENT = 0x20,
+        RESERVED = 0x08,
+        MAX_WINDOW_EXPONENT = 21,
+        MAX_BLOCK = 128 * 1024
+    };
+    static const uint8_t id_bytes[] = { 0, 1, 2, 4 }, size_bytes[] = { 0, 2, 4, 8 };
+    uint64_t flags = little_endian(head, 4, 1);
+    bool is_single = flags & SINGLE_SEGMENT;
+    size_t id_at = is_single ? 5 : 6, size_at = id_at + id_bytes[flags & 3];
+    size_t size_len = size_max(size_bytes[flags >> 6], is_single);
+    uint64_t block = little_endian(head, size_at + size_len, 3);
+    bool has_lawful_window = is_single ? little_endian(head, size_at, size_len) <= UINT32_MAX / 2
+                                       : little_endian(head, 5, 1) >> 3 <= MAX_WINDOW_EXPONENT;
+    return !(flags & RESERVED) && has_lawful_window && (block >> 1 & 3) != 3 && block >> 3 <= MAX_BLOCK;
+}
+
+static bool bzip2_recognise(slice head)
+{
+    return slice_starts(slice_skip(head, 4), S("1AY&SY")); /* the first block's signature */
+}
+
+#define OPENER(name, kind)                                                                                   \
+    static result name(const struct layer_means *means, struct layer **out)                                  \
+    {                                                                                                        \
+        return compressed_open(kind, means, out);                                                            \
+    }
+
+OPENER(gzip_open, &codec_gzip)
+OPENER(zlib_open, &codec_zlib)
+OPENER(deflate_open, NULL)
+OPENER(zstd_open, &codec_zstd)
+OPENER(xz_open, &codec_xz)
+OPENER(bzip2_open, &codec_bzip2)
+OPENER(brotli_open, &codec_brotli)
+
+const struct layer_kind layer_gzip = {
+    .name = "gzip",
+    .codings = { "gzip", "x-gzip" },
+    .magics = { { MAGIC("\x1f\x8b\x08") } },
+    .head_len = 4,
+    .recognise = gzip_recognise,
+    .open = gzip_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_zlib = {
+    .name = "zlib",
+    .magics = { { MAGIC("\x78\x01") }, { MAGIC("\x78\x5e") }, { MAGIC("\x78\x9c") }, { MAGIC("\x78\xda") } },
+    .head_len = 7,
+    .recognise = zlib_recognise,
+    .open = zlib_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_deflate = {
+    .name = "deflate",
+    .codings = { "deflate" },
+    .open = deflate_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_zstd = {
+    .name = "zstd",
+    .codings = { "zstd" },
+    .magics = { { MAGIC("\x28\xb5\x2f\xfd") } },
+    .head_len = 21,
+    .recognise = zstd_recognise,
+    .open = zstd_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_xz = {
+    .name = "xz",
+    .codings = { "xz" },
+    .magics = { { MAGIC("\xfd"
+                        "7zXZ\0") } },
+    .head_len = 6,
+    .open = xz_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_bzip2 = {
+    .name = "bzip2",
+    .codings = { "bzip2", "x-bzip2" },
+    .magics = { { MAGIC("BZh") } },
+    .head_len = 10,
+    .recognise = bzip2_recognise,
+    .open = bzip2_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_brotli = {
+    .name = "brotli",
+    .codings = { "br" },
+    .open = brotli_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};

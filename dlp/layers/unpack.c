@@ -1,0 +1,41 @@
+#include "dlp/layers/unpack.h"
+
+/* A decoder may keep this much input in its bit buffer. */
+enum {
+    BIT_BUFFER_BYTES = 32
+};
+
+result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_step *step)
+{
+    slice in = slice_take(step->in, step->room);
+    size_t offered = in.len;
+    struct codec_output out = { step->out, step->room };
+    result outcome = codec_step(unpacker->codec, &in, &out);
+    step->produced = step->room - out.room;
+    step->in = slice_skip(step->in, offered - in.len);
+
+    /* zstd and bzip2 take in a whole block before they give any of it, so input that was merely consumed is
+     * not settled. What came before a step with output belongs to the blocks put out by then. */
+    if (step->produced > 0)
+        unpacker->fruitful = unpacker->consumed;
+    unpacker->consumed += offered - in.len;
+    if (out.room > 0 && unpacker->fruitful > BIT_BUFFER_BYTES)
+        layer->settled = unpacker->fruitful - BIT_BUFFER_BYTES;
+
+    if (outcome.code == ERR_UNSCANNABLE)
+        return problem_set(step->problem, ERR_UNSCANNABLE,
+                           "%s data needs a window over %zu MiB, or an unknown filter",
+                           unpacker->codec->kind->name, CODEC_MAX_WINDOW / MIB);
+    if (outcome.code == ERR_INVALID) {
+        step->status = LAYER_BROKEN;
+        return OK;
+    }
+    TRY(outcome);
+    if (unpacker->codec->has_ended) {
+        layer->settled = unpacker->consumed;
+        step->status = LAYER_DONE;
+    } else {
+        step->status = out.room == 0 || step->in.len > 0 ? LAYER_HAS_MORE : LAYER_WANTS_INPUT;
+    }
+    return OK;
+}

@@ -1,0 +1,31 @@
+/* Runs a codec for a layer, and keeps the layer's checkpoint. */
+#pragma once
+#include "dlp/codec.h"
+#include "dlp/layer.h"
+
+struct unpacker {
+    struct codec *codec;
+    uint64_t consumed; /* of the layer's input */
+    uint64_t fruitful; /* `consumed` before the last step that gave output */
+};
+
+/* Sets the step's status: LAYER_DONE at the stream's end, LAYER_BROKEN for damage. */
+MUST_USE result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_step *step);
+
+static inline uint64_t little_endian(slice bytes, size_t at, size_t len)
+{
+    slice field = slice_take(slice_skip(bytes, at), len);
+    uint64_t number = 0;
+    for (size_t i = field.len; i > 0; i--)
+        number = number << 8 | field.ptr[i - 1];
+    return number;
+}
+
+/* A name too long for a member keeps its start, so that the scan can still mask a secret in it. */
+static inline void layer_name_member(struct layer *layer, slice name)
+{
+    name = slice_take(name, sizeof layer->member - 1);
+    if (name.len > 0)
+        memcpy(layer->member, name.ptr, name.len);
+    layer->member[name.len] = '\0';
+}

@@ -1,0 +1,30 @@
+/* The little of git's smart HTTP protocol that scanning a push needs (gitprotocol-pack(5)). */
+#pragma once
+#include "base/buf.h"
+#include "base/flow.h"
+
+/* The Content-Type of the 200 response that carries git_push_refuse()'s body. */
+#define GIT_RESULT_TYPE "application/x-git-receive-pack-result"
+
+bool git_is_advertisement(const struct http_head *response); /* the server's opening of a push */
+bool git_is_push(const struct http_head *request);
+
+/* A filter that adds `no-thin` to an advertisement's capabilities, so that the client sends packs whose
+ * deltas can be resolved from the pack alone. A body that it cannot read passes unchanged. */
+MUST_USE result git_no_thin_new(struct filter **out);
+
+/* Reads the commands at the start of a push's body. */
+struct git_push;
+
+MUST_USE result git_push_new(struct git_push **out);
+void git_push_free(struct git_push *push); /* accepts NULL */
+
+/* Give it the whole body, also what is drained after a refusal. Past the commands it costs nothing. */
+void git_push_feed(struct git_push *push, slice body);
+
+/* Whether the commands have been read, and the client will show a report. If not, answer with a 403. */
+bool git_push_can_refuse(const struct git_push *push);
+
+/* Appends a response body that makes git print `message` (any lines) as "remote: ..." and reject every ref
+ * with `reason` (a few words). */
+MUST_USE result git_push_refuse(const struct git_push *push, slice reason, slice message, struct buf *out);
