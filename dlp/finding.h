@@ -15,10 +15,10 @@ enum finding_kind {
 struct finding {
     enum finding_kind kind;
     const char *pattern;
-    const char *name;         /* a canary's or credential's; else NULL */
-    bool is_generic;          /* no provider's (a JWT, say), and so no leak in Authorization or Cookie */
-    bool is_signing;          /* an AWS key id or session token, which a signed request carries */
-    const char *const *hosts; /* see finding_belongs_to() */
+    const char *name; /* a canary's or credential's; else NULL */
+    bool is_generic;  /* no provider's (a JWT, say), and so no leak in Authorization or Cookie */
+    bool is_signing;  /* an AWS key id or session token, which a signed request carries */
+    const struct pattern_spec *spec; /* for finding_belongs_to() */
     char fingerprint[FINGERPRINT_SIZE];
     const char *layers[FINDING_MAX_LAYERS]; /* outermost first */
     size_t layer_count;

@@ -61,6 +61,9 @@ struct layer_kind {
      * its payload, stored members too. */
     bool is_in_place;
 
+    /* It is recognised only at the first byte of a view, or of an in-place layer's member. */
+    bool is_leading;
+
     /* A cheap test of the first `head_len` bytes, or fewer at the end of the data. NULL accepts all. It is
      * not asked about a declared layer. */
     bool (*recognise)(slice head);

@@ -37,7 +37,7 @@ bool scanner_mask(struct scanner *scanner, const struct patterns *patterns, uint
 
 enum scan_mode {
     SCAN_DENY,   /* fails at the first secret */
-    SCAN_REDACT, /* masks and goes on; still fails for a canary, a credential or a secret in a packed layer */
+    SCAN_REDACT, /* masks and goes on; still fails for a canary, or a secret in a packed layer */
     SCAN_SURVEY, /* reports every secret and goes on; holds and clears nothing, so `cleared` may be NULL */
 };
 
