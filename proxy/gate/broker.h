@@ -12,6 +12,7 @@ struct brokering {
     uint16_t port;
     bool
         verified; /* the origin is reached over TLS, and its certificate is checked before any byte is sent */
+    bool follows_redirect; /* task_knows_location() knows the URL */
 
     /* Set by the calls below. */
     bool bound;        /* a credential names this host: its response must go through the broker */

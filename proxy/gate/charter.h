@@ -21,8 +21,9 @@ struct credential {
 struct charter {
     atomic_size_t holders;
     struct arena arena;
-    struct policy *policy;     /* with the baseline folded in */
-    struct patterns *patterns; /* built in, the team's, canaries and the credentials' real values */
+    const struct policy *policy;     /* with the baseline folded in */
+    const struct patterns *patterns; /* built in, the team's, canaries and the credentials' real values */
+    struct patterns *own_patterns;   /* the same, or NULL where the built-in set is all there is */
 
     struct credential *credentials;
     size_t credential_count;

@@ -61,7 +61,7 @@ struct task_refusal {
 MUST_USE result task_check(const struct task *task, uint64_t now, struct task_refusal *refusal);
 
 /* Once for each request or opaque tunnel that the rules allow, before it is dialled. Starts the lifetime,
- * and spends `requests` and `requests_per_second`, both or neither. Also refuses once `response_bytes` or
+ * and spends `requests` and `requests_per_second`. Also refuses once `response_bytes` or
  * `llm_tokens` is spent. */
 MUST_USE result task_admit(struct task *task, uint64_t now, struct task_refusal *refusal);
 
@@ -69,8 +69,8 @@ MUST_USE result task_admit(struct task *task, uint64_t now, struct task_refusal 
 MUST_USE result task_spend(struct task *task, enum budget budget, uint64_t amount,
                            struct task_refusal *refusal);
 
-/* Takes one of the task's places for a connection or stream. A task may have at most as many as are still
- * free in the process, past its first few, so that no task can leave another without. */
+/* Takes one of the process's places for a connection or stream. A task gets at most four fifths of those that
+ * the others leave, so that its load cannot shut them out. */
 MUST_USE result task_enter(struct task *task, struct task_refusal *refusal);
 void task_leave(struct task *task);
 

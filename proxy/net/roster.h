@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+struct control;
 struct log;
 struct roster;
 
@@ -51,3 +52,6 @@ void roster_stop(struct roster *roster);
 
 /* After the loop has run those closes, and every task has been released. Accepts NULL. */
 void roster_free(struct roster *roster);
+
+/* The control socket, for other commands to join; NULL in a `single` roster, and before roster_start(). */
+struct control *roster_control(struct roster *roster);

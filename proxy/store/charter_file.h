@@ -3,12 +3,16 @@
 #include "base/buf.h"
 #include "proxy/gate/charter.h"
 
+#include <limits.h>
+
 struct baseline;
 
-/* `{ 0 }` suits a proxy with no baseline, but for `state`. */
 struct charter_options {
     const struct baseline *baseline; /* or NULL */
     const struct digest *key;        /* state_key() for STATE_KEY_PLACEHOLDERS; NULL where none is shown */
+
+    /* The charter that this one replaces, or NULL. Its clients hold its placeholders, so those stay. */
+    const struct charter *previous;
 
     /* For commands that send nothing: a credential or canary whose file or variable cannot be read is left
      * out, where a proxy refuses the policy. */
@@ -24,6 +28,12 @@ MUST_USE result baseline_load(const char *path, const struct charter_options *op
                               struct problem *problem);
 void baseline_free(struct baseline *baseline); /* accepts NULL; charters do not need it once they are made */
 
+const struct policy *baseline_policy(const struct baseline *baseline); /* NULL for NULL */
+
+/* The same for text that was read from `path` earlier. */
+MUST_USE result baseline_from_text(const char *path, slice text, const struct charter_options *options,
+                                   struct baseline **out, struct problem *problem);
+
 /* The caller gives `*out` back with charter_release(). */
 MUST_USE result charter_load(const char *path, const struct charter_options *options, struct charter **out,
                              struct problem *problem);
@@ -31,6 +41,10 @@ MUST_USE result charter_load(const char *path, const struct charter_options *opt
 /* The same for text that was read from `path` earlier. */
 MUST_USE result charter_from_text(const char *path, slice text, const struct charter_options *options,
                                   struct charter **out, struct problem *problem);
+
+/* The same for a policy that has been parsed, with the baseline of `options`. Takes its own reference. */
+MUST_USE result charter_from_policy(const struct policy *policy, const struct charter_options *options,
+                                    struct charter **out, struct problem *problem);
 
 /* From --allow rules; with none, the built-in policy. */
 MUST_USE result charter_from_rules(const char *const *rules, size_t count,
@@ -41,3 +55,6 @@ MUST_USE result charter_from_rules(const char *const *rules, size_t count,
  * in order of name. Hidden files are passed over. Stops at the first failure. */
 MUST_USE result charter_each_file(const char *path, result (*found)(void *context, const char *file),
                                   void *context, struct problem *problem);
+
+/* From the current folder, following no link. */
+MUST_USE result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem);

@@ -13,6 +13,7 @@ struct client_setup {
     const char *bundle;            /* PEM: the CA, and the system's roots for hosts that are only tunnelled */
     const char *trust_store;       /* the same as PKCS12, for Java; or NULL */
     const char *apt_config;        /* a file that holds client_apt_config(); or NULL */
+    const char *wget_config;       /* a file that holds client_wget_config(); or NULL */
     const struct charter *charter; /* its placeholders go under their credentials' names; or NULL */
 };
 
@@ -27,3 +28,4 @@ MUST_USE result client_env(const struct client_setup *setup, struct arena *arena
 /* These return NULL when memory runs out. */
 const char *client_proxy_url(const struct client_setup *setup, struct arena *arena);
 const char *client_apt_config(const struct client_setup *setup, struct arena *arena);
+const char *client_wget_config(const struct client_setup *setup, struct arena *arena);

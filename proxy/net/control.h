@@ -1,0 +1,33 @@
+/* The control socket in the state folder, which only the proxy's owner can open. A connection carries one
+ * line of JSON each way: {"command": name, ...}, then the answer or {"error": text}. */
+#pragma once
+#include "base/result.h"
+
+#include <jansson.h>
+#include <uv.h>
+
+#define CONTROL_SOCKET_FILE "control.sock"
+
+struct control;
+
+struct control_command {
+    const char *name; /* NULL ends a table */
+    /* Runs on the control's loop. `answer` is an empty object to fill. */
+    result (*run)(void *context, const json_t *request, json_t *answer, struct problem *problem);
+};
+
+/* The caller must be the state folder's one server, since any socket that is there is replaced. */
+MUST_USE result control_open(uv_loop_t *loop, const char *state, struct control **out,
+                             struct problem *problem);
+
+/* Serves another table, which is borrowed. */
+void control_serve(struct control *control, const struct control_command *table, void *context);
+
+void control_close(struct control *control); /* it frees itself as the loop runs; accepts NULL */
+
+/* The client's side, which blocks. Takes `request`; the caller owns `*answer`. ERR_MISSING if no proxy is
+ * running, and ERR_DENIED with the proxy's own words if it said no. */
+MUST_USE result control_call(const char *state, json_t *request, json_t **answer, struct problem *problem);
+
+/* A member's text; empty if it is missing or no string. */
+const char *control_text(const json_t *object, const char *key);
