@@ -29,3 +29,12 @@ static inline void layer_name_member(struct layer *layer, slice name)
         memcpy(layer->member, name.ptr, name.len);
     layer->member[name.len] = '\0';
 }
+
+/* Takes from `*in` as many as it has of the `*left` bytes that are due. */
+static inline slice take_counted(slice *in, uint64_t *left)
+{
+    slice part = slice_take(*in, *left);
+    *in = slice_skip(*in, part.len);
+    *left -= part.len;
+    return part;
+}

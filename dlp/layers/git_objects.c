@@ -1,0 +1,416 @@
+#define OPENSSL_SUPPRESS_DEPRECATED /* SHA1_* allocates nothing, so it cannot fail */
+#include "dlp/layers/git_objects.h"
+
+#include "base/encoding.h"
+#include "base/hash.h"
+#include "base/memory.h"
+
+#include <openssl/sha.h>
+#include <stdio.h>
+
+enum {
+    FIRST_ROOM = 64,
+    KEY_WORDS = GIT_SHA256_BYTES / 4,
+    MAX_INSTRUCTION = 128,
+    READ_COST = 32, /* the least that a read of the spool counts as, in decoded bytes */
+};
+
+/* What a delta waits for: an object's id, or its offset in the pack. */
+struct key {
+    uint32_t words[KEY_WORDS];
+};
+
+/* Rows are linked by their number from 1, so that 0 is none. */
+struct row {
+    struct key base;
+    uint64_t offset;   /* in the pack */
+    uint64_t at, size; /* in the spool: a delta's instructions, until it is built */
+    uint32_t next;     /* among the ready, or in a bucket of the waiting */
+    uint32_t base_row;
+    enum git_type type;
+};
+
+struct git_objects {
+    struct layer_means means;
+    struct spool *spool;
+    struct row *rows;
+    uint32_t count, room, finished;
+    uint32_t *buckets; /* `room` of them, of the deltas that wait */
+    uint64_t seeds[KEY_WORDS];
+    uint32_t filed; /* how many rows have been put among the ready or the waiting */
+    uint32_t ready;
+
+    /* The object in hand. */
+    enum {
+        CHOOSING,
+        HASHING,
+        BUILDING,
+        PUTTING_OUT
+    } phase;
+    struct row *row;
+    uint64_t done, built_at, built_size;
+    uint64_t copy_at, copy_left;
+    uint8_t script[4096]; /* a window on a delta's instructions */
+    slice unread;
+    size_t id_len;
+    SHA_CTX sha1;
+    struct hasher sha256;
+};
+
+static const char *const type_names[] = {
+    [GIT_COMMIT] = "commit", [GIT_TREE] = "tree", [GIT_BLOB] = "blob", [GIT_TAG] = "tag"
+};
+
+result git_damaged(struct problem *problem)
+{
+    return problem_set(problem, ERR_UNSCANNABLE, "a git pack is damaged or cut short");
+}
+
+static size_t table_bytes(size_t room)
+{
+    return room * (sizeof(struct row) + sizeof(uint32_t));
+}
+
+result git_objects_new(const struct layer_means *means, struct git_objects **out)
+{
+    *out = NEW(struct git_objects);
+    if (!*out)
+        return FAIL(ERR_MEMORY);
+    (*out)->means = *means;
+    return OK;
+}
+
+void git_objects_free(struct git_objects *objects)
+{
+    if (!objects)
+        return;
+    if (objects->spool)
+        objects->spool->close(objects->spool);
+    quota_give(objects->means.quota, table_bytes(objects->room));
+    memory_free(objects->rows);
+    memory_free(objects->buckets);
+    explicit_bzero(objects->script, sizeof objects->script);
+    memory_free(objects);
+}
+
+static uint64_t spooled(const struct git_objects *self)
+{
+    return self->spool ? self->spool->size : 0;
+}
+
+static result check_size(const struct git_objects *self, uint64_t more, struct problem *problem)
+{
+    if (more > self->means.decoded_limit - spooled(self))
+        return problem_set(problem, ERR_UNSCANNABLE, "a git pack unpacks to more than limits.decoded_bytes");
+    return OK;
+}
+
+result git_objects_append(struct git_objects *objects, slice bytes, struct problem *problem)
+{
+    if (bytes.len == 0)
+        return OK;
+    TRY(check_size(objects, bytes.len, problem));
+    struct spooler *spooler = objects->means.spooler;
+    if (!spooler)
+        return problem_set(problem, ERR_UNSCANNABLE, "a git pack is opened only in a body");
+    if (!objects->spool)
+        TRY(spooler->open(spooler, &objects->spool));
+    return objects->spool->append(objects->spool, bytes);
+}
+
+static struct key offset_key(uint64_t offset)
+{
+    return (struct key){ { (uint32_t)offset, (uint32_t)(offset >> 32), [KEY_WORDS - 1] = UINT32_MAX } };
+}
+
+static result grow(struct git_objects *self)
+{
+    uint32_t room = self->room ? self->room * 2 : FIRST_ROOM;
+    TRY(quota_take(self->means.quota, table_bytes(room - self->room)));
+    struct row *rows = memory_resize(self->rows, room * sizeof *rows);
+    if (!rows) {
+        quota_give(self->means.quota, table_bytes(room - self->room));
+        return FAIL(ERR_MEMORY);
+    }
+    self->rows = rows;
+    self->room = room;
+    return OK;
+}
+
+result git_objects_add(struct git_objects *objects, const struct git_entry *entry)
+{
+    if (objects->count == objects->room)
+        TRY(grow(objects));
+    struct row *row = &objects->rows[objects->count++];
+    *row = (struct row){ .base = offset_key(entry->base_offset),
+                         .offset = entry->offset,
+                         .at = spooled(objects) - entry->size,
+                         .size = entry->size,
+                         .type = entry->type };
+    if (entry->type == GIT_ID_DELTA)
+        memcpy(&row->base, entry->base_id, sizeof row->base);
+    return OK;
+}
+
+/* The sender chooses the keys, so the hash is seeded. */
+static uint32_t *bucket_of(struct git_objects *self, const struct key *key)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < KEY_WORDS; i++)
+        sum += self->seeds[i] * key->words[i];
+    return &self->buckets[(sum >> 32) * self->room >> 32];
+}
+
+static void push(struct git_objects *self, uint32_t *list, uint32_t number)
+{
+    self->rows[number - 1].next = *list;
+    *list = number;
+}
+
+/* Last to first, so that the ready come out in the pack's order. */
+static result file_rows(struct git_objects *self, size_t most)
+{
+    if (!self->buckets) {
+        self->buckets = memory_zeroed(self->room, sizeof *self->buckets);
+        if (!self->buckets)
+            return FAIL(ERR_MEMORY);
+        random_fill(self->seeds, sizeof self->seeds);
+    }
+    for (; most > 0 && self->filed < self->count; most--) {
+        uint32_t number = self->count - self->filed++;
+        struct row *row = &self->rows[number - 1];
+        push(self, row->type < GIT_OFFSET_DELTA ? &self->ready : bucket_of(self, &row->base), number);
+    }
+    return OK;
+}
+
+/* Makes ready each delta that waits for the object in hand under `key`. */
+static void wake(struct git_objects *self, struct key key)
+{
+    for (uint32_t *link = bucket_of(self, &key); *link;) {
+        uint32_t number = *link;
+        struct row *waiting = &self->rows[number - 1];
+        if (memcmp(&waiting->base, &key, sizeof key) != 0) {
+            link = &waiting->next;
+            continue;
+        }
+        *link = waiting->next;
+        waiting->base_row = (uint32_t)(self->row - self->rows) + 1;
+        push(self, &self->ready, number);
+    }
+}
+
+static void hash_more(struct git_objects *self, slice bytes)
+{
+    if (self->id_len == GIT_SHA1_BYTES)
+        SHA1_Update(&self->sha1, bytes.ptr, bytes.len);
+    else
+        hasher_feed(&self->sha256, bytes);
+}
+
+static void hash_start(struct git_objects *self, uint64_t size)
+{
+    char header[32];
+    int len =
+        snprintf(header, sizeof header, "%s %llu", type_names[self->row->type], (unsigned long long)size);
+    SHA1_Init(&self->sha1);
+    hasher_start(&self->sha256);
+    hash_more(self, slice_at(header, (size_t)len + 1));
+}
+
+/* With its id known, the object can be named, and be a base. */
+static void announce(struct git_objects *self, struct layer *layer, struct layer_step *step)
+{
+    struct digest id = { 0 };
+    if (self->id_len == GIT_SHA1_BYTES)
+        SHA1_Final(id.bytes, &self->sha1);
+    else
+        id = hasher_finish(&self->sha256);
+    struct key key;
+    memcpy(&key, id.bytes, sizeof key);
+    wake(self, key);
+    wake(self, offset_key(self->row->offset));
+
+    char hex[9];
+    hex_write(slice_take(digest_slice(&id), 4), hex);
+    snprintf(layer->member, sizeof layer->member, "%s %.7s", type_names[self->row->type], hex);
+    step->status = LAYER_MEMBER;
+    self->phase = PUTTING_OUT;
+    self->done = 0;
+}
+
+/* Reads up to `room` more bytes of what the row in hand has in the spool. */
+static result read_on(struct git_objects *self, uint8_t *out, size_t room, size_t *len)
+{
+    *len = size_min(room, self->row->size - self->done);
+    if (*len > 0)
+        TRY(self->spool->read(self->spool, self->row->at + self->done, out, *len));
+    self->done += *len;
+    return OK;
+}
+
+/* Sees to it that the next instruction, if there is one, is whole in `unread`. */
+static result refill(struct git_objects *self, struct layer_step *step)
+{
+    size_t kept = self->unread.len, len = 0;
+    if (kept >= MAX_INSTRUCTION || self->done == self->row->size)
+        return OK;
+    if (kept > 0)
+        memmove(self->script, self->unread.ptr, kept);
+    TRY(read_on(self, self->script + kept, sizeof self->script - kept, &len));
+    self->unread = slice_at(self->script, kept + len);
+    step->unseen += len;
+    return OK;
+}
+
+static bool take_byte(slice *bytes, uint8_t *byte)
+{
+    if (bytes->len == 0)
+        return false;
+    *byte = bytes->ptr[0];
+    *bytes = slice_skip(*bytes, 1);
+    return true;
+}
+
+static bool take_size(slice *bytes, uint64_t *size)
+{
+    *size = 0;
+    uint8_t byte = 0;
+    for (unsigned shift = 0; shift < 63 && take_byte(bytes, &byte); shift += 7) {
+        *size |= (uint64_t)(byte & 0x7f) << shift;
+        if (!(byte & 0x80))
+            return true;
+    }
+    return false;
+}
+
+static result start_delta(struct git_objects *self, struct layer_step *step)
+{
+    const struct row *base = &self->rows[self->row->base_row - 1];
+    uint64_t base_size = 0;
+    self->unread = S("");
+    TRY(refill(self, step));
+    if (!take_size(&self->unread, &base_size) || !take_size(&self->unread, &self->built_size) ||
+        base_size != base->size)
+        return git_damaged(step->problem);
+    TRY(check_size(self, self->built_size, step->problem));
+    self->row->type = base->type;
+    self->built_at = spooled(self);
+    self->phase = BUILDING;
+    hash_start(self, self->built_size);
+    return OK;
+}
+
+/* Each low bit of `code` says that one byte of the offset, or of the length, follows. */
+static result start_copy(struct git_objects *self, uint8_t code, struct layer_step *step)
+{
+    const struct row *base = &self->rows[self->row->base_row - 1];
+    uint64_t fields = 0;
+    for (unsigned i = 0; i < 7; i++) {
+        uint8_t byte = 0;
+        if ((code >> i & 1) && !take_byte(&self->unread, &byte))
+            return git_damaged(step->problem);
+        fields |= (uint64_t)byte << 8 * i;
+    }
+    uint64_t offset = fields & UINT32_MAX, len = fields >> 32 ? fields >> 32 : 0x10000;
+    if (offset + len > base->size)
+        return git_damaged(step->problem);
+    self->copy_at = base->at + offset;
+    self->copy_left = len;
+    step->unseen += READ_COST - size_min(len, READ_COST);
+    return OK;
+}
+
+/* Carries out one instruction, or some of a long copy, at `step->out + *made`. */
+static result apply_instruction(struct git_objects *self, struct layer_step *step, size_t *made)
+{
+    uint8_t code = 0;
+    if (self->copy_left > 0) {
+        size_t len = size_min(self->copy_left, step->room - *made);
+        TRY(self->spool->read(self->spool, self->copy_at, step->out + *made, len));
+        self->copy_at += len;
+        self->copy_left -= len;
+        *made += len;
+        return OK;
+    }
+    if (take_byte(&self->unread, &code) && (code & 0x80))
+        return start_copy(self, code, step);
+    if (code == 0 || code > self->unread.len)
+        return git_damaged(step->problem);
+    memcpy(step->out + *made, self->unread.ptr, code);
+    self->unread = slice_skip(self->unread, code);
+    *made += code;
+    return OK;
+}
+
+static result build(struct git_objects *self, struct layer *layer, struct layer_step *step)
+{
+    size_t made = 0;
+    bool is_whole = false;
+    while (!is_whole && made + step->unseen + MAX_INSTRUCTION <= step->room) {
+        if (self->unread.len > 0 || self->copy_left > 0)
+            TRY(apply_instruction(self, step, &made));
+        TRY(refill(self, step));
+        is_whole = self->unread.len == 0 && self->copy_left == 0;
+    }
+    hash_more(self, slice_at(step->out, made));
+    TRY(git_objects_append(self, slice_at(step->out, made), step->problem));
+    uint64_t built = spooled(self) - self->built_at;
+    if (built > self->built_size || (is_whole && built < self->built_size))
+        return git_damaged(step->problem);
+    if (is_whole) {
+        self->row->at = self->built_at;
+        self->row->size = built;
+        announce(self, layer, step);
+    }
+    return OK;
+}
+
+static result choose(struct git_objects *self, struct layer_step *step)
+{
+    if (self->finished == self->count) {
+        step->status = LAYER_DONE;
+        return OK;
+    }
+    if (!self->ready)
+        return problem_set(step->problem, ERR_UNSCANNABLE,
+                           "a git pack is thin: it has deltas against objects that it does not hold; "
+                           "push with --no-thin");
+    self->row = &self->rows[self->ready - 1];
+    self->ready = self->row->next;
+    self->done = 0;
+    if (self->row->base_row)
+        return start_delta(self, step);
+    self->phase = HASHING;
+    hash_start(self, self->row->size);
+    return OK;
+}
+
+result git_objects_step(struct git_objects *objects, size_t id_len, struct layer *layer,
+                        struct layer_step *step)
+{
+    size_t len = 0;
+    objects->id_len = id_len;
+    step->status = LAYER_HAS_MORE;
+    if (objects->filed < objects->count)
+        return file_rows(objects, step->room / READ_COST);
+    switch (objects->phase) {
+    case CHOOSING:
+        return choose(objects, step);
+    case BUILDING:
+        return build(objects, layer, step);
+    case HASHING:
+        TRY(read_on(objects, step->out, step->room, &len));
+        hash_more(objects, slice_at(step->out, len));
+        if (objects->done == objects->row->size)
+            announce(objects, layer, step);
+        return OK;
+    default:
+        TRY(read_on(objects, step->out, step->room, &step->produced));
+        if (objects->done == objects->row->size) {
+            objects->finished++;
+            objects->phase = CHOOSING;
+        }
+        return OK;
+    }
+}
