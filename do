@@ -52,6 +52,16 @@ install_packages() {
     fi
 }
 
+# Debian starts a server when it installs one, and Squid would take Bailiff's port. The bench runs its own.
+install_bench_packages() {
+    local new
+    mapfile -t new < <(missing_packages bench | sed 's/-openssl$//' | grep -Ex 'haproxy|nginx|squid')
+    install_packages build bench
+    if ((${#new[@]})) && [[ -d /run/systemd/system ]]; then
+        as_root systemctl disable --quiet --now "${new[@]}"
+    fi
+}
+
 # configure FOLDER [CMAKE OPTION...]. All folders share one download of the sources.
 configure() {
     local folder=$root/$1 generator=(-G Ninja)
@@ -171,7 +181,7 @@ format)
     on_files '\.[ch]$' clang-format-19 -i
     ;;
 bench)
-    install_packages build bench
+    install_bench_packages
     build_release
     PYTHONPATH=$root exec "$python" -m bench "$@"
     ;;

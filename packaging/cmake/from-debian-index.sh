@@ -17,7 +17,8 @@ private() {
     shift
     "$tool" -o Dir::Etc::SourceList="$scratch/sources.list" -o Dir::Etc::SourceParts="$scratch/parts" \
         -o Dir::State::Lists="$scratch/lists" -o Dir::State::status=/dev/null -o Dir::Cache="$scratch" \
-        -o Acquire::Languages=none -o Acquire::http::Timeout=15 -o APT::Sandbox::User="$(id -un)" "$@"
+        -o Acquire::Languages=none -o Acquire::Retries=0 -o Acquire::http::Timeout=15 \
+        -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
 if [ "$kind" = source ]; then type=deb-src show=showsrc; else type=deb show=show; fi

@@ -1,0 +1,64 @@
+"""Latency, and how Bailiff holds up with more connections and more workers."""
+import gzip
+import hashlib
+import os
+import secrets
+from functools import partial
+
+from ..lab import Lab
+from ..proxies import Proxy, Starter, bailiff, bailiff_policy, beside_peers, no_proxy
+from ..row import Goal, Row
+from ..traffic import JSON_POST, SMALL_GET, Traffic, connected, cpu_per_request, timed, upload
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def p99_ms(lab: Lab, proxy: Proxy, login: tuple[str, str] | None = None) -> float:
+    return 1e3 * timed(lab, proxy, Traffic(SMALL_GET, lab.scaled(4000), rate=1000, login=login)).p99_latency
+
+
+def added_latency(start: Starter, lab: Lab) -> float:
+    with start(lab, "intercepted") as proxy:
+        return p99_ms(lab, proxy) - p99_ms(lab, no_proxy(lab, "intercepted"))
+
+
+def added_latency_beside_upload(lab: Lab) -> float:
+    """Both tasks share the one worker. The other one uploads 64 MiB of gzipped source over and over."""
+    password = secrets.token_hex()
+    identity = {"token_sha256": hashlib.sha256(password.encode()).hexdigest()}
+    policies = [bailiff_policy(lab, "intercepted") | {"task_id": task, "identity": identity}
+                for task in ("reader", "uploader")]
+    archive = upload("post-archive", gzip.compress(JSON_POST.body * 16), times=64)
+    uploads = Traffic(archive, 100_000, clients=1, login=("uploader", password))
+    direct = p99_ms(lab, no_proxy(lab, "intercepted"))
+    with bailiff(lab, "intercepted", policies=policies) as proxy, connected(lab, proxy, uploads) as load:
+        load.start()
+        through = p99_ms(lab, proxy, ("reader", password))
+        load.check_running()
+    return through - direct
+
+
+def cost_among(connections: int, lab: Lab) -> float:
+    with bailiff(lab, "intercepted") as proxy:
+        traffic = Traffic(SMALL_GET, lab.scaled(40_000), clients=20, connections=connections)
+        return 1e6 * cpu_per_request(lab, proxy, traffic)
+
+
+def posts_a_second(workers: int, lab: Lab) -> float:
+    """Scanned POSTs, since there the proxy and not the generator or the origin has most to do."""
+    with bailiff(lab, "intercepted", workers) as proxy:
+        traffic = Traffic(JSON_POST, lab.scaled(5000) * CORES, clients=8 * CORES)
+        return traffic.requests / timed(lab, proxy, traffic).seconds
+
+
+ROWS = [
+    Row("latency", "Added latency at p99, 1,000 requests a second", "ms", beside_peers(added_latency),
+        Goal(1)),
+    Row("latency-upload", "The same while another task uploads an archive", "ms",
+        {"Bailiff": added_latency_beside_upload}, Goal(5)),
+    Row("connections", "Intercepted HTTPS GET among open connections", "µs CPU",
+        {f"{count:,} open": partial(cost_among, count) for count in (10_000, 100)}, Goal(0.8, "100 open")),
+    Row("workers", "64 KiB JSON POSTs by number of workers", "a second",
+        {f"--workers {count}": partial(posts_a_second, count) for count in (CORES, 1)},
+        Goal(1, "--workers 1"), higher_is_better=True),
+]

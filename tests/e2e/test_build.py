@@ -1,0 +1,62 @@
+"""The build's own parts: getting the two downloaded libraries, and the check on layering."""
+import hashlib
+import io
+import tarfile
+
+from harness import ROOT, Response, run
+from lint.layers import faults
+
+
+def configure(folder, script, *options):
+    preamble = "cmake_minimum_required(VERSION 3.25)\nproject(sample C)\n"
+    (folder / "CMakeLists.txt").write_text(preamble + script)
+    return run("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja",
+               f"-DCMAKE_MODULE_PATH={ROOT}/packaging/cmake", *options)
+
+
+def release(major):
+    header = f"#define SAMPLE_MAJOR {major}\n#define SAMPLE_MINOR 1\n".encode()
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
+        member = tarfile.TarInfo("sample/sample.h")
+        member.size = len(header)
+        archive.addfile(member, io.BytesIO(header))
+    return content.getvalue()
+
+
+def test_a_download_must_match_its_pin_and_a_source_its_range(network, new_origin, tmp_path):
+    server, good = new_origin("127.0.0.1"), release(2)
+    server.routes = {"/gone": Response(404), "/changed": Response(200, release(3)),
+                     "/good": Response(200, good)}
+    pin = " ".join([hashlib.sha256(good).hexdigest(), *[server.url + path for path in server.routes]])
+    script = f'''include(Fetch)
+        fetch_source(sample HEADER sample.h VERSION_MACROS "SAMPLE_(MAJOR|MINOR)" FROM 2 BELOW 3
+            PINS "{pin}")'''
+    for _ in range(2):
+        assert "Using sample 2.1" in configure(tmp_path, script).stdout
+    assert [request.path for request in server.requests] == list(server.routes)
+
+    (tmp_path / "sample.h").write_text("#define SAMPLE_MAJOR 3\n#define SAMPLE_MINOR 0\n")
+    offline = configure(tmp_path, script, f"-DFETCHCONTENT_SOURCE_DIR_SAMPLE={tmp_path}")
+    assert offline.returncode != 0 and "3.0" in offline.stderr
+
+
+def test_a_build_that_can_download_nothing_lists_all_it_needs(network, tmp_path):
+    done = configure(tmp_path, "include(Dependencies)")
+    assert done.returncode != 0
+    for library in ("MBEDTLS", "LLHTTP"):
+        assert f"FETCHCONTENT_SOURCE_DIR_{library}" in done.stderr
+
+
+def test_the_layering_check_tells_faults_from_look_alikes():
+    for path, source, faulty in [
+        ("dlp/a.c", '#include "rules/policy.h"', True),
+        ("dlp/a.c", '#include "base/../rules/policy.h"', True),
+        ("proxy/net/a.c", '#include "proxy/cli/command.h"', True),
+        ("rules/a.c", '#include "dlp/scan.h"', False),
+        ("proxy/gate/a.c", "#include <uv.h>", True),
+        ("proxy/gate/a.c", "now = time(NULL);", True),
+        ("proxy/gate/a.c", 'flow->write(a); /* time() */ put("open()"); buf_read(a);', False),
+        ("proxy/store/a.c", "now = time(NULL);", False),
+        ("certs/a.c", "key = malloc(9);", True),
+    ]:
+        assert any(faults(path, source)) == faulty, (path, source)
