@@ -20,6 +20,12 @@ static inline bool host_equal(const struct host *a, const struct host *b)
     return slice_equal(host_name(a), host_name(b));
 }
 
+/* RFC 6761, 6.3: such a name always means loopback. */
+static inline bool host_is_localhost(slice name)
+{
+    return slice_equal(name, S("localhost")) || slice_ends(name, S(".localhost"));
+}
+
 /* A name in any letter case, with `_`, a final dot or Unicode; dotted-quad IPv4; or IPv6 in brackets.
  * What some resolver would read as a number (0x7f.1, 0177.0.0.1, 2130706433) is refused.
  * `problem` never quotes the input. */

@@ -2,7 +2,7 @@
 #pragma once
 #include "base/bytes.h"
 
-#define PATH_MAX_LEN 8192 /* a longer path that needs normalising passes no path rule */
+#define PATH_MAX_LEN 4096 /* a longer path that needs normalising passes no path rule */
 #define GLOB_MAX_LEN 1024
 
 /* Segment by segment: `*` is any run of bytes within one segment, which is never an empty segment, and a
@@ -18,10 +18,11 @@ size_t path_normalise(slice path, bool is_glob, uint8_t *out);
 struct path_readings {
     slice path;   /* the current reading */
     bool tangled; /* it has too many meanings to list: no glob can be said to admit it, or to miss it */
+    bool climbs;  /* it holds ".." */
 
     slice written;
     unsigned possible, current;
-    bool started;
+    bool plain, started;
     uint8_t room[3 * PATH_MAX_LEN];
 };
 

@@ -11,6 +11,8 @@
 #define TASK_ID_MAX_LEN                                                                                      \
     128 /* letters, digits and . _ -, starting with a letter or digit: fit for a file name */
 #define NO_LIMIT UINT64_MAX
+#define POLICY_BUILT_IN "built-in" /* what stands for the file of a policy that has none */
+#define POLICY_FLAGS "--allow"
 
 struct json_t;
 

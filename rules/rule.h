@@ -33,11 +33,16 @@ struct ranges {
 
 bool ranges_contain(const struct ranges *ranges, const struct address *address);
 
+/* "10.1.0.0/16", or the address alone if it is only one. Returns `out`. */
+const char *range_format(const struct range *range, char out[ADDRESS_TEXT_SIZE]);
+
 enum tier { /* the greater is the stricter */
     TIER_READ,
     TIER_STAGED,
     TIER_EXTERNAL,
 };
+
+extern const char *const tier_names[]; /* ends with NULL */
 
 const char *tier_name(enum tier tier);
 
@@ -58,9 +63,9 @@ extern const char *const credential_params[];
 bool treatment_drops_param(const struct treatment *treatment, slice name);
 
 struct rule {
-    slice host;           /* as host_parse() gives it, without "*."; a NUL follows */
+    slice host;           /* as host_parse() gives it, after "*." for a wildcard; a NUL follows */
     bool wildcard;        /* any depth of subdomain, not the bare name */
-    bool is_address;      /* an IP literal, which is then in `private` unless it is public */
+    bool is_address;      /* an IP literal, which opens that address even if it is private */
     uint16_t port;        /* 0: 80 and 443, or every port in a list that has `every_port` */
     struct texts methods; /* in upper case; none means all */
     struct texts paths;   /* globs in the form of rules/path.h; none means all */
@@ -68,7 +73,7 @@ struct rule {
     struct treatment treatment;
     const char *preset;      /* the preset that it came from, or NULL */
     struct place place;      /* for a preset's rule, where the preset was named */
-    const struct rule *next; /* in its slot of the index */
+    const struct rule *next; /* with the same host */
 };
 
 /* `{ 0 }` is an empty list. */
@@ -85,11 +90,11 @@ struct rule_list {
 /* Makes `items` searchable. They must not move or change afterwards. */
 MUST_USE result rule_list_index(struct rule_list *list, struct arena *arena);
 
-/* Walks the rules that cover a host, the most specific first, in time that depends on no other rule. */
+/* Walks the rules that cover a host, or all of another rule's hosts, the most specific first, in time that
+ * depends on no other rule. */
 struct rule_walk {
     const struct rule_list *list;
     slice name; /* what is left of the host */
-    bool in_wildcards;
     const struct rule *next;
 };
 
@@ -97,6 +102,10 @@ struct rule_walk rule_walk_start(const struct rule_list *list, slice host);
 const struct rule *rule_walk_next(struct rule_walk *walk); /* NULL at the end */
 
 bool rule_has_port(const struct rule_list *list, const struct rule *rule, uint16_t port);
+
+/* "host", "host:port" or "[address]:port", as a rule is written. A port of 0 is left out. Returns `out`. */
+#define RULE_HOST_TEXT_SIZE (HOST_NAME_MAX_LEN + 16)
+const char *rule_host_format(slice host, uint16_t port, char out[RULE_HOST_TEXT_SIZE]);
 
 static inline bool rule_is_narrowed(const struct rule *rule)
 {

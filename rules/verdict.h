@@ -41,7 +41,7 @@ struct verdict {
     const struct rule *rule;
 
     /* Of all the rules that match: the strictest dlp, tier, untrusted and mcp, with every kept parameter.
-     * It is opaque if one of them is, for loading made sure that none of the others needs to look inside. */
+     * It is opaque if a rule for the most specific host says so. */
     struct treatment treatment;
 
     struct address address;   /* for REASON_PRIVATE_ADDRESS: the first that was refused */

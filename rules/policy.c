@@ -1,0 +1,248 @@
+#include "rules/policy.h"
+
+#include "base/embed.h"
+#include "base/encoding.h"
+#include "base/memory.h"
+#include "rules/rule_reader.h"
+#include "rules/section_reader.h"
+#include "rules/tool_reader.h"
+#include "rules/tunnels.h"
+
+#include <jansson.h>
+
+EMBEDDED(built_in_yaml)
+
+#define DEFAULT_REQUEST_BYTES (32 * MIB)
+#define DEFAULT_EXPANSION 16
+
+/* A policy being made. */
+struct loading {
+    struct policy *policy;
+    struct reader reader;
+    struct arena documents;
+    struct hasher hasher;
+};
+
+const struct policy *policy_retain(const struct policy *policy)
+{
+    if (policy)
+        atomic_fetch_add_explicit(&((struct policy *)policy)->references, 1, memory_order_relaxed);
+    return policy;
+}
+
+void policy_release(const struct policy *policy)
+{
+    struct policy *own = (struct policy *)policy;
+    while (own && atomic_fetch_sub_explicit(&own->references, 1, memory_order_acq_rel) == 1) {
+        struct policy *baseline = (struct policy *)own->baseline;
+        for (size_t i = 0; i < own->tool_count; i++)
+            json_decref(own->tools[i].schema);
+        arena_free(&own->arena);
+        memory_free(own);
+        own = baseline;
+    }
+}
+
+static result loading_start(struct loading *loading, const struct policy_text *text,
+                            const struct policy *baseline, struct problem *problem)
+{
+    struct policy *policy = NEW(struct policy);
+    *loading = (struct loading){ .policy = policy, .reader.problem = problem };
+    if (!policy)
+        return FAIL(ERR_MEMORY);
+    atomic_init(&policy->references, 1);
+    policy->baseline = policy_retain(baseline);
+    policy->place = (struct place){ arena_text(&policy->arena, slice_of(text->name)), 1, 1 };
+    policy->folder = arena_text(&policy->arena, slice_of(text->folder ? text->folder : "."));
+    loading->reader = (struct reader){ policy->place.file, policy->folder, 0, &policy->arena, problem };
+    hasher_start(&loading->hasher);
+    if (baseline)
+        hasher_feed(&loading->hasher, digest_slice(&baseline->hash));
+    return policy->place.file && policy->folder ? OK : FAIL(ERR_MEMORY);
+}
+
+static result loading_end(struct loading *loading, result outcome, const char *name,
+                          const struct policy **out)
+{
+    struct policy *policy = loading->policy;
+    arena_free(&loading->documents);
+    if (failed(outcome)) {
+        policy_release(policy);
+        if (outcome.code == ERR_INVALID)
+            return outcome;
+        return problem_set(loading->reader.problem, outcome.code, "%s: %s", name, error_text(outcome.code));
+    }
+    policy->hash = hasher_finish(&loading->hasher);
+    hex_write(slice_take(digest_slice(&policy->hash), sizeof policy->version / 2), policy->version);
+    *out = policy;
+    return OK;
+}
+
+static result load_document(struct loading *loading, slice bytes, const struct node **root)
+{
+    struct policy *policy = loading->policy;
+    if (bytes.len > POLICY_MAX_BYTES)
+        return place_fail(policy->place, loading->reader.problem, "a policy is at most %zu MiB",
+                          POLICY_MAX_BYTES / MIB);
+    TRY(document_parse(bytes, policy->place.file, &loading->documents, root, loading->reader.problem));
+    if (node_is_null(*root))
+        return place_fail(policy->place, loading->reader.problem, "the file is empty");
+    node_hash(*root, &loading->hasher);
+    policy->ends_mid_line = !slice_ends(bytes, S("\n")) && !slice_ends(bytes, S("\n\0"));
+    return OK;
+}
+
+static result read_version(struct reader *reader, const struct node *node)
+{
+    uint64_t version = 1;
+    TRY(read_number(reader, node, 1, &version));
+    return version == 1 ? OK : READ_FAIL(reader, node, "this release reads policies of version 1");
+}
+
+static result read_task_id(struct reader *reader, const struct node *root, struct policy *policy)
+{
+    const struct node *node = node_get(root, "task_id");
+    TRY(read_require(reader, root, "task_id"));
+    TRY(read_text(reader, node, &policy->task_id));
+    policy->place = reader_key_place(reader, node);
+    bool fit = node->text.len <= TASK_ID_MAX_LEN && ascii_is_alnum(node->text.ptr[0]);
+    for (size_t i = 0; i < node->text.len; i++)
+        fit &= ascii_is_alnum(node->text.ptr[i]) || strchr("._-", node->text.ptr[i]);
+    if (!fit)
+        return READ_FAIL(reader, node,
+                         "task_id takes up to %d letters, digits, dots, dashes and underscores, and "
+                         "starts with a letter or digit",
+                         TASK_ID_MAX_LEN);
+    return OK;
+}
+
+static result read_egress(struct reader *reader, const struct node *node, struct policy *policy)
+{
+    static const char *const defaults[] = { "deny", NULL };
+    static const char *const redirects[] = { "revalidate", "deny", NULL };
+    int choice = 0;
+    TRY(read_choice(reader, node_get(node, "default"), defaults, &choice));
+    TRY(read_rule_list(reader, node_get(node, "allow"), LIST_ALLOW, &policy->allow));
+    TRY(read_rule_list(reader, node_get(node, "deny"), LIST_DENY, &policy->deny));
+    TRY(read_choice(reader, node_get(node, "redirects"), redirects, &choice));
+    policy->denies_redirects = choice == 1;
+    if (node_get(node, "redirects"))
+        policy->redirects_place = reader_place(reader, node_get(node, "redirects"));
+    return OK;
+}
+
+/* In the enum's order, since the default of decoded_bytes follows from request_bytes. */
+static void settle_limits(struct policy *policy)
+{
+    struct policy_limit *limits = policy->limits;
+    for (size_t i = 0; i < LIMIT_COUNT; i++) {
+        if (limits[i].value == NO_LIMIT && i == LIMIT_REQUEST_BYTES)
+            limits[i].value = DEFAULT_REQUEST_BYTES;
+        if (limits[i].value == NO_LIMIT && i == LIMIT_DECODED_BYTES)
+            limits[i].value = DEFAULT_EXPANSION * limits[LIMIT_REQUEST_BYTES].value;
+        if (policy->baseline && policy->baseline->limits[i].value <= limits[i].value)
+            limits[i] = policy->baseline->limits[i];
+    }
+}
+
+static result load_task(struct loading *loading, slice bytes)
+{
+    static const char *const modes[] = { "enforce", "audit", NULL };
+    struct reader *reader = &loading->reader;
+    struct policy *policy = loading->policy;
+    const struct node *root = NULL;
+    int mode = 0;
+    TRY(load_document(loading, bytes, &root));
+    TRY(read_version(reader, node_get(root, "version")));
+    TRY(read_keys(reader, root,
+                  "version task_id identity mode egress limits dlp credentials tools "
+                  "approval_required_for approvers data_flow sandbox tests"));
+    TRY(read_task_id(reader, root, policy));
+    TRY(read_identity(reader, node_get(root, "identity"), &policy->identity));
+    TRY(read_choice(reader, node_get(root, "mode"), modes, &mode));
+    policy->audit = mode == 1;
+    TRY(read_keys(reader, node_get(root, "egress"), "default allow deny redirects"));
+    TRY(read_egress(reader, node_get(root, "egress"), policy));
+    TRY(read_limits(reader, node_get(root, "limits"), policy->limits));
+    settle_limits(policy);
+    TRY(read_dlp(reader, node_get(root, "dlp"), false, &policy->dlp));
+    TRY(read_credentials(reader, node_get(root, "credentials"), policy));
+    TRY(read_tools(reader, root, policy));
+    TRY(read_sandbox(reader, node_get(root, "sandbox"), &policy->sandbox));
+    TRY(read_tests(reader, node_get(root, "tests"), policy));
+    return tunnels_check(policy, reader->problem);
+}
+
+static result load_baseline(struct loading *loading, slice bytes)
+{
+    struct reader *reader = &loading->reader;
+    struct policy *policy = loading->policy;
+    const struct node *root = NULL;
+    TRY(load_document(loading, bytes, &root));
+    const struct node *egress = node_get(root, "egress");
+    const struct node *misplaced =
+        node_get(root, "task_id") ? node_get(root, "task_id") : node_get(egress, "allow");
+    if (misplaced)
+        return place_fail(reader_key_place(reader, misplaced), reader->problem,
+                          "a baseline has no %s; it holds egress.deny, dlp and limits for every task",
+                          misplaced->key);
+    TRY(read_version(reader, node_get(root, "version")));
+    TRY(read_keys(reader, root, "version egress dlp limits"));
+    TRY(read_keys(reader, egress, "default deny"));
+    TRY(read_egress(reader, egress, policy));
+    TRY(read_limits(reader, node_get(root, "limits"), policy->limits));
+    return read_dlp(reader, node_get(root, "dlp"), true, &policy->dlp);
+}
+
+/* A flag's value is YAML only if it starts with {, so that a wildcard needs no second pair of quotes. */
+static result load_flags(struct loading *loading, const char *const *values, size_t count)
+{
+    CLEANUP(buf_free) struct buf rules = { 0 };
+    struct reader *reader = &loading->reader;
+    struct policy *policy = loading->policy;
+    policy->task_id = "default";
+    TRY(read_identity(reader, NULL, &policy->identity));
+    TRY(read_limits(reader, NULL, policy->limits));
+    settle_limits(policy);
+    for (size_t i = 0; i < count; i++) {
+        const struct node *node = &(struct node){ .text = slice_of(values[i]), .key = "the rule" };
+        reader->flag = (uint32_t)i + 1;
+        if (slice_starts(slice_trim(node->text), S("{")))
+            TRY(document_parse(node->text, reader->file, &loading->documents, &node, reader->problem));
+        node_hash(node, &loading->hasher);
+        TRY(read_rule(reader, node, LIST_ALLOW, &rules));
+    }
+    TRY(rule_list_finish(reader, &rules, LIST_ALLOW, &policy->allow));
+    return tunnels_check(policy, reader->problem);
+}
+
+result policy_parse(const struct policy_text *text, const struct policy *baseline, const struct policy **out,
+                    struct problem *problem)
+{
+    struct loading loading;
+    result outcome = loading_start(&loading, text, baseline, problem);
+    return loading_end(&loading, failed(outcome) ? outcome : load_task(&loading, text->bytes), text->name,
+                       out);
+}
+
+result policy_parse_baseline(const struct policy_text *text, const struct policy **out,
+                             struct problem *problem)
+{
+    struct loading loading;
+    result outcome = loading_start(&loading, text, NULL, problem);
+    return loading_end(&loading, failed(outcome) ? outcome : load_baseline(&loading, text->bytes), text->name,
+                       out);
+}
+
+result policy_from_rules(const char *const *rules, size_t count, const struct policy *baseline,
+                         const struct policy **out, struct problem *problem)
+{
+    if (count == 0)
+        return policy_parse(&(struct policy_text){ built_in_yaml(), POLICY_BUILT_IN }, baseline, out,
+                            problem);
+    struct loading loading;
+    result outcome =
+        loading_start(&loading, &(struct policy_text){ .name = POLICY_FLAGS }, baseline, problem);
+    return loading_end(&loading, failed(outcome) ? outcome : load_flags(&loading, rules, count), POLICY_FLAGS,
+                       out);
+}

@@ -1,0 +1,146 @@
+#include "rules/rule.h"
+
+#include "base/hash.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+const char *const tier_names[] = { "read", "staged", "external", NULL };
+
+const char *const credential_params[] = {
+    "access_token", "api_key", "apikey",   "auth_token",    "client_secret",
+    "id_token",     "passwd",  "password", "refresh_token", NULL,
+};
+
+const char *place_format(struct place place, char out[PLACE_TEXT_SIZE])
+{
+    const char *file = place.file ? place.file : "default";
+    const char *slash = strrchr(file, '/');
+    snprintf(out, PLACE_TEXT_SIZE, place.file ? "%.255s:%u" : "%s", slash ? slash + 1 : file, place.line);
+    return out;
+}
+
+result place_fail(struct place place, struct problem *problem, const char *format, ...)
+{
+    struct problem cause;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(cause.text, sizeof cause.text, format, values);
+    va_end(values);
+    for (char *at = cause.text; *at; at++)
+        if ((uint8_t)*at < ' ' || *at == 0x7f)
+            *at = '?';
+    if (place.column == 0)
+        return problem_set(problem, ERR_INVALID, "%s: %s", place.file, cause.text);
+    return problem_set(problem, ERR_INVALID, "%s:%u:%u: %s", place.file, place.line, place.column,
+                       cause.text);
+}
+
+bool texts_has(const struct texts *texts, slice text)
+{
+    for (size_t i = 0; i < texts->count; i++)
+        if (slice_equal(slice_of(texts->items[i]), text))
+            return true;
+    return false;
+}
+
+bool ranges_contain(const struct ranges *ranges, const struct address *address)
+{
+    for (size_t i = 0; i < ranges->count; i++)
+        if (range_contains(&ranges->items[i], address))
+            return true;
+    return false;
+}
+
+const char *range_format(const struct range *range, char out[ADDRESS_TEXT_SIZE])
+{
+    size_t len = strlen(address_format(&range->address, out));
+    if (range->bits != (range->address.family == 4 ? 32 : 128))
+        snprintf(out + len, ADDRESS_TEXT_SIZE - len, "/%u", range->bits);
+    return out;
+}
+
+const char *tier_name(enum tier tier)
+{
+    return tier_names[tier];
+}
+
+bool treatment_drops_param(const struct treatment *treatment, slice name)
+{
+    for (size_t i = 0; credential_params[i]; i++)
+        if (slice_equal_folded(name, slice_of(credential_params[i])))
+            return !(treatment->kept_params >> i & 1);
+    return false;
+}
+
+const char *rule_host_format(slice host, uint16_t port, char out[RULE_HOST_TEXT_SIZE])
+{
+    bool bracketed = slice_find_byte(host, ':') != NOT_FOUND;
+    host = slice_take(host, HOST_NAME_MAX_LEN + 2);
+    int len = snprintf(out, RULE_HOST_TEXT_SIZE, bracketed ? "[%.*s]" : "%.*s", SLICE_ARGS(host));
+    if (port != 0)
+        snprintf(out + len, RULE_HOST_TEXT_SIZE - (size_t)len, ":%u", port);
+    return out;
+}
+
+/* A wildcard's key is its host from the first dot on, which no plain name can equal. */
+static slice rule_key(const struct rule *rule)
+{
+    return slice_skip(rule->host, rule->wildcard);
+}
+
+static const struct rule **slot_of(const struct rule_list *list, slice key)
+{
+    size_t at = hash_quick(key) & list->slot_mask;
+    while (list->slots[at] && !slice_equal(rule_key(list->slots[at]), key))
+        at = (at + 1) & list->slot_mask;
+    return &list->slots[at];
+}
+
+result rule_list_index(struct rule_list *list, struct arena *arena)
+{
+    if (list->count == 0)
+        return OK;
+    size_t slot_count = 4;
+    while (slot_count < 2 * list->count)
+        slot_count *= 2;
+    list->slots = ARENA_NEW(arena, const struct rule *, slot_count);
+    if (!list->slots)
+        return FAIL(ERR_MEMORY);
+    list->slot_mask = slot_count - 1;
+    for (size_t i = list->count; i-- > 0;) {
+        struct rule *rule = &list->items[i];
+        const struct rule **slot = slot_of(list, rule_key(rule));
+        rule->next = *slot;
+        *slot = rule;
+        list->has_wildcards |= rule->wildcard;
+        list->has_addresses |= rule->is_address;
+    }
+    return OK;
+}
+
+struct rule_walk rule_walk_start(const struct rule_list *list, slice host)
+{
+    if (list->count == 0)
+        return (struct rule_walk){ .list = list };
+    return (struct rule_walk){ list, list->has_wildcards ? host : S(""), *slot_of(list, host) };
+}
+
+const struct rule *rule_walk_next(struct rule_walk *walk)
+{
+    while (!walk->next && walk->name.len > 0) {
+        walk->name = slice_skip(walk->name, 1);
+        walk->name = slice_skip(walk->name, slice_find_byte(walk->name, '.'));
+        if (walk->name.len > 0)
+            walk->next = *slot_of(walk->list, walk->name);
+    }
+    const struct rule *rule = walk->next;
+    if (rule)
+        walk->next = rule->next;
+    return rule;
+}
+
+bool rule_has_port(const struct rule_list *list, const struct rule *rule, uint16_t port)
+{
+    return rule->port ? rule->port == port : list->every_port || port == 80 || port == 443;
+}

@@ -1,0 +1,242 @@
+#include "rules/verdict.h"
+
+#include "rules/path.h"
+
+/* How near a rule comes to admitting a request. */
+enum fit {
+    FIT_NONE,
+    FIT_HOST,
+    FIT_PORT,
+    FIT_METHOD, /* but not the path */
+    FIT_PATH,   /* but not the method */
+    FIT_WHOLE,
+};
+
+static const enum reason reason_of_fit[] = {
+    [FIT_NONE] = REASON_HOST_NOT_ALLOWED,   [FIT_HOST] = REASON_PORT_NOT_ALLOWED,
+    [FIT_PORT] = REASON_METHOD_NOT_ALLOWED, [FIT_METHOD] = REASON_PATH_NOT_ALLOWED,
+    [FIT_PATH] = REASON_METHOD_NOT_ALLOWED, [FIT_WHOLE] = REASON_NONE,
+};
+
+/* The path is read only if a rule asks about it. */
+static void readings_start(struct path_readings *readings, struct rule_walk walk, const struct facts *facts)
+{
+    const struct rule *rule = rule_walk_next(&walk);
+    while (rule && rule->paths.count == 0)
+        rule = rule_walk_next(&walk);
+    path_readings_start(readings, rule && facts->method.len > 0 ? facts->path : S("/"));
+}
+
+static bool any_path(const struct rule *rule, const struct path_readings *readings,
+                     bool (*matches)(const struct path_readings *, slice))
+{
+    for (size_t i = 0; i < rule->paths.count; i++)
+        if (matches(readings, slice_of(rule->paths.items[i])))
+            return true;
+    return rule->paths.count == 0;
+}
+
+static enum fit rule_fit(const struct rule_list *list, const struct rule *rule, const struct facts *facts,
+                         const struct path_readings *readings)
+{
+    if (facts->port != 0 && !rule_has_port(list, rule, facts->port))
+        return FIT_HOST;
+    if (facts->method.len == 0)
+        return FIT_WHOLE;
+    bool method = rule->methods.count == 0 || texts_has(&rule->methods, facts->method);
+    if (any_path(rule, readings, path_admitted_by))
+        return method ? FIT_WHOLE : FIT_PATH;
+    return method ? FIT_METHOD : FIT_PORT;
+}
+
+static bool rule_opens(const struct rule *rule, const struct address *address)
+{
+    struct address inner = address_unwrap(address);
+    bool exact_only = address_classify(address, NULL) == ADDRESS_METADATA;
+    for (size_t i = 0; i < rule->private.count; i++) {
+        const struct range *range = &rule->private.items[i];
+        bool exact = range->bits == (range->address.family == 4 ? 32 : 128);
+        if ((exact || !exact_only) && (range_contains(range, address) || range_contains(range, &inner)))
+            return true;
+    }
+    return rule->is_address && !exact_only;
+}
+
+static void verdict_merge(struct verdict *verdict, const struct rule *rule, const struct rule *first)
+{
+    struct treatment *merged = &verdict->treatment;
+    const struct treatment *own = &rule->treatment;
+    if (own->tier > merged->tier) {
+        merged->tier = own->tier;
+        verdict->rule = rule;
+    }
+    merged->opaque |= own->opaque && slice_equal(rule->host, first->host);
+    merged->redact &= own->redact;
+    merged->untrusted |= own->untrusted;
+    merged->mcp |= own->mcp;
+    merged->kept_params |= own->kept_params;
+}
+
+/* Every reading of the path needs a rule; with `address`, one that opens it. */
+static struct verdict admit(const struct rule_list *list, const struct facts *facts,
+                            const struct address *address)
+{
+    struct verdict verdict = { .allowed = true };
+    const struct rule *first = NULL;
+    const struct rule_walk start = rule_walk_start(list, host_name(facts->host));
+    struct path_readings readings;
+    readings_start(&readings, start, facts);
+    while (path_readings_next(&readings)) {
+        enum fit best = FIT_NONE;
+        const struct rule *closest = NULL;
+        struct rule_walk walk = start;
+        for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
+            if (address && !rule_opens(rule, address))
+                continue;
+            enum fit fit = rule_fit(list, rule, facts, &readings);
+            if (fit > best) {
+                best = fit;
+                closest = rule;
+            }
+            if (fit == FIT_WHOLE && !first) {
+                verdict.rule = first = rule;
+                verdict.treatment = rule->treatment;
+            } else if (fit == FIT_WHOLE) {
+                verdict_merge(&verdict, rule, first);
+            }
+        }
+        if (best != FIT_WHOLE)
+            return (struct verdict){ .reason = reason_of_fit[best], .rule = closest };
+    }
+    return verdict;
+}
+
+/* Origins differ on a method's letter case, so a deny rule takes any. */
+static bool catches_method(const struct rule *rule, slice method)
+{
+    for (size_t i = 0; i < rule->methods.count; i++)
+        if (slice_equal_folded(slice_of(rule->methods.items[i]), method))
+            return true;
+    return rule->methods.count == 0;
+}
+
+static const struct rule *catch_by_name(const struct rule_list *list, slice name, const struct facts *facts)
+{
+    const struct rule_walk start = rule_walk_start(list, name);
+    struct path_readings readings;
+    readings_start(&readings, start, facts);
+    while (path_readings_next(&readings)) {
+        struct rule_walk walk = start;
+        for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
+            if (!rule_has_port(list, rule, facts->port) || (facts->method.len == 0 && rule_is_narrowed(rule)))
+                continue;
+            if (catches_method(rule, facts->method) && any_path(rule, &readings, path_caught_by))
+                return rule;
+        }
+    }
+    return NULL;
+}
+
+static const struct address *addresses_of(const struct facts *facts, size_t *count)
+{
+    bool literal = facts->host->address.family != 0;
+    *count = literal ? 1 : facts->address_count;
+    return literal ? &facts->host->address : facts->addresses;
+}
+
+/* A denied address is denied under any name, and inside IPv6. */
+static const struct rule *catch_in(const struct rule_list *list, const struct facts *facts)
+{
+    if (list->count == 0)
+        return NULL;
+    const struct rule *rule = catch_by_name(list, host_name(facts->host), facts);
+    size_t count = 0;
+    const struct address *addresses = addresses_of(facts, &count);
+    for (size_t i = 0; !rule && list->has_addresses && i < count; i++) {
+        char text[ADDRESS_TEXT_SIZE];
+        struct address inner = address_unwrap(&addresses[i]);
+        rule = catch_by_name(list, slice_of(address_format(&inner, text)), facts);
+    }
+    return rule;
+}
+
+static bool refuses(const struct rule_list *list, enum refusal refusal, const struct facts *facts,
+                    struct verdict *verdict)
+{
+    const struct rule *rule = catch_in(list, facts);
+    if (!rule)
+        return false;
+    *verdict = (struct verdict){ .reason = REASON_HOST_NOT_ALLOWED, .refusal = refusal, .rule = rule };
+    if (rule->paths.count > 0)
+        verdict->reason = REASON_PATH_NOT_ALLOWED;
+    else if (rule->methods.count > 0)
+        verdict->reason = REASON_METHOD_NOT_ALLOWED;
+    else if (rule->port != 0 && rule->port != 80 && rule->port != 443)
+        verdict->reason = REASON_PORT_NOT_ALLOWED;
+    return true;
+}
+
+static bool is_denied(const struct policy *policy, const struct facts *facts, struct verdict *verdict)
+{
+    return (policy->baseline && refuses(&policy->baseline->deny, REFUSAL_BASELINE, facts, verdict)) ||
+           refuses(&policy->deny, REFUSAL_DENY_RULE, facts, verdict);
+}
+
+static struct verdict guard_addresses(const struct rule_list *list, const struct facts *facts,
+                                      struct verdict verdict)
+{
+    size_t count = 0;
+    const struct address *addresses = addresses_of(facts, &count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = NULL;
+        if (address_classify(&addresses[i], &name) != ADDRESS_GLOBAL &&
+            !admit(list, facts, &addresses[i]).allowed)
+            return (struct verdict){ .reason = REASON_PRIVATE_ADDRESS,
+                                     .refusal = REFUSAL_ADDRESS,
+                                     .rule = verdict.rule,
+                                     .address = addresses[i],
+                                     .address_name = name };
+    }
+    return verdict;
+}
+
+/* What the host's other rules ask for still holds for a request that audit mode lets by. */
+static struct verdict waive(const struct rule_list *list, const struct facts *facts, struct verdict verdict)
+{
+    verdict.waived = true;
+    verdict.treatment = admit(list, &(struct facts){ .host = facts->host }, NULL).treatment;
+    verdict.treatment.opaque = false;
+    verdict.treatment.kept_params = 0;
+    struct facts any_request = *facts;
+    any_request.method = S("");
+    return guard_addresses(list, &any_request, verdict);
+}
+
+struct verdict verdict_for(const struct policy *policy, const struct facts *facts)
+{
+    struct verdict verdict;
+    if (is_denied(policy, facts, &verdict) || refuses(&policy->tool_urls, REFUSAL_TOOL_URL, facts, &verdict))
+        return verdict;
+    verdict = admit(&policy->allow, facts, NULL);
+    if (verdict.allowed)
+        return guard_addresses(&policy->allow, facts, verdict);
+    return policy->audit ? waive(&policy->allow, facts, verdict) : verdict;
+}
+
+struct verdict verdict_within(const struct policy *policy, const struct rule_list *reach,
+                              const struct facts *facts)
+{
+    struct verdict verdict;
+    const struct policy_tool *fetch = policy_find_tool(policy, S("web_fetch"));
+    if (is_denied(policy, facts, &verdict) ||
+        (fetch && reach == &fetch->reach && refuses(&policy->tool_urls, REFUSAL_TOOL_URL, facts, &verdict)))
+        return verdict;
+    verdict = admit(reach, facts, NULL);
+    return verdict.allowed ? guard_addresses(reach, facts, verdict) : verdict;
+}
+
+const struct rule *rule_list_match(const struct rule_list *list, const struct facts *facts)
+{
+    struct verdict verdict = admit(list, facts, NULL);
+    return verdict.allowed ? verdict.rule : NULL;
+}
