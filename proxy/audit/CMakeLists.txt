@@ -1,1 +1,2 @@
 bailiff_library(audit)
+bailiff_embed(bailiff_audit report_page report/page.html)

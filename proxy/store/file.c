@@ -1,12 +1,13 @@
 #include "proxy/store/file.h"
 
+#include "base/hash.h"
+#include "proxy/store/keeper.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static result path_failed(const char *path, struct problem *problem)
@@ -32,9 +33,17 @@ result descriptor_write(int descriptor, slice bytes)
     return OK;
 }
 
+slice descriptor_path(int descriptor, char out[PATH_MAX])
+{
+    char link[40];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t len = readlink(link, out, PATH_MAX);
+    return slice_at(out, len > 0 && len < PATH_MAX ? (size_t)len : 0);
+}
+
 result file_read(const char *path, size_t limit, struct buf *out, struct problem *problem)
 {
-    CLEANUP(descriptor_close) int file = open(path, O_RDONLY | O_CLOEXEC);
+    CLEANUP(descriptor_close) int file = keeper_open(path, O_RDONLY, 0);
     if (file < 0)
         return path_failed(path, problem);
     for (size_t total = 0; total <= limit;) {
@@ -55,18 +64,22 @@ result file_read(const char *path, size_t limit, struct buf *out, struct problem
 static result publish(const char *path, slice content, mode_t mode, bool replace, struct problem *problem)
 {
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+    uint64_t unique;
+    random_fill(&unique, sizeof unique);
+    if (snprintf(draft, sizeof draft, "%s.%016" PRIx64, path, unique) >= (int)sizeof draft)
         return problem_set(problem, ERR_LIMIT, "%s: the path is too long", path);
-    CLEANUP(descriptor_close) int file = mkostemp(draft, O_CLOEXEC);
+    CLEANUP(descriptor_close) int file = keeper_open(draft, O_WRONLY | O_CREAT | O_EXCL, mode);
     if (file < 0)
         return path_failed(path, problem);
-    bool done = !failed(descriptor_write(file, content)) && fchmod(file, mode) == 0 && fsync(file) == 0 &&
-                (replace ? rename(draft, path) == 0 : link(draft, path) == 0 || errno == EEXIST);
+    fchmod(file, mode); /* against the umask; a file that the keeper made has its mode, and is not ours */
+    bool done =
+        !failed(descriptor_write(file, content)) && fsync(file) == 0 &&
+        (replace ? keeper_rename(draft, path) == 0 : keeper_link(draft, path) == 0 || errno == EEXIST);
     result outcome = done ? OK : path_failed(path, problem);
     if (!done || !replace)
-        unlink(draft);
+        keeper_unlink(draft);
     TRY(outcome);
-    CLEANUP(descriptor_close) int folder = open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    CLEANUP(descriptor_close) int folder = keeper_open(dirname(draft), O_RDONLY | O_DIRECTORY, 0);
     return folder >= 0 && fsync(folder) == 0 ? OK : path_failed(path, problem);
 }
 
@@ -91,7 +104,9 @@ result folder_make(const char *path, mode_t mode, struct problem *problem)
             continue;
         memcpy(partial, path, end);
         partial[end] = '\0';
-        if (mkdir(partial, end + 1 >= len ? mode : 0755) != 0 && errno != EEXIST)
+        struct stat status;
+        if (keeper_stat(partial, &status) != 0 && keeper_mkdir(partial, end + 1 >= len ? mode : 0755) != 0 &&
+            errno != EEXIST)
             return path_failed(partial, problem);
     }
     return OK;

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/buf.h"
 
+#include <limits.h>
 #include <sys/types.h>
 
 /* Appends the file to `out`; "-" is not special. ERR_MISSING if there is none, ERR_LIMIT past `limit`. */
@@ -16,3 +17,6 @@ MUST_USE result file_create(const char *path, slice content, mode_t mode, struct
 MUST_USE result folder_make(const char *path, mode_t mode, struct problem *problem); /* with its parents */
 MUST_USE result descriptor_write(int descriptor, slice bytes); /* all of it, or ERR_SYSTEM and errno */
 void descriptor_close(int *descriptor);                        /* accepts -1; suits CLEANUP */
+
+/* Where an open file really lies, with no NUL; empty if that cannot be told. */
+slice descriptor_path(int descriptor, char out[PATH_MAX]);

@@ -62,10 +62,8 @@ static bool is_regular(int descriptor)
 
 uint64_t log_destination(int descriptor)
 {
-    char link[40], path[PATH_MAX];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    ssize_t len = is_regular(descriptor) ? readlink(link, path, sizeof path) : 0;
-    return hash_quick(slice_at(path, len > 0 ? (size_t)len : 0));
+    char path[PATH_MAX];
+    return hash_quick(is_regular(descriptor) ? descriptor_path(descriptor, path) : S(""));
 }
 
 static void adopt(struct log_file *file, int descriptor)

@@ -1,0 +1,351 @@
+#include "proxy/audit/report/summary.h"
+
+#include "base/memory.h"
+#include "proxy/audit/pen.h"
+#include "proxy/audit/report/ranking.h"
+#include "rules/advice.h"
+
+#include <jansson.h>
+
+#define BARS 96
+#define CANARY_WEIGHT ((uint64_t)1 << 48)
+
+/* Each divides the next, so bars merge exactly. The last covers any date that a line can hold. */
+static const uint64_t bar_seconds[] = {
+    1, 5, 15, 60, 300, 900, 1800, 3600, 10800, 21600, 86400, 604800, 2419200, 31449600, 314496000, 3144960000
+};
+
+enum table {
+    TASKS,
+    DESTINATIONS,
+    UPLOADS,
+    FINDINGS,
+    REFUSED,
+    REASONS,
+    TOOLS,
+    NOTICES,
+    TABLE_COUNT,
+};
+
+static const struct {
+    const char *name;
+    const char *cells[RANKING_CELLS];
+} tables[TABLE_COUNT] = {
+    [TASKS] = { "tasks", { "task" } },
+    [DESTINATIONS] = { "destinations", { "host" } },
+    [UPLOADS] = { "uploads", { "task", "host" } },
+    [FINDINGS] = { "findings",
+                   { "task", "host", "kind", "pattern", "fingerprint", "outcome", "location", "layers",
+                     "member", "event" } },
+    [REFUSED] = { "refused_hosts", { "task", "host", "reason", "outcome", "rule", "request" } },
+    [REASONS] = { "reasons", { "reason" } },
+    [TOOLS] = { "tools", { "task", "tool" } },
+    [NOTICES] = { "notices", { "task", "action", "message" } },
+};
+
+struct bar {
+    uint64_t allowed, refused;
+};
+
+struct summary {
+    struct ranking tables[TABLE_COUNT];
+    struct row total;
+    uint64_t events, unenforced, canaries, first_ms, last_ms;
+    size_t scale;          /* in bar_seconds */
+    struct bar bars[BARS]; /* a ring: bar number n, counted from 1970, is at n % BARS */
+};
+
+result summary_new(struct summary **out)
+{
+    *out = NEW(struct summary);
+    return *out ? OK : FAIL(ERR_MEMORY);
+}
+
+void summary_free(struct summary *summary)
+{
+    for (size_t i = 0; summary && i < TABLE_COUNT; i++)
+        ranking_free(&summary->tables[i]);
+    memory_free(summary);
+}
+
+static uint64_t bar_number(size_t scale, uint64_t time_ms)
+{
+    return time_ms / 1000 / bar_seconds[scale];
+}
+
+static void widen_bars(struct summary *summary)
+{
+    struct bar wider[BARS] = { 0 };
+    size_t scale = summary->scale++;
+    for (uint64_t n = bar_number(scale, summary->first_ms); n <= bar_number(scale, summary->last_ms); n++) {
+        struct bar *into = &wider[n * bar_seconds[scale] / bar_seconds[scale + 1] % BARS];
+        into->allowed += summary->bars[n % BARS].allowed;
+        into->refused += summary->bars[n % BARS].refused;
+    }
+    memcpy(summary->bars, wider, sizeof wider);
+}
+
+static struct bar *bar_at(struct summary *summary, uint64_t time_ms)
+{
+    if (summary->first_ms == 0)
+        summary->first_ms = summary->last_ms = time_ms;
+    uint64_t first_ms = time_ms < summary->first_ms ? time_ms : summary->first_ms;
+    uint64_t last_ms = time_ms > summary->last_ms ? time_ms : summary->last_ms;
+    while (bar_number(summary->scale, last_ms) - bar_number(summary->scale, first_ms) >= BARS &&
+           summary->scale + 1 < COUNT_OF(bar_seconds))
+        widen_bars(summary);
+    summary->first_ms = first_ms;
+    summary->last_ms = last_ms;
+    return &summary->bars[bar_number(summary->scale, time_ms) % BARS];
+}
+
+static uint64_t count_of(const struct event *event)
+{
+    return event->count > 0 && event_has_decision(event->action) ? event->count : 1;
+}
+
+static void count_in(struct row *row, const struct event *event)
+{
+    row->count += count_of(event);
+    row->refused += event_is_refusal(event) ? count_of(event) : 0;
+    row->findings += event->finding_count;
+    row->sent += event->bytes_forwarded;
+    row->received += event_is_refusal(event) ? 0 : event->response_bytes;
+    row->last_ms = event->time_ms > row->last_ms ? event->time_ms : row->last_ms;
+}
+
+struct entry {
+    enum table table;
+    uint64_t weight;
+    size_t key_count;
+    slice cells[RANKING_CELLS];
+};
+
+static result enter(struct summary *summary, const struct event *event, const struct entry *entry)
+{
+    struct row *row;
+    TRY(ranking_row(&summary->tables[entry->table], entry->cells, entry->key_count, RANKING_CELLS, &row));
+    count_in(row, event);
+    row->weight += entry->weight;
+    return OK;
+}
+
+static slice outcome_of(const struct event *event)
+{
+    if (event->decision == EVENT_DENY)
+        return event->not_enforced ? S("let by") : S("refused");
+    return event->decision == EVENT_REDACT ? S("masked") : S("let by");
+}
+
+static result enter_findings(struct summary *summary, const struct event *event, slice host)
+{
+    char id[EVENT_ID_SIZE];
+    for (size_t i = 0; i < event->finding_count; i++) {
+        const struct event_finding *finding = &event->findings[i];
+        summary->canaries += finding->is_canary;
+        struct entry entry = { FINDINGS, .key_count = 6,
+                               .cells = { event->task, event->tool.len > 0 ? event->tool : host,
+                                          finding->is_canary ? S("canary") : S("secret"), finding->pattern,
+                                          finding->fingerprint, outcome_of(event), finding->location,
+                                          finding->layers, finding->member,
+                                          slice_of(event_id_format(event->id, id)) } };
+        struct row *row;
+        TRY(ranking_row(&summary->tables[FINDINGS], entry.cells, entry.key_count, RANKING_CELLS, &row));
+        count_in(row, event);
+        row->weight = row->count + (finding->is_canary ? CANARY_WEIGHT : 0);
+    }
+    return OK;
+}
+
+static bool is_about_destination(enum reason reason)
+{
+    return (reason >= REASON_HOST_NOT_ALLOWED && reason <= REASON_REDIRECT_NOT_ALLOWED) ||
+           reason == REASON_PACKET_BLOCKED;
+}
+
+/* The rule that admits what was refused; empty where none does. It lies in `advice`. */
+static slice rule_for(const struct event *event, struct advice *advice)
+{
+    struct host host;
+    struct facts facts = { .host = &host };
+    enum reason reason = event->reason;
+    if (reason == REASON_REDIRECT_NOT_ALLOWED) {
+        reason = REASON_HOST_NOT_ALLOWED;
+    } else {
+        facts.port = event->port;
+        facts.method = slice_equal(event->method, S("CONNECT")) || event->truncated ? S("") : event->method;
+        facts.path = event->path;
+        facts.addresses = &event->address;
+        facts.address_count = event->address.family != 0;
+    }
+    slice name = reason == event->reason ? event->host : event->redirect_host;
+    host = (struct host){ .len = (uint8_t)size_min(name.len, HOST_NAME_MAX_LEN) };
+    if (!failed(address_parse(name, &host.address)))
+        memcpy(host.name, name.ptr, host.len);
+    else if (failed(host_parse(name, &host, NULL)))
+        return S("");
+    advice_rule_for(reason, &facts, advice);
+    return slice_of(advice->rule);
+}
+
+static result enter_refusal(struct summary *summary, const struct event *event, slice host)
+{
+    slice reason = slice_of(reason_name(event->reason));
+    TRY(enter(summary, event, &(struct entry){ REASONS, count_of(event), 1, { reason } }));
+    if (host.len == 0 || !is_about_destination(event->reason))
+        return OK;
+    if (event->reason == REASON_REDIRECT_NOT_ALLOWED && event->redirect_host.len > 0)
+        host = event->redirect_host;
+    struct advice advice;
+    uint8_t request[256];
+    struct pen pen = { .at = request, .end = request + sizeof request, .text_limit = 100 };
+    pen_text(&pen, event->method.len > 0 ? event->method : slice_of(event_action_name(event->action)));
+    pen_put(&pen, S(" "));
+    pen_text(&pen, event->path);
+    return enter(summary, event,
+                 &(struct entry){ REFUSED,
+                                  count_of(event),
+                                  5,
+                                  { event->task, host, reason, outcome_of(event), rule_for(event, &advice),
+                                    slice_trim(slice_at(request, (size_t)(pen.at - request))) } });
+}
+
+/* The host or address, with its port unless that is a usual one. */
+static slice destination_of(const struct event *event, struct pen *pen)
+{
+    const uint8_t *start = pen->at;
+    char address[ADDRESS_TEXT_SIZE];
+    slice host = event->host;
+    if (host.len == 0 && event->address.family != 0)
+        host = slice_of(address_format(&event->address, address));
+    bool has_port = host.len > 0 && event->port != 0 && event->port != 80 && event->port != 443;
+    bool needs_brackets = has_port && host.ptr[0] != '[' && slice_contains(host, S(":"));
+    pen_put(pen, needs_brackets ? S("[") : S(""));
+    pen_text(pen, host);
+    if (has_port) {
+        pen_put(pen, needs_brackets ? S("]:") : S(":"));
+        pen_number(pen, event->port);
+    }
+    return slice_at(start, (size_t)(pen->at - start));
+}
+
+static result add_decision(struct summary *summary, const struct event *event)
+{
+    uint8_t text[320];
+    slice host =
+        destination_of(event, &(struct pen){ .at = text, .end = text + sizeof text, .text_limit = 256 });
+    uint64_t count = count_of(event);
+    count_in(&summary->total, event);
+    summary->unenforced += event->decision == EVENT_DENY && event->not_enforced ? count : 0;
+    TRY(enter(summary, event, &(struct entry){ TASKS, count, 1, { event->task } }));
+    if (event->action == EVENT_TOOL_CALL)
+        TRY(enter(summary, event, &(struct entry){ TOOLS, count, 2, { event->task, event->tool } }));
+    if (host.len > 0 && !event_is_refusal(event))
+        TRY(enter(summary, event, &(struct entry){ DESTINATIONS, count, 1, { host } }));
+    if (host.len > 0 && event->bytes_forwarded > 0)
+        TRY(enter(summary, event,
+                  &(struct entry){ UPLOADS, event->bytes_forwarded, 2, { event->task, host } }));
+    if (event->decision == EVENT_DENY)
+        TRY(enter_refusal(summary, event, host));
+    return enter_findings(summary, event, host);
+}
+
+result summary_add(struct summary *summary, const struct event *event)
+{
+    struct bar undated = { 0 }, *bar = event->time_ms > 0 ? bar_at(summary, event->time_ms) : &undated;
+    summary->events++;
+    if (event->action == EVENT_STREAM_OPENED || event->is_routine) /* a stream counts at its end */
+        return OK;
+    if (event_has_decision(event->action)) {
+        *(event_is_refusal(event) ? &bar->refused : &bar->allowed) += count_of(event);
+        return add_decision(summary, event);
+    }
+    if (!event_is_alert(event) && event->action != EVENT_TAINT)
+        return OK;
+    return enter(
+        summary, event,
+        &(struct entry){ NOTICES,
+                         (uint64_t)event_severity(event),
+                         3,
+                         { event->task, slice_of(event_action_name(event->action)), event->message } });
+}
+
+static json_int_t whole(uint64_t number)
+{
+    return number > INT64_MAX ? INT64_MAX : (json_int_t)number;
+}
+
+static json_t *time_json(uint64_t time_ms)
+{
+    uint8_t text[32];
+    struct pen pen = { .at = text, .end = text + sizeof text };
+    pen_timestamp(&pen, time_ms);
+    return time_ms > 0 ? json_stringn((const char *)text, (size_t)(pen.at - text)) : json_null();
+}
+
+/* These two take `value`, and give NULL, having freed the container, if either is NULL or memory runs out. */
+static json_t *with_member(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *with_item(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *with_counts(json_t *object, const struct row *row)
+{
+    object = with_member(object, "count", json_integer(whole(row->count)));
+    object = with_member(object, "allowed", json_integer(whole(row->count - row->refused)));
+    object = with_member(object, "refused", json_integer(whole(row->refused)));
+    object = with_member(object, "findings", json_integer(whole(row->findings)));
+    object = with_member(object, "bytes_sent", json_integer(whole(row->sent)));
+    object = with_member(object, "bytes_received", json_integer(whole(row->received)));
+    return with_member(object, "last", time_json(row->last_ms));
+}
+
+static json_t *table_json(struct ranking *ranking, const char *const *names)
+{
+    ranking_sort(ranking);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < ranking->count && i < SUMMARY_ROWS; i++) {
+        json_t *row = json_object();
+        for (size_t cell = 0; cell < RANKING_CELLS && names[cell]; cell++)
+            row = with_member(row, names[cell], json_string(ranking->rows[i]->cells[cell]));
+        rows = with_item(rows, with_counts(row, ranking->rows[i]));
+    }
+    return json_pack("{sI sI sb so}", "row_count", whole(ranking->count), "omitted",
+                     whole(ranking->count - json_array_size(rows)), "exact", !ranking->has_forgotten, "rows",
+                     rows);
+}
+
+static json_t *timeline_json(const struct summary *summary)
+{
+    uint64_t seconds = bar_seconds[summary->scale], first = bar_number(summary->scale, summary->first_ms);
+    uint64_t count = summary->first_ms > 0 ? bar_number(summary->scale, summary->last_ms) - first + 1 : 0;
+    json_t *bars = json_array();
+    for (uint64_t n = first; n < first + count && n < first + BARS; n++)
+        bars = with_item(bars, json_pack("{so sI sI}", "start", time_json(n * seconds * 1000), "allowed",
+                                         whole(summary->bars[n % BARS].allowed), "refused",
+                                         whole(summary->bars[n % BARS].refused)));
+    return json_pack("{sI so}", "bar_seconds", whole(seconds), "bars", bars);
+}
+
+json_t *summary_json(struct summary *summary)
+{
+    json_t *totals = json_pack("{sI sI sI}", "events", whole(summary->events), "unenforced",
+                               whole(summary->unenforced), "canaries", whole(summary->canaries));
+    json_t *all =
+        json_pack("{so so so so}", "from", time_json(summary->first_ms), "to", time_json(summary->last_ms),
+                  "totals", with_counts(totals, &summary->total), "timeline", timeline_json(summary));
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        all = with_member(all, tables[i].name, table_json(&summary->tables[i], tables[i].cells));
+    return all;
+}

@@ -1,0 +1,40 @@
+/* Follows the hash chains through a log's lines, oldest first, and says where they break. */
+#pragma once
+#include "proxy/audit/chain.h"
+
+struct verifier;
+
+struct line_place {
+    const char *file; /* borrowed until the verifier is freed; NULL where no line is at fault */
+    uint64_t line;
+};
+
+/* `kind` is "changed", "unsealed", "removed", "reordered", "cut_head", "cut_tail" or "checkpoint". */
+struct breach {
+    const char *kind;
+    struct line_place place;
+    char text[512];
+    bool may_yet_come; /* a line is missing: feed the rest, which says "reordered" if it turns up */
+};
+
+struct verifier_totals {
+    uint64_t lines, chains, torn_lines;
+};
+
+/* With `is_excerpt`, each chain may start and end anywhere. Borrows `key`. */
+MUST_USE result verifier_new(const struct chain_key *key, bool is_excerpt, struct verifier **out);
+void verifier_free(struct verifier *verifier); /* accepts NULL */
+
+/* Each of these is ERR_DENIED, and fills `breach`, where the log is not as it was written. */
+
+/* Every record, before any line: one that is read later may be ahead of a log that is still growing. */
+MUST_USE result verifier_add_checkpoint(struct verifier *verifier, slice record, struct breach *breach);
+
+/* Says that the lines to come were read from that log, whatever is left of it. */
+MUST_USE result verifier_add_destination(struct verifier *verifier, uint64_t destination);
+
+MUST_USE result verifier_add_line(struct verifier *verifier, slice line, struct line_place place,
+                                  struct breach *breach);
+MUST_USE result verifier_finish(struct verifier *verifier, struct breach *breach);
+
+struct verifier_totals verifier_totals(const struct verifier *verifier);

@@ -1,0 +1,23 @@
+/* Least privilege for the proxy's process: no root, no capabilities, no new privileges, no core dumps, and
+ * only the system calls that serving needs. The three calls are made once each, in this order. */
+#pragma once
+#include "base/result.h"
+
+/* Borrowed until confine_prepare() returns. */
+struct confinement {
+    const char *user; /* --user: a name, UID or UID:GID; NULL for nobody. Only root changes its user */
+
+    /* What the keeper keeps within reach, as the proxy spells them. All but `state` may be NULL or empty. */
+    const char *state, *log, *baseline;
+    const char *const *policies;
+    size_t policy_count;
+};
+
+/* Before any policy or certificate is read: the keeper will let those files be read again. */
+void confine_begin(void);
+
+/* While there is only one thread, with privileged ports bound and any launcher forked. Forks the keeper. */
+MUST_USE result confine_prepare(const struct confinement *confinement, struct problem *problem);
+
+/* Before any traffic is served. Binds every thread. */
+MUST_USE result confine(struct problem *problem);

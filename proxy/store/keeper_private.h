@@ -1,0 +1,59 @@
+/* What the proxy and its keeper share. */
+#pragma once
+#include "base/buf.h"
+#include "proxy/store/confine.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+enum keeper_verb {
+    KEEPER_OPEN,
+    KEEPER_STAT,
+    KEEPER_WATCH, /* comes with the inotify descriptor */
+    KEEPER_MKDIR,
+    KEEPER_RENAME,
+    KEEPER_LINK,
+    KEEPER_UNLINK,
+};
+
+struct keeper_request {
+    uint32_t verb, flags, mode;
+    char path[PATH_MAX], second_path[PATH_MAX];
+};
+
+struct keeper_reply { /* to KEEPER_OPEN, it comes with the descriptor */
+    int value, error;
+    struct stat status;
+};
+
+/* One message of exactly `size` bytes, with a descriptor or -1. */
+MUST_USE result keeper_send(int socket, void *message, size_t size, int descriptor);
+MUST_USE result keeper_receive(int socket, void *message, size_t size, int *descriptor);
+
+/* From now until keeper_connect(), each path that is opened for reading is added to `paths`, with its NUL.
+ * There must be no other thread. */
+void keeper_note_reads(struct buf *paths);
+void keeper_connect(int socket); /* -1 for none */
+
+/* The paths on which the keeper acts. */
+struct keeper_rights {
+    const struct confinement *paths;
+    uid_t proxy_user;
+    struct buf read_at_start; /* paths, each with its NUL */
+    struct buf named;         /* what the operator's policies name, in a voucher's form */
+};
+
+/* In the state folder. `bailiff task add` lists here what a task's policy names; the proxy cannot. */
+#define KEEPER_VOUCHERS "vouchers"
+
+/* What follows the state folder in `path`, or NULL if it lies elsewhere. */
+const char *keeper_within_state(const struct keeper_rights *rights, const char *path);
+
+/* Opens for reading a file that the proxy read at its start, or that an operator's policy is or names. */
+int keeper_open_granted(struct keeper_rights *rights, const char *path, int flags);
+
+/* open(), but never through a link of the proxy's own user. */
+int keeper_open_plainly(const struct keeper_rights *rights, const char *path, int flags, mode_t mode);
+
+/* Answers until the proxy has gone. */
+void keeper_serve(struct keeper_rights *rights, int socket);

@@ -1,0 +1,183 @@
+/* Which files the keeper reads for the proxy. It learns that from the operator's own policies, and never from
+ * the proxy. */
+#include "proxy/store/charter_file.h"
+#include "proxy/store/file.h"
+#include "proxy/store/keeper.h"
+#include "proxy/store/keeper_private.h"
+#include "rules/path.h"
+#include "rules/policy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* A voucher is a list of entries, each of them one of these, a path and a NUL. */
+#define VOUCHER_FORMAT "1"
+#define IS_FILE 'f'
+#define IS_GLOB 'g'
+
+static result add_entry(struct buf *list, char kind, const char *path)
+{
+    if (!path)
+        return OK;
+    TRY(buf_put_byte(list, (uint8_t)kind));
+    return buf_put(list, slice_at(path, strlen(path) + 1));
+}
+
+static result add_policy(struct buf *list, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->dlp.canary_count; i++)
+        TRY(add_entry(list, IS_FILE, policy->dlp.canaries[i].file));
+    for (size_t i = 0; i < policy->credential_count; i++)
+        TRY(add_entry(list, IS_FILE, policy->credentials[i].from.file));
+    for (size_t i = 0; i < policy->approver_count; i++)
+        TRY(add_entry(list, IS_FILE, policy->approvers[i].file));
+    for (size_t i = 0; i < policy->tool_count; i++)
+        for (size_t j = 0; j < policy->tools[i].allow_paths.count; j++)
+            TRY(add_entry(list, IS_GLOB, policy->tools[i].allow_paths.items[j]));
+    return OK;
+}
+
+result keeper_vouch(const char *state, const struct policy *policy, struct problem *problem)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    CLEANUP(buf_free) struct buf list = { 0 };
+    const char *folder = arena_format(&arena, "%s/" KEEPER_VOUCHERS, state);
+    const char *path = arena_format(&arena, "%s/" KEEPER_VOUCHERS "/%s", state, policy->task_id);
+    if (!folder || !path || failed(buf_put(&list, S(VOUCHER_FORMAT "\0"))) ||
+        failed(add_policy(&list, policy)))
+        return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
+    if (geteuid() != 0 || list.len == sizeof VOUCHER_FORMAT)
+        return OK;
+    TRY(folder_make(folder, 0700, problem));
+    return file_replace(path, buf_slice(&list), 0600, problem);
+}
+
+void keeper_unvouch(const char *state, const char *task_id)
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/" KEEPER_VOUCHERS "/%s", state, task_id) < PATH_MAX)
+        keeper_unlink(path);
+}
+
+static bool is_beyond_proxy(const struct keeper_rights *rights, const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_uid != rights->proxy_user && !(status.st_mode & S_IWOTH);
+}
+
+static void learn_vouchers(struct keeper_rights *rights)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    const char *path = arena_format(&arena, "%s/" KEEPER_VOUCHERS, rights->paths->state);
+    DIR *folder = path && is_beyond_proxy(rights, rights->paths->state) ? opendir(path) : NULL;
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        const char *voucher = arena_format(&arena, "%s/%s", path, entry->d_name);
+        size_t before = rights->named.len;
+        if (!voucher || failed(file_read(voucher, POLICY_MAX_BYTES, &rights->named, NULL)))
+            buf_truncate(&rights->named, before);
+    }
+    closedir(folder);
+}
+
+static const struct charter_options without_secrets = { .secrets_optional = true };
+
+/* Whether only the operator can have written it. */
+static bool is_operators(const struct keeper_rights *rights, const char *path)
+{
+    return is_beyond_proxy(rights, path) && !keeper_within_state(rights, path);
+}
+
+/* A file that cannot be read, or is bad, names nothing: the proxy will say what is wrong with it. */
+static result learn_policy(void *context, const char *path)
+{
+    struct keeper_rights *rights = context;
+    char absolute[PATH_MAX];
+    struct charter *charter;
+    struct problem problem;
+    TRY(path_make_absolute(path, absolute, &problem));
+    TRY(add_entry(&rights->named, IS_FILE, path));
+    TRY(add_entry(&rights->named, IS_FILE, absolute));
+    if (!is_operators(rights, absolute) || failed(charter_load(path, &without_secrets, &charter, &problem)))
+        return OK;
+    result outcome = add_policy(&rights->named, charter->policy);
+    charter_release(charter);
+    return outcome;
+}
+
+static result learn_baseline(struct keeper_rights *rights, const char *path)
+{
+    struct baseline *baseline;
+    struct problem problem;
+    if (!path || !is_operators(rights, path) ||
+        failed(baseline_load(path, &without_secrets, &baseline, &problem)))
+        return OK;
+    result outcome = add_policy(&rights->named, baseline_policy(baseline));
+    baseline_free(baseline);
+    return outcome;
+}
+
+static result learn_all(struct keeper_rights *rights)
+{
+    struct problem problem;
+    buf_truncate(&rights->named, 0);
+    learn_vouchers(rights);
+    for (size_t i = 0; i < rights->paths->policy_count; i++)
+        if (charter_each_file(rights->paths->policies[i], learn_policy, rights, &problem).code == ERR_MEMORY)
+            return FAIL(ERR_MEMORY);
+    return learn_baseline(rights, rights->paths->baseline);
+}
+
+static bool was_read_at_start(const struct keeper_rights *rights, const char *path)
+{
+    slice list = buf_slice(&rights->read_at_start), entry = slice_at(path, strlen(path) + 1);
+    while (list.len > 0 && !slice_starts(list, entry))
+        slice_split(&list, '\0');
+    return list.len > 0;
+}
+
+static bool is_named(const struct keeper_rights *rights, char kind, slice path)
+{
+    for (slice list = buf_slice(&rights->named); list.len > 0;) {
+        slice entry = slice_split(&list, '\0'), name = slice_skip(entry, 1);
+        if (entry.len > 0 && entry.ptr[0] == kind &&
+            (kind == IS_GLOB ? glob_match(name, path) : slice_equal(name, path)))
+            return true;
+    }
+    return false;
+}
+
+int keeper_open_plainly(const struct keeper_rights *rights, const char *path, int flags, mode_t mode)
+{
+    struct stat status;
+    bool may_follow =
+        lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && status.st_uid != rights->proxy_user;
+    return open(path, flags | O_NONBLOCK | O_NOCTTY | (may_follow ? 0 : O_NOFOLLOW), mode);
+}
+
+/* Whatever links or ".." the path went through, the file itself must lie under a glob. */
+static bool is_under_glob(const struct keeper_rights *rights, int descriptor)
+{
+    char real[PATH_MAX];
+    return is_named(rights, IS_GLOB, descriptor_path(descriptor, real));
+}
+
+int keeper_open_granted(struct keeper_rights *rights, const char *path, int flags)
+{
+    for (int pass = 0; pass < 2 && (pass == 0 || !failed(learn_all(rights))); pass++) {
+        if (was_read_at_start(rights, path) || is_named(rights, IS_FILE, slice_of(path)))
+            return keeper_open_plainly(rights, path, flags, 0);
+        if (!is_named(rights, IS_GLOB, slice_of(path)))
+            continue;
+        int opened = keeper_open_plainly(rights, path, flags, 0);
+        if (opened < 0 || is_under_glob(rights, opened))
+            return opened;
+        close(opened);
+        break;
+    }
+    errno = EACCES;
+    return -1;
+}

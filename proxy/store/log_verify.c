@@ -1,0 +1,136 @@
+#include "proxy/store/log_verify.h"
+
+#include "base/arena.h"
+#include "proxy/audit/parse.h"
+#include "proxy/store/file.h"
+#include "proxy/store/log_file.h"
+#include "proxy/store/log_reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A log file, and how its first line dates it. */
+struct source {
+    char *path;
+    uint64_t time_ms;
+    struct chain_head first;
+};
+
+static int compare_ages(const void *a, const void *b)
+{
+    const struct source *one = a, *other = b;
+    bool is_one_chain = one->first.sequence > 0 && one->first.chain == other->first.chain;
+    uint64_t left = is_one_chain ? one->first.sequence : one->time_ms;
+    uint64_t right = is_one_chain ? other->first.sequence : other->time_ms;
+    return (left > right) - (left < right);
+}
+
+static result date_source(const struct chain_key *key, struct parsed_event *scratch, struct source *source,
+                          struct problem *problem)
+{
+    struct log_reader *reader;
+    TRY(log_reader_open(source->path, &reader, problem));
+    slice line;
+    struct seal seal;
+    result outcome;
+    while (!failed(outcome = log_reader_line(reader, &line, problem)) && line.len > 0) {
+        if (!failed(chain_unseal(key, line, &seal)) && !failed(event_parse(line, scratch))) {
+            *source = (struct source){ source->path, scratch->event.time_ms, seal.head };
+            break;
+        }
+    }
+    log_reader_free(reader);
+    return outcome;
+}
+
+/* Only regular files can be read twice; with any other, the order given stands. */
+static result sort_by_age(const struct chain_key *key, char **paths, size_t count, struct problem *problem)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    struct source *sources = ARENA_NEW(&arena, struct source, count);
+    struct parsed_event *scratch = ARENA_NEW(&arena, struct parsed_event, 1);
+    if (!sources || !scratch)
+        return FAIL(ERR_MEMORY);
+    for (size_t i = 0; i < count; i++) {
+        struct stat status;
+        if (count == 1 || stat(paths[i], &status) != 0 || !S_ISREG(status.st_mode))
+            return OK;
+        sources[i].path = paths[i];
+        TRY(date_source(key, scratch, &sources[i], problem));
+    }
+    qsort(sources, count, sizeof *sources, compare_ages);
+    for (size_t i = 0; i < count; i++)
+        paths[i] = sources[i].path;
+    return OK;
+}
+
+/* A running proxy may be rewriting a record, so one that reads wrong is read again. */
+static result add_checkpoints(struct verifier *verifier, const char *state, struct breach *breach,
+                              struct problem *problem)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/" LOG_CHECKPOINTS, state);
+    CLEANUP(descriptor_close) int file = open(path, O_RDONLY | O_CLOEXEC);
+    uint8_t record[CHECKPOINT_SIZE];
+    for (off_t at = 0, failed_at = -1;;) {
+        ssize_t got = file < 0 ? -1 : pread(file, record, sizeof record, at);
+        if (got <= 0)
+            return got == 0 ? OK : problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+        result outcome = verifier_add_checkpoint(verifier, slice_at(record, (size_t)got), breach);
+        if (failed(outcome) && failed_at == at)
+            return outcome;
+        failed_at = failed(outcome) ? at : -1;
+        at += failed(outcome) ? 0 : CHECKPOINT_SIZE;
+    }
+}
+
+/* Whether the lines still to come can say more about a failure. */
+static bool may_yet_come(result outcome, const struct breach *breach)
+{
+    return outcome.code == ERR_DENIED && breach->may_yet_come;
+}
+
+static result add_file(struct verifier *verifier, const char *path, result outcome, struct breach *breach,
+                       struct problem *problem)
+{
+    CLEANUP(descriptor_close) int file = open(path, O_PATH | O_CLOEXEC);
+    struct stat status;
+    if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode))
+        TRY(verifier_add_destination(verifier, log_destination(file)));
+    struct log_reader *reader;
+    TRY(log_reader_open(path, &reader, problem));
+    while (!failed(outcome) || may_yet_come(outcome, breach)) {
+        slice line;
+        result read = log_reader_line(reader, &line, problem);
+        if (failed(read) || line.len == 0) {
+            outcome = failed(read) ? read : outcome;
+            break;
+        }
+        outcome = verifier_add_line(verifier, line,
+                                    (struct line_place){ path, log_reader_line_number(reader) }, breach);
+    }
+    log_reader_free(reader);
+    return outcome;
+}
+
+result log_verify(const char *state, char **paths, size_t count, bool is_excerpt,
+                  struct verifier_totals *totals, struct breach *breach, struct problem *problem)
+{
+    struct chain_key key;
+    struct verifier *verifier;
+    TRY(log_chain_key(state, &key, problem));
+    TRY(sort_by_age(&key, paths, count, problem));
+    TRY(verifier_new(&key, is_excerpt, &verifier));
+    result outcome = is_excerpt ? OK : add_checkpoints(verifier, state, breach, problem);
+    for (size_t i = 0; i < count && (!failed(outcome) || may_yet_come(outcome, breach)); i++)
+        outcome = add_file(verifier, paths[i], outcome, breach, problem);
+    if (!failed(outcome))
+        outcome = verifier_finish(verifier, breach);
+    *totals = verifier_totals(verifier);
+    verifier_free(verifier);
+    return outcome;
+}

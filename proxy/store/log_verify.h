@@ -1,0 +1,8 @@
+/* Checks log files against the key and the checkpoints in a state folder. */
+#pragma once
+#include "proxy/audit/verifier.h"
+
+/* Takes rotated files in any order, and sorts `paths` oldest first. ERR_DENIED fills `breach`, whose file is
+ * one of `paths`; any other failure fills `problem`. */
+MUST_USE result log_verify(const char *state, char **paths, size_t count, bool is_excerpt,
+                           struct verifier_totals *totals, struct breach *breach, struct problem *problem);
