@@ -1,0 +1,31 @@
+/* Finds runs of known values. Every run that counts covers one of the input's aligned grams, so only those
+ * are looked up. */
+#pragma once
+#include "base/arena.h"
+
+struct canary {
+    const char *name;
+    slice value;
+    const bool *is_public; /* for each byte: it belongs to the format, and so tells nothing */
+    bool is_credential;
+};
+
+struct canary_run {
+    const struct canary *canary; /* NULL if none was found */
+    size_t from, to;
+    size_t comparisons; /* a measure of the work done */
+};
+
+struct canaries;
+
+/* Marks armour, and the parts of keys, tokens and URLs that others of their kind share. */
+void canary_mark_format(slice value, bool *is_public);
+
+/* The result lives in `arena` and points into `list`. */
+MUST_USE result canaries_build(const struct canary *list, size_t count, struct arena *arena,
+                               const struct canaries **out);
+
+/* The first run with a gram that starts between `from` and `to` in `bytes`, whose first byte is at `offset`
+ * in its stream. The run is as long as `bytes` show it. It reads up to 8 bytes past `to`. */
+struct canary_run canaries_find(const struct canaries *canaries, slice bytes, uint64_t offset, size_t from,
+                                size_t to);

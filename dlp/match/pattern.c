@@ -1,0 +1,155 @@
+#include "dlp/match/pattern.h"
+
+#include "base/memory.h"
+
+#include <stdatomic.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#define MAX_GROUPS 64
+#define MATCH_LIMIT 200000 /* backtracking steps, about a millisecond's worth */
+#define TEAM_TRAIL 128     /* a team's keyword may be a label that stands before the match */
+#define ESCAPE_SLACK 16    /* keeps a hit open until an escape that cuts its match short is complete */
+
+struct program {
+    pcre2_code *code;
+    size_t secret_group;
+    bool has_jit;
+};
+
+struct matcher {
+    pcre2_match_data *data;
+    pcre2_match_context *context;
+    pcre2_jit_stack *stack; /* made when a match first outgrows the machine stack's share */
+};
+
+result matcher_new(struct matcher **out)
+{
+    struct matcher *matcher = NEW(struct matcher);
+    if (!matcher)
+        return FAIL(ERR_MEMORY);
+    matcher->data = pcre2_match_data_create(MAX_GROUPS, NULL);
+    matcher->context = pcre2_match_context_create(NULL);
+    if (!matcher->data || !matcher->context) {
+        matcher_free(matcher);
+        return FAIL(ERR_MEMORY);
+    }
+    pcre2_set_match_limit(matcher->context, MATCH_LIMIT);
+    *out = matcher;
+    return OK;
+}
+
+void matcher_free(struct matcher *matcher)
+{
+    if (!matcher)
+        return;
+    pcre2_match_data_free(matcher->data);
+    pcre2_match_context_free(matcher->context);
+    pcre2_jit_stack_free(matcher->stack);
+    memory_free(matcher);
+}
+
+static void program_free(struct program *program)
+{
+    if (program)
+        pcre2_code_free(program->code);
+    memory_free(program);
+}
+
+static result parse(const char *regex, uint32_t options, pcre2_code **out, struct problem *problem)
+{
+    int error = 0;
+    size_t offset = 0;
+    options |= PCRE2_NEVER_UTF | PCRE2_NEVER_UCP | PCRE2_USE_OFFSET_LIMIT;
+    *out = pcre2_compile((PCRE2_SPTR)regex, PCRE2_ZERO_TERMINATED, options, &error, &offset, NULL);
+    if (*out)
+        return OK;
+    PCRE2_UCHAR text[160];
+    pcre2_get_error_message(error, text, sizeof text);
+    return problem_set(problem, ERR_INVALID, "the regex is not valid at character %zu: %s", offset, text);
+}
+
+static result compile(const struct pattern *pattern, struct program **out)
+{
+    struct program *program = NEW(struct program);
+    /* Without these, each try would search the whole subject for bytes that a match needs. */
+    uint32_t options = pattern->lead + pattern->trail == 0 ? PCRE2_ANCHORED | PCRE2_NO_START_OPTIMIZE : 0;
+    if (!program || failed(parse(pattern->spec->regex, options, &program->code, NULL))) {
+        program_free(program);
+        return FAIL(ERR_MEMORY);
+    }
+    int group = pcre2_substring_number_from_name(program->code, (PCRE2_SPTR) "secret");
+    program->secret_group = group > 0 && group < MAX_GROUPS ? (size_t)group : 0;
+    program->has_jit = pcre2_jit_compile(program->code, PCRE2_JIT_COMPLETE) == 0;
+    *out = NULL;
+    if (atomic_compare_exchange_strong(pattern->program, out, program))
+        *out = program;
+    else
+        program_free(program);
+    return OK;
+}
+
+static bool starts_with_keyword(const struct pattern *pattern)
+{
+    const char *const *keyword = pattern->spec->keywords;
+    for (; *keyword; keyword++)
+        if (!slice_starts_folded(slice_of(pattern->shape.prefix), slice_of(*keyword)))
+            return false;
+    return true;
+}
+
+result pattern_init(struct pattern *pattern, const struct pattern_spec *spec, bool is_builtin,
+                    struct arena *arena, struct problem *problem)
+{
+    *pattern = (struct pattern){ .spec = spec, .lead = spec->lead, .is_builtin = is_builtin };
+    pattern->program = arena_zeroed(arena, 1, sizeof(void *));
+    if (!pattern->program)
+        return FAIL(ERR_MEMORY);
+    if (!is_builtin) {
+        pcre2_code *code = NULL;
+        TRY(parse(spec->regex, 0, &code, problem));
+        pcre2_code_free(code);
+    }
+    TRY(shape_measure(spec->regex, &pattern->shape, problem));
+    if (!is_builtin && !starts_with_keyword(pattern)) {
+        pattern->lead = pattern->shape.longest;
+        pattern->trail = TEAM_TRAIL;
+    }
+    pattern->reach = pattern->trail + pattern->shape.longest + pattern->shape.lookahead + ESCAPE_SLACK;
+    return OK;
+}
+
+void pattern_release(const struct pattern *pattern)
+{
+    program_free(*pattern->program);
+}
+
+static int run(const struct program *program, struct matcher *matcher, slice subject, size_t first)
+{
+    return (program->has_jit ? pcre2_jit_match : pcre2_match)(program->code, subject.ptr, subject.len, first,
+                                                              0, matcher->data, matcher->context);
+}
+
+result pattern_match(const struct pattern *pattern, struct matcher *matcher, slice subject, size_t first,
+                     size_t last, struct match *out)
+{
+    struct program *program = atomic_load_explicit(pattern->program, memory_order_acquire);
+    if (!program)
+        TRY(compile(pattern, &program));
+    pcre2_set_offset_limit(matcher->context, last);
+    int groups = run(program, matcher, subject, first);
+    if (groups == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
+        matcher->stack = pcre2_jit_stack_create(64 * KIB, 2 * MIB, NULL);
+        pcre2_jit_stack_assign(matcher->context, NULL, matcher->stack);
+        groups = run(program, matcher, subject, first);
+    }
+    if (groups < 0)
+        return FAIL(groups == PCRE2_ERROR_NOMATCH ? ERR_MISSING : ERR_UNSCANNABLE);
+    const size_t *offsets = pcre2_get_ovector_pointer(matcher->data);
+    const size_t *secret = offsets + 2 * program->secret_group;
+    if ((groups > 0 && program->secret_group >= (size_t)groups) || secret[0] >= secret[1])
+        secret = offsets;
+    *out = (struct match){ size_min(offsets[0], secret[0]), size_max(offsets[1], secret[1]), secret[0],
+                           secret[1] };
+    return OK;
+}

@@ -1,0 +1,26 @@
+/* The inside of a pattern set, for the scan. */
+#pragma once
+#include "dlp/match/canaries.h"
+#include "dlp/match/keywords.h"
+#include "dlp/patterns.h"
+
+struct patterns {
+    const struct keywords *keywords;
+    const struct canaries *canaries; /* or NULL */
+    size_t shortest;                 /* no secret has fewer bytes; 16 at most */
+    size_t margin;                   /* the context that is decoded on each side of an escape */
+    size_t lead;                     /* the greatest of any pattern */
+    bool has_binary;                 /* a secret may lie outside runs of printable ASCII */
+    bool has_escapable;              /* a JSON escape may hide a keyword or a canary */
+
+    struct arena arena;
+    struct buf list;        /* of struct pattern: the built-in ones first, if a team has added any */
+    struct buf canary_list; /* of struct canary */
+    struct buf ignored;     /* of struct ignored */
+    struct buf harmless;    /* of slice */
+};
+
+bool patterns_ignores(const struct patterns *patterns, const char *fingerprint, bool is_baseline);
+
+/* Whether `secret` is part of a harmless value, or is one with up to `slack` more bytes after it. */
+bool patterns_is_harmless(const struct patterns *patterns, slice secret, size_t slack);

@@ -1,0 +1,250 @@
+#include "base/memory.h"
+#include "dlp/match/set.h"
+
+#include <pthread.h>
+
+#define BUILTIN_SHORTEST 16
+#define BUILTIN_MARGIN 96
+#define MAX_MARGIN (4 * KIB)
+
+#define ITEMS(type, list) ((const type *)(const void *)(list).ptr)
+#define ITEM_COUNT(type, list) ((list).len / sizeof(type))
+
+struct ignored {
+    char fingerprint[FINGERPRINT_SIZE];
+    bool is_baseline;
+};
+
+static struct patterns builtin;
+static pthread_once_t builtin_once = PTHREAD_ONCE_INIT;
+
+static result builtin_load(void)
+{
+    const struct pattern_spec *specs = NULL;
+    size_t count = 0;
+    builtin = (struct patterns){ .shortest = BUILTIN_SHORTEST, .margin = BUILTIN_MARGIN };
+    TRY(catalog_load(&builtin.arena, &specs, &count));
+    for (size_t i = 0; i < count; i++) {
+        struct pattern pattern;
+        TRY(pattern_init(&pattern, &specs[i], true, &builtin.arena, NULL));
+        TRY(buf_put(&builtin.list, slice_at(&pattern, sizeof pattern)));
+        builtin.lead = size_max(builtin.lead, pattern.lead);
+    }
+    return keywords_build(ITEMS(struct pattern, builtin.list), count, &builtin.arena, &builtin.keywords);
+}
+
+static void builtin_start(void)
+{
+    if (failed(builtin_load()))
+        builtin.keywords = NULL;
+}
+
+const struct patterns *patterns_builtin(void)
+{
+    pthread_once(&builtin_once, builtin_start);
+    return builtin.keywords ? &builtin : NULL;
+}
+
+result patterns_new(struct patterns **out)
+{
+    struct patterns *patterns = patterns_builtin() ? NEW(struct patterns) : NULL;
+    if (!patterns)
+        return FAIL(ERR_MEMORY);
+    patterns->keywords = builtin.keywords;
+    patterns->shortest = builtin.shortest;
+    patterns->margin = builtin.margin;
+    patterns->lead = builtin.lead;
+    *out = patterns;
+    return OK;
+}
+
+void patterns_free(struct patterns *patterns)
+{
+    if (!patterns)
+        return;
+    for (size_t i = 0; i < ITEM_COUNT(struct pattern, patterns->list); i++)
+        if (!ITEMS(struct pattern, patterns->list)[i].is_builtin)
+            pattern_release(&ITEMS(struct pattern, patterns->list)[i]);
+    for (size_t i = 0; i < ITEM_COUNT(struct canary, patterns->canary_list); i++) {
+        slice value = ITEMS(struct canary, patterns->canary_list)[i].value;
+        explicit_bzero((void *)value.ptr, value.len);
+    }
+    buf_free(&patterns->list);
+    buf_free(&patterns->canary_list);
+    buf_free(&patterns->ignored);
+    buf_free(&patterns->harmless);
+    arena_free(&patterns->arena);
+    memory_free(patterns);
+}
+
+/* Turns off the shortcuts that would miss `text`. */
+static void allow_for(struct patterns *patterns, slice text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        uint8_t byte = text.ptr[i];
+        bool is_blank = byte == '\t' || byte == '\n' || byte == '\r';
+        patterns->has_binary |= byte > '~' || (byte < ' ' && !is_blank);
+        patterns->has_escapable |= byte < ' ' || byte == '"' || byte == '\'' || byte == '\\';
+    }
+}
+
+static result copy_spec(struct arena *arena, const struct team_pattern *team, struct pattern_spec **out,
+                        const char ***keywords, struct problem *problem)
+{
+    static const char *const none[] = { NULL };
+    *out = ARENA_NEW(arena, struct pattern_spec, 1);
+    *keywords = ARENA_NEW(arena, const char *, team->keyword_count + 2);
+    const char *id = arena_text(arena, slice_of(team->id));
+    const char *regex = arena_text(arena, slice_of(team->regex));
+    if (!*out || !*keywords || !id || !regex)
+        return FAIL(ERR_MEMORY);
+    **out = (struct pattern_spec){ .id = id, .regex = regex, .keywords = *keywords, .hosts = none };
+    for (size_t i = 0; i < team->keyword_count; i++) {
+        if (strlen(team->keywords[i]) < KEYWORD_MIN_BYTES)
+            return problem_set(problem, ERR_INVALID, "a keyword needs at least %d characters",
+                               KEYWORD_MIN_BYTES);
+        (*keywords)[i] = arena_text(arena, slice_of(team->keywords[i]));
+        if (!(*keywords)[i])
+            return FAIL(ERR_MEMORY);
+    }
+    return OK;
+}
+
+result patterns_add(struct patterns *patterns, const struct team_pattern *team, struct problem *problem)
+{
+    struct pattern_spec *spec = NULL;
+    const char **keywords = NULL;
+    struct pattern pattern;
+    TRY(copy_spec(&patterns->arena, team, &spec, &keywords, problem));
+    TRY(pattern_init(&pattern, spec, false, &patterns->arena, problem));
+    pattern.is_baseline = team->is_baseline;
+    if (team->keyword_count == 0) {
+        if (strlen(pattern.shape.prefix) < KEYWORD_MIN_BYTES)
+            return problem_set(problem, ERR_INVALID,
+                               "the regex starts with no fixed text, so the pattern needs keywords: "
+                               "words of which every match holds one");
+        keywords[0] = arena_text(&patterns->arena, slice_of(pattern.shape.prefix));
+        if (!keywords[0])
+            return FAIL(ERR_MEMORY);
+    }
+    if (patterns->list.len == 0)
+        TRY(buf_put(&patterns->list, buf_slice(&builtin.list)));
+    TRY(buf_put(&patterns->list, slice_at(&pattern, sizeof pattern)));
+    for (; *keywords; keywords++)
+        allow_for(patterns, slice_of(*keywords));
+    patterns->shortest = size_min(patterns->shortest, pattern.shape.shortest);
+    patterns->margin = size_max(patterns->margin, size_min(pattern.reach, MAX_MARGIN));
+    patterns->lead = size_max(patterns->lead, pattern.lead);
+    patterns->has_binary |=
+        !pattern.shape.is_text || pattern.shape.shortest < CANARY_MIN_BYTES || pattern.trail;
+    patterns->has_escapable |= pattern.lead > 0;
+    return OK;
+}
+
+result patterns_ignore(struct patterns *patterns, slice fingerprint, bool is_baseline,
+                       struct problem *problem)
+{
+    struct ignored ignored = { .is_baseline = is_baseline };
+    bool is_valid = fingerprint.len == FINGERPRINT_SIZE - 1;
+    for (size_t i = 0; is_valid && i < fingerprint.len; i++) {
+        ignored.fingerprint[i] = (char)ascii_lower(fingerprint.ptr[i]);
+        is_valid = ascii_hex_value(fingerprint.ptr[i]) >= 0;
+    }
+    if (!is_valid)
+        return problem_set(problem, ERR_INVALID, "a fingerprint is the 16 hex digits that a denial prints");
+    return buf_put(&patterns->ignored, slice_at(&ignored, sizeof ignored));
+}
+
+bool patterns_ignores(const struct patterns *patterns, const char *fingerprint, bool is_baseline)
+{
+    const struct ignored *list = ITEMS(struct ignored, patterns->ignored);
+    for (size_t i = 0; i < ITEM_COUNT(struct ignored, patterns->ignored); i++)
+        if (strcmp(list[i].fingerprint, fingerprint) == 0 && (list[i].is_baseline || !is_baseline))
+            return true;
+    return false;
+}
+
+/* The keywords and fixed starts of the built-in patterns are the formats' public prefixes. */
+static result mark_prefixes(slice padded, size_t len, bool *is_public)
+{
+    CLEANUP(buf_free) struct buf hits = { 0 };
+    TRY(keywords_find(builtin.keywords, slice_take(padded, len), 0, &hits));
+    for (size_t i = 0; i < ITEM_COUNT(struct keyword_hit, hits); i++) {
+        const struct keyword_hit *hit = &ITEMS(struct keyword_hit, hits)[i];
+        slice prefix = slice_of(hit->pattern->shape.prefix);
+        size_t public_len = hit->len;
+        if (hit->offset > 0 && ascii_is_alnum(padded.ptr[hit->offset - 1]) && hit->len < 6)
+            continue; /* chance, inside random text */
+        if (slice_starts_folded(slice_skip(padded, hit->offset), prefix))
+            public_len = size_max(public_len, prefix.len);
+        memset(is_public + hit->offset, true, size_min(public_len, len - hit->offset));
+    }
+    return OK;
+}
+
+static result add_spelling(struct patterns *patterns, struct canary canary, uint8_t space)
+{
+    size_t len = canary.value.len;
+    uint8_t *copy = arena_zeroed(&patterns->arena, len + KEYWORD_MAX_BYTES, 1);
+    bool *is_public = ARENA_NEW(&patterns->arena, bool, len);
+    if (!copy || !is_public)
+        return FAIL(ERR_MEMORY);
+    canary_mark_format(canary.value, is_public);
+    for (size_t i = 0; i < len; i++)
+        copy[i] = canary.value.ptr[i] == ' ' ? space : canary.value.ptr[i];
+    canary.value = slice_at(copy, len);
+    canary.is_public = is_public;
+    TRY(buf_put(&patterns->canary_list, slice_at(&canary, sizeof canary)));
+    return mark_prefixes(slice_at(copy, len + KEYWORD_MAX_BYTES), len, is_public);
+}
+
+result patterns_add_canary(struct patterns *patterns, const char *name, slice value, bool is_credential,
+                           struct problem *problem)
+{
+    if (slice_starts(value, S("\xef\xbb\xbf")))
+        value = slice_skip(value, 3);
+    value = slice_trim(value);
+    if (value.len < CANARY_MIN_BYTES)
+        return problem_set(problem, ERR_INVALID,
+                           "the value has %zu bytes; under %d it would turn up in honest traffic by chance",
+                           value.len, CANARY_MIN_BYTES);
+    if (value.len > CANARY_MAX_BYTES)
+        return problem_set(problem, ERR_INVALID, "the value is larger than 1 MiB");
+    struct canary canary = { arena_text(&patterns->arena, slice_of(name)), value, NULL, is_credential };
+    if (!canary.name)
+        return FAIL(ERR_MEMORY);
+    allow_for(patterns, value);
+    patterns->shortest = size_min(patterns->shortest, value.len);
+    TRY(add_spelling(patterns, canary, ' '));
+    /* A form writes a space as a plus. */
+    return slice_contains(value, S(" ")) ? add_spelling(patterns, canary, '+') : OK;
+}
+
+result patterns_add_harmless(struct patterns *patterns, slice value)
+{
+    slice copy;
+    TRY(arena_copy(&patterns->arena, value, &copy));
+    return buf_put(&patterns->harmless, slice_at(&copy, sizeof copy));
+}
+
+bool patterns_is_harmless(const struct patterns *patterns, slice secret, size_t slack)
+{
+    for (size_t i = 0; i < ITEM_COUNT(slice, patterns->harmless); i++) {
+        slice value = ITEMS(slice, patterns->harmless)[i];
+        if (slice_contains(value, secret) || (slice_starts(secret, value) && secret.len - value.len <= slack))
+            return true;
+    }
+    return false;
+}
+
+result patterns_seal(struct patterns *patterns)
+{
+    if (patterns->list.len > 0)
+        TRY(keywords_build(ITEMS(struct pattern, patterns->list), ITEM_COUNT(struct pattern, patterns->list),
+                           &patterns->arena, &patterns->keywords));
+    if (patterns->canary_list.len > 0)
+        TRY(canaries_build(ITEMS(struct canary, patterns->canary_list),
+                           ITEM_COUNT(struct canary, patterns->canary_list), &patterns->arena,
+                           &patterns->canaries));
+    return OK;
+}

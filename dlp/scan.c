@@ -1,0 +1,269 @@
+/* The hold-back scan: keeps the input until its views are clear, and paces the work. */
+#include "base/memory.h"
+#include "dlp/view/view.h"
+
+#define DEFAULT_DECODED_LIMIT (512 * MIB)
+#define RELEASE_BYTES (256 * KIB)
+#define STREAM_WORK (20 * (uint64_t)WORK_PER_TURN) /* allowed whatever the size */
+#define WORK_PER_CALL 4000                         /* and for each piece, however small */
+
+enum scan_state {
+    SCAN_OPEN,
+    SCAN_AT_BOUNDARY,
+    SCAN_AT_END,
+};
+
+struct scan {
+    struct search search;
+    enum scan_state state;
+    result failure;
+    struct view *stream;
+    /* The current message alone, from the second on. In `stream` its first word runs into the last word of
+     * the message before, which could hide a secret's edge. */
+    struct view *message;
+    uint64_t received;
+    uint64_t clear_until;
+    struct hold input;
+    struct hold decoded; /* a body with a declared coding, while it may have to be masked */
+    size_t charged;      /* to the quota */
+    struct problem cause;
+};
+
+static const struct layer_kind *coding_named(slice name)
+{
+    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
+        for (size_t i = 0; i < COUNT_OF((*kind)->codings); i++)
+            if ((*kind)->codings[i] && slice_equal_folded(name, slice_of((*kind)->codings[i])))
+                return *kind;
+    return NULL;
+}
+
+static result read_codings(struct search *search, slice list)
+{
+    while (list.len > 0) {
+        slice name = slice_trim(slice_split(&list, ','));
+        if (name.len == 0 || slice_equal_folded(name, S("identity")))
+            continue;
+        if (search->coding_count == SCAN_MAX_LAYERS)
+            return search_refuse_depth(search);
+        search->codings[search->coding_count] = coding_named(name);
+        if (!search->codings[search->coding_count++])
+            return problem_set(search->cause, ERR_UNSCANNABLE,
+                               "its Content-Encoding is unknown; use gzip, deflate, br or zstd");
+    }
+    return OK;
+}
+
+result scan_new(struct scanner *scanner, const struct scan_options *options, struct scan **out)
+{
+    struct scan *scan = NEW(struct scan);
+    if (!scan)
+        return FAIL(ERR_MEMORY);
+    uint64_t decoded_limit = options->decoded_limit ? options->decoded_limit : DEFAULT_DECODED_LIMIT;
+    scan->search = (struct search){
+        .scanner = scanner,
+        .patterns = options->patterns,
+        .report = options->report,
+        .context = options->context,
+        .goes_on = options->mode == SCAN_SURVEY,
+        .means = { options->quota, options->spooler, decoded_limit },
+        .work_limit = STREAM_WORK,
+        .cause = &scan->cause,
+    };
+    scan->input.recent.limit = scan->decoded.recent.limit = SIZE_MAX / 2;
+    scan->failure = read_codings(&scan->search, options->content_encoding);
+    if (options->mode == SCAN_REDACT)
+        scan->search.canvas = scan->search.coding_count > 0 ? &scan->decoded : &scan->input;
+    if (failed(view_open_input(&scan->search, 0, &scan->stream))) {
+        scan_free(scan);
+        return FAIL(ERR_MEMORY);
+    }
+    scan->stream->is_busy = false;
+    *out = scan;
+    return OK;
+}
+
+void scan_free(struct scan *scan)
+{
+    if (!scan)
+        return;
+    view_free(scan->message);
+    view_free(scan->stream);
+    hold_free(&scan->input);
+    hold_free(&scan->decoded);
+    buf_free(&scan->search.findings);
+    quota_give(scan->search.means.quota, scan->charged);
+    memory_free(scan);
+}
+
+static bool is_searching(const struct scan *scan)
+{
+    return scan->stream->is_busy || (scan->message && scan->message->is_busy);
+}
+
+static bool may_recode(const struct scan *scan)
+{
+    return scan->search.canvas == &scan->decoded;
+}
+
+bool scan_is_recoded(const struct scan *scan, uint64_t *length)
+{
+    *length = hold_end(&scan->decoded);
+    return may_recode(scan) && scan->search.is_masked;
+}
+
+static const struct hold *output_of(const struct scan *scan)
+{
+    return may_recode(scan) && scan->search.is_masked ? &scan->decoded : &scan->input;
+}
+
+bool scan_is_pending(const struct scan *scan)
+{
+    return !failed(scan->failure) && (is_searching(scan) || output_of(scan)->released < scan->clear_until);
+}
+
+/* The first byte of the body that a mask might still change. */
+static uint64_t first_maskable(const struct scan *scan)
+{
+    const struct view *view = scan->stream;
+    while (view && !view->is_body)
+        view = view->packed.child;
+    uint64_t first = view ? view->text_hold : 0;
+    return scan->message ? size_min(first, scan->message->start + scan->message->text_hold) : first;
+}
+
+static void note_what_is_clear(struct scan *scan)
+{
+    uint64_t clear = scan->stream->hold;
+    if (scan->message)
+        clear = size_min(clear, scan->message->start + scan->message->hold);
+    if (may_recode(scan))
+        clear = 0;
+    if (scan->state != SCAN_OPEN && !is_searching(scan))
+        clear = hold_end(output_of(scan));
+    if (scan->state == SCAN_AT_BOUNDARY && !is_searching(scan)) {
+        view_free(scan->message);
+        scan->message = NULL;
+        scan->search.decoded = 0;
+        scan->state = SCAN_OPEN;
+    }
+    scan->clear_until = size_max(scan->clear_until, clear);
+}
+
+static result release(struct scan *scan, struct buf *cleared)
+{
+    struct search *search = &scan->search;
+    struct hold *output = output_of(scan) == &scan->input ? &scan->input : &scan->decoded;
+    TRY(hold_release(output, scan->clear_until, RELEASE_BYTES, cleared));
+    if (scan->state == SCAN_AT_END && !is_searching(scan))
+        return OK;
+    if (search->canvas)
+        TRY(hold_spill(search->canvas, first_maskable(scan), search->means.spooler));
+    if (search->canvas != &scan->input)
+        TRY(hold_spill(&scan->input, hold_end(&scan->input), search->means.spooler));
+    return OK;
+}
+
+static result charge_memory(struct scan *scan)
+{
+    size_t used = view_memory(scan->stream) + (scan->message ? view_memory(scan->message) : 0) +
+                  scan->input.recent.len + scan->decoded.recent.len;
+    if (used > scan->charged)
+        TRY(quota_take(scan->search.means.quota, used - scan->charged));
+    else
+        quota_give(scan->search.means.quota, scan->charged - used);
+    scan->charged = used;
+    return OK;
+}
+
+static result take_turn(struct scan *scan, struct buf *cleared)
+{
+    struct search *search = &scan->search;
+    search->turn_end = search->work + WORK_PER_TURN;
+    if (scan->message && scan->message->is_busy)
+        TRY(view_advance(scan->message));
+    if (scan->stream->is_busy)
+        TRY(view_advance(scan->stream));
+    if (search->is_refused)
+        return OK;
+    note_what_is_clear(scan);
+    if (search->goes_on)
+        scan->clear_until = 0;
+    else
+        TRY(release(scan, cleared));
+    return charge_memory(scan);
+}
+
+result scan_resume(struct scan *scan, struct buf *cleared)
+{
+    TRY(scan->failure);
+    scan->failure = take_turn(scan, cleared);
+    if (scan->search.is_refused && scan->search.findings.len > 0)
+        scan->failure = FAIL(ERR_SECRET);
+    return scan->failure;
+}
+
+static result take_input(struct scan *scan, slice in)
+{
+    struct search *search = &scan->search;
+    search->work_limit += (WORK_PER_CALL + in.len * WORK_PER_INPUT_BYTE) * (search->has_messages ? 2 : 1);
+    if (search->has_messages && !scan->message)
+        TRY(view_open_input(search, scan->received, &scan->message));
+    if (scan->message)
+        TRY(view_append(scan->message, in));
+    scan->received += in.len;
+    TRY(view_append(scan->stream, in));
+    return search->goes_on ? OK : buf_put(&scan->input.recent, in);
+}
+
+result scan_feed(struct scan *scan, slice in, struct buf *cleared)
+{
+    TRY(scan->failure);
+    INVARIANT(scan->state == SCAN_OPEN);
+    scan->failure = take_input(scan, in);
+    return scan_resume(scan, cleared);
+}
+
+static void end_message(struct scan *scan)
+{
+    if (scan->message)
+        scan->message->has_ended = scan->message->is_busy = true;
+    scan->stream->is_busy = true;
+}
+
+result scan_boundary(struct scan *scan, struct buf *cleared)
+{
+    TRY(scan->failure);
+    INVARIANT(scan->state == SCAN_OPEN);
+    if (may_recode(scan)) { /* what has left in one coding cannot go on in another */
+        scan->search.is_refused = scan->search.is_masked;
+        scan->search.canvas = NULL;
+        hold_free(&scan->decoded);
+    }
+    scan->search.has_messages = scan->search.coding_count == 0;
+    scan->search.work_limit += WORK_PER_CALL;
+    scan->state = SCAN_AT_BOUNDARY;
+    scan->stream->must_flush = true;
+    end_message(scan);
+    return scan_resume(scan, cleared);
+}
+
+result scan_finish(struct scan *scan, struct buf *cleared)
+{
+    TRY(scan->failure);
+    INVARIANT(scan->state == SCAN_OPEN);
+    scan->state = SCAN_AT_END;
+    scan->stream->has_ended = true;
+    end_message(scan);
+    return scan_resume(scan, cleared);
+}
+
+size_t scan_findings(const struct scan *scan, const struct finding **findings)
+{
+    return search_findings(&scan->search, findings);
+}
+
+const char *scan_cause(const struct scan *scan)
+{
+    return scan->cause.text;
+}

@@ -1,0 +1,78 @@
+/* A thread's working memory, and the scans of short texts. */
+#include "base/memory.h"
+#include "dlp/view/view.h"
+
+/* A short text is scanned without a pause, so its limits are lower than a body's. */
+#define TEXT_DECODED_LIMIT MIB
+#define TEXT_WORK (2 * (uint64_t)WORK_PER_TURN)
+
+result scanner_new(struct scanner **out)
+{
+    alphabets_prepare();
+    struct scanner *scanner = NEW(struct scanner);
+    if (!scanner || failed(matcher_new(&scanner->matcher))) {
+        memory_free(scanner);
+        return FAIL(ERR_MEMORY);
+    }
+    *out = scanner;
+    return OK;
+}
+
+void scanner_free(struct scanner *scanner)
+{
+    if (!scanner)
+        return;
+    view_free_spares(scanner);
+    matcher_free(scanner->matcher);
+    buf_wipe(&scanner->digits);
+    memory_free(scanner);
+}
+
+static result search_text(struct search *search, slice text)
+{
+    if (text.len < search->patterns->shortest * 3 / 4)
+        return OK;
+    search->means.decoded_limit = size_max(TEXT_DECODED_LIMIT, 16 * text.len);
+    search->work_limit = TEXT_WORK + text.len * WORK_PER_INPUT_BYTE;
+    search->turn_end = UINT64_MAX;
+    struct view *view = NULL;
+    result outcome = view_open_input(search, 0, &view);
+    if (!failed(outcome))
+        outcome = view_append(view, text);
+    if (!failed(outcome)) {
+        view->has_ended = true;
+        outcome = view_advance(view);
+    }
+    view_free(view);
+    return search->is_refused ? FAIL(ERR_SECRET) : outcome;
+}
+
+result scanner_check(struct scanner *scanner, const struct patterns *patterns, slice text,
+                     const struct exemption *exemption, struct finding *found, struct problem *cause)
+{
+    struct search search = {
+        .scanner = scanner, .patterns = patterns, .exemption = exemption, .cause = cause
+    };
+    result outcome = search_text(&search, text);
+    const struct finding *findings = NULL;
+    if (search_findings(&search, &findings) > 0)
+        *found = findings[0];
+    else if (outcome.code == ERR_SECRET)
+        outcome = FAIL(ERR_MEMORY);
+    buf_free(&search.findings);
+    return outcome;
+}
+
+bool scanner_mask(struct scanner *scanner, const struct patterns *patterns, uint8_t *text, size_t len,
+                  const struct exemption *exemption)
+{
+    struct hold canvas = { .recent = { .ptr = text, .len = len } };
+    struct search search = {
+        .scanner = scanner, .patterns = patterns, .exemption = exemption, .canvas = &canvas, .masks_all = true
+    };
+    bool has_failed = failed(search_text(&search, slice_at(text, len)));
+    buf_free(&search.findings);
+    if (has_failed)
+        memset(text, '*', len);
+    return has_failed || search.is_masked;
+}

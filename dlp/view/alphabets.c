@@ -1,0 +1,75 @@
+#include "dlp/view/alphabets.h"
+
+#include "dlp/layer.h"
+
+#include <pthread.h>
+
+#define HEX "0-9A-Fa-f"
+#define BASE64 "A-Za-z0-9+/_-"
+
+struct alphabets alphabets;
+
+static void add_escapes(void)
+{
+    static const char *const sequences[8][3] = {
+        { "%", HEX, HEX },
+        { "\\", "ux", HEX },
+        { "\\", "/", NULL },
+        { BASE64, "\\", "nr\\" },
+        { "\xe2", "\x80\x81", "\x8b-\x8f\xa0-\xae" },
+        { "\xef", "\xb8\xbb", "\x80-\x8f\xbf" },
+        { "\xc2\xcd", "\xad\x8f", NULL },
+        { "\xe1\xf3", "\xa0", "\x80-\x8e" },
+    };
+    for (unsigned bucket = 0; bucket < COUNT_OF(sequences); bucket++)
+        for (size_t place = 0; place < 3; place++)
+            sieve_add(&alphabets.escapes, bucket, place, sequences[bucket][place]);
+}
+
+static void add_magic(struct sieve *sieve, unsigned bucket, slice magic)
+{
+    for (size_t place = 0; place < 3; place++) {
+        if (place < magic.len)
+            sieve_add_byte(sieve, bucket, place, magic.ptr[place]);
+        else
+            sieve_add(sieve, bucket, place, NULL);
+    }
+}
+
+static void add_magics(void)
+{
+    unsigned used[2] = { 0 };
+    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++) {
+        const struct layer_magic *magics = (*kind)->magics;
+        struct sieve *sieve = (*kind)->is_leading ? &alphabets.leading_magics : &alphabets.magics;
+        /* Past eight kinds, the later ones share the last bucket. The weak magic, zlib's, comes early. */
+        unsigned bucket = (unsigned)size_min(used[(*kind)->is_leading], 7);
+        for (size_t i = 0; i < COUNT_OF((*kind)->magics) && magics[i].bytes.len > 0; i++)
+            add_magic(sieve, bucket, magics[i].bytes);
+        used[(*kind)->is_leading] += magics[0].bytes.len > 0;
+    }
+}
+
+static void prepare(void)
+{
+    static const char *const digits[RUN_KINDS] = { BASE64, HEX, "A-Z2-7", "a-z2-7" };
+    alphabets.kernels = *kernels_fastest();
+    byte_class_add(&alphabets.text, " -~\t\r\n");
+    byte_class_add(&alphabets.token, "!#-~\r\n");
+    byte_class_add(&alphabets.backslash, "\\");
+    byte_class_add(&alphabets.line_break, "\r\n");
+    alphabets.nul.rows[0] = 1;
+    alphabets.nul.has[0] = true;
+    for (size_t kind = 0; kind < RUN_KINDS; kind++) {
+        byte_class_add(&alphabets.digits[kind], digits[kind]);
+        byte_class_add(&alphabets.digits[kind], "\r\n");
+    }
+    add_escapes();
+    add_magics();
+}
+
+void alphabets_prepare(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+}

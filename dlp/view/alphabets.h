@@ -1,0 +1,31 @@
+/* The byte classes and sieves by which layers are recognised. */
+#pragma once
+#include "dlp/view/kernels.h"
+
+enum run_kind {
+    RUN_BASE64, /* first: its alphabet holds all the others */
+    RUN_HEX,
+    RUN_BASE32_UPPER,
+    RUN_BASE32_LOWER,
+    RUN_KINDS,
+};
+
+struct alphabets {
+    struct kernels kernels;
+    struct byte_class text;  /* printable ASCII and white space */
+    struct byte_class token; /* what a secret or an encoded run may go on with */
+    struct byte_class nul, backslash, line_break;
+    struct byte_class digits[RUN_KINDS]; /* with line breaks */
+    struct sieve escapes;                /* that hide a letter, a digit or a sign, or break a run */
+    struct sieve magics, leading_magics;
+};
+
+/* Constant once alphabets_prepare() has returned on any thread. */
+extern struct alphabets alphabets;
+
+void alphabets_prepare(void);
+
+static inline bool is_digit_of(enum run_kind kind, uint8_t byte)
+{
+    return byte > '\r' && alphabets.digits[kind].has[byte];
+}

@@ -1,0 +1,289 @@
+/* Opens a window around each escape that could hide something, and decodes the window into a child view. Text
+ * far from any such escape reads the same with and without the layer, so it is searched once. */
+#include "dlp/view/stages.h"
+#include "dlp/view/unescape.h"
+
+#define WRAPPED_LINE_DIGITS 16
+
+void escapes_find_utf16(const uint8_t *bytes, const uint64_t *text, size_t words, uint64_t *bitmap)
+{
+    alphabets.kernels.classify(&alphabets.nul, bytes, words + 1, bitmap);
+    for (size_t word = 0; word < words; word++) {
+        if ((bitmap[word] & (bitmap[word] - 1)) == 0 && bitmap[word + 1] == 0) {
+            bitmap[word] = 0;
+            continue;
+        }
+        unsigned __int128 letters = text[word] | (unsigned __int128)text[word + 1] << 64;
+        unsigned __int128 nuls = bitmap[word] | (unsigned __int128)bitmap[word + 1] << 64;
+        nuls &= letters << 1 | letters >> 1;
+        unsigned __int128 near = nuls >> 2 | nuls >> 4; /* every other unit may be a zero-width one */
+        bitmap[word] = (uint64_t)(nuls & near & near >> 4 & near >> 8);
+    }
+}
+
+/* Whether the digit at `at` ends a line of base64 that goes on after an escaped line break. */
+static bool ends_wrapped_line(const struct view *view, const uint8_t *at)
+{
+    size_t before = 0;
+    size_t room = size_min((size_t)(at - view->bytes.ptr) + 1, WRAPPED_LINE_DIGITS);
+    while (before < room && is_digit_of(RUN_BASE64, *(at - before)))
+        before++;
+    size_t digits = before;
+    size_t wanted = view->search->patterns->shortest * 4 / 3;
+    for (size_t i = 1; before > 0 && before < WRAPPED_LINE_DIGITS && digits < wanted && i < STEP_LOOKAHEAD;
+         i++) {
+        if (at[i] == '\\')
+            i += at[i + 1] == 'n' || at[i + 1] == 'r';
+        else if (at[i - 1] != '\\' && is_digit_of(RUN_BASE64, at[i]))
+            digits++;
+        else
+            return false;
+    }
+    return before > 0;
+}
+
+/* \n, \" and the like are everywhere in JSON, and hide nothing unless they touch a match or break a run. */
+static bool json_needs_window(const struct view *view, const uint8_t *at, bool is_hot)
+{
+    bool is_due = view->escapes_due & 1U << ESCAPE_JSON;
+    if (at[0] != '\\')
+        return at[1] == '\\' && (at[2] == 'n' || at[2] == 'r' || at[2] == '\\') &&
+               ends_wrapped_line(view, at);
+    struct escape escape = escape_layers[ESCAPE_JSON].read(at);
+    return escape.len > 2 || at[1] == '/' ? is_due && escape.len > 0 : is_hot && escape.len > 0;
+}
+
+static bool needs_window(const struct view *view, enum escape_kind kind, const uint8_t *at, bool is_hot)
+{
+    if (kind == ESCAPE_JSON)
+        return json_needs_window(view, at, is_hot);
+    return kind == ESCAPE_UTF16 || escape_layers[kind].read(at).len > 0;
+}
+
+static struct escape read_at(const struct view *view, enum escape_kind kind, uint64_t offset)
+{
+    const uint8_t *at = view_at(view, offset);
+    if (kind == ESCAPE_UTF16 && offset == view->base) { /* there is no byte before it to read */
+        const uint8_t copy[3] = { ' ', at[0], at[1] };
+        return escape_layers[kind].read(copy + 1);
+    }
+    return escape_layers[kind].read(at);
+}
+
+/* Whether the last bytes so far may be the start of an escape. */
+static bool is_cut_short(const struct view *view, enum escape_kind kind, uint64_t offset)
+{
+    size_t left = view_end(view) - offset;
+    const uint8_t *at = view_at(view, offset);
+    if (view->has_ended || left >= ESCAPE_MAX_BYTES)
+        return false;
+    if (kind == ESCAPE_UTF16)
+        return left == 1 && (!alphabets.token.has[at[0]] || at[0] == '\r' || at[0] == '`');
+    if (kind == ESCAPE_ZERO_WIDTH)
+        return left < 4 && at[0] >= 0xc2 && at[left - 1] >= 0x80;
+    size_t longest = kind == ESCAPE_PERCENT ? 3 : at[1] == 'u' ? 6 : at[1] == 'x' ? 4 : 2;
+    return at[0] == escape_layers[kind].lead && left < longest;
+}
+
+/* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
+static uint8_t uncovered_by(const struct escape *escape)
+{
+    uint8_t byte = escape->out[0];
+    if (byte == 0 || byte >= 0x80)
+        return 1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH;
+    return byte == '\\' || ascii_is_alnum(byte) ? 1U << ESCAPE_JSON : 0;
+}
+
+static size_t literal_len(enum escape_kind kind, const uint8_t *at, size_t left)
+{
+    uint8_t lead = escape_layers[kind].lead;
+    if (lead) {
+        const uint8_t *next = at[0] == lead ? at : memchr(at, lead, left);
+        return next ? (size_t)(next - at) : left;
+    }
+    size_t len = 0;
+    while (kind == ESCAPE_ZERO_WIDTH && len < left && at[len] < 0xc2)
+        len++;
+    return len;
+}
+
+static result decode_until(struct view *view, enum escape_kind kind, uint64_t until)
+{
+    struct window *window = &view->windows[kind];
+    struct view *child = window->child;
+    uint64_t cursor = window->cursor;
+    if (cursor >= until)
+        return OK;
+    uint8_t *start = NULL;
+    TRY(view_reserve(child, until - cursor + ESCAPE_MAX_BYTES, &start));
+    uint8_t *out = start;
+    size_t escapes = 0;
+    for (; cursor < until; escapes++) {
+        size_t plain = literal_len(kind, view_at(view, cursor), until - cursor);
+        if (plain > 0)
+            out = mempcpy(out, view_at(view, cursor), plain);
+        cursor += plain;
+        if (cursor == until)
+            break;
+        struct escape escape = read_at(view, kind, cursor);
+        if (escape.len == 0 && is_cut_short(view, kind, cursor))
+            break;
+        if (escape.len == 0)
+            escape = (struct escape){ 1, 1, { *view_at(view, cursor) } };
+        else if (escape.out_len > 0)
+            child->escapes_due |= uncovered_by(&escape);
+        memcpy(out, escape.out, sizeof escape.out);
+        out += escape.out_len;
+        cursor += escape.len;
+    }
+    window->cursor = cursor;
+    view_commit(child, (size_t)(out - start));
+    TRY(search_charge(view->search, 4 * escapes));
+    return view_mark(child, (struct mark){ view_end(child), cursor });
+}
+
+/* Closes the window if its token ends before `limit`. */
+static result close_before(struct view *view, enum escape_kind kind, uint64_t limit)
+{
+    struct window *window = &view->windows[kind];
+    if (!window->child)
+        return OK;
+    while (window->until < limit && alphabets.token.has[*view_at(view, window->until)])
+        window->until++;
+    if (window->until >= limit)
+        return OK;
+    TRY(decode_until(view, kind, window->until));
+    return view_end_child(&window->child);
+}
+
+static result open_around(struct view *view, enum escape_kind kind, uint64_t offset)
+{
+    struct window *window = &view->windows[kind];
+    size_t margin = view->search->patterns->margin;
+    uint64_t start = offset_before(offset, margin, view->base);
+    TRY(close_before(view, kind, start));
+    /* The caller skips the next 64 bytes. */
+    window->until = size_max(window->until, offset + 64 + margin);
+    if (window->child)
+        return OK;
+    while (start > view->base && alphabets.token.has[*view_at(view, start - 1)])
+        start--;
+    window->cursor = start;
+    TRY(view_open(view, VIEW_ESCAPES, escape_layers[kind].name, start, &window->child));
+    window->child->kind = (uint8_t)kind;
+    /* Dropped bytes join their neighbours, which may uncover anything. */
+    if (kind >= ESCAPE_JSON)
+        window->child->escapes_due = (uint8_t)(0xff << kind);
+    return OK;
+}
+
+/* Past the last layer, only an escape that hides a character matters; a row of backslashes does not. */
+static result check_depth(struct view *view, enum escape_kind kind, const uint8_t *at)
+{
+    bool hides = kind >= ESCAPE_JSON && escape_layers[kind].read(at).len > 2;
+    return hides ? search_refuse_depth(view->search) : OK;
+}
+
+static result follow(struct view *view, const struct step *step, enum escape_kind kind,
+                     const uint64_t *bitmap)
+{
+    for (size_t at = 0; (at = bitmap_next(bitmap, 0, at, step->len)) < step->len; at++) {
+        if (!needs_window(view, kind, step->bytes + at,
+                          step->is_hot[at / 64] || (at + 8 >= step->len && !step->is_last)))
+            continue;
+        if (view->escape_depth >= SCAN_MAX_LAYERS) {
+            TRY(check_depth(view, kind, step->bytes + at));
+            continue;
+        }
+        TRY(open_around(view, kind, step->from + at));
+        at += 63;
+    }
+    return OK;
+}
+
+static result finish_step(struct view *view, const struct step *step, enum escape_kind kind)
+{
+    struct window *window = &view->windows[kind];
+    uint64_t to = step->from + step->len;
+    if (!step->is_last || view->has_ended)
+        TRY(close_before(view, kind, to));
+    if (!window->child)
+        return OK;
+    TRY(decode_until(view, kind, to));
+    return step->is_last && view->has_ended ? view_end_child(&window->child)
+                                            : view_advance_child(window->child);
+}
+
+static void add_hot_backslashes(const struct view *view, struct step *step, uint64_t *bitmap)
+{
+    if (view->search->patterns->has_escapable)
+        memset(step->is_hot, true, step->words);
+    for (size_t word = 0; word < step->words; word++) {
+        /* The step's last bytes may come just before a keyword that the next step finds. */
+        if (!step->is_hot[word] && (step->is_last || (word + 1) * 64 + 8 <= step->len))
+            continue;
+        uint64_t backslashes = 0;
+        alphabets.kernels.classify(&alphabets.backslash, step->bytes + word * 64, 1, &backslashes);
+        bitmap[word] |= backslashes;
+    }
+}
+
+static result follow_all(struct view *view, struct step *step)
+{
+    uint64_t bitmap[STEP_WORDS + 1];
+    if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_UTF16) {
+        escapes_find_utf16(step->bytes, step->text, step->words, bitmap);
+        TRY(follow(view, step, ESCAPE_UTF16, bitmap));
+    }
+    alphabets.kernels.sift(&alphabets.escapes, step->bytes, step->words, bitmap);
+    if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_ZERO_WIDTH)
+        TRY(follow(view, step, ESCAPE_ZERO_WIDTH, bitmap));
+    uint64_t any = 0;
+    for (size_t word = 0; word < step->words; word++)
+        any |= bitmap[word] = step->is_lively[word] ? bitmap[word] : 0;
+    if (any && memchr(step->bytes, '%', step->len))
+        TRY(follow(view, step, ESCAPE_PERCENT, bitmap));
+    if (!memchr(step->bytes, '\\', step->len + 1))
+        return OK;
+    add_hot_backslashes(view, step, bitmap);
+    return follow(view, step, ESCAPE_JSON, bitmap);
+}
+
+result escapes_step(struct view *view, struct step *step)
+{
+    TRY(follow_all(view, step));
+    for (enum escape_kind kind = 0; kind < ESCAPE_KINDS; kind++)
+        if (view->windows[kind].child)
+            TRY(finish_step(view, step, kind));
+    return OK;
+}
+
+result escapes_trace(struct view *view, uint64_t offset, slice patch, uint64_t *source, struct buf *out)
+{
+    const struct view *parent = view->parent;
+    struct mark mark = view_trace_start(view, offset);
+    if (mark.in < parent->base || mark.out > offset)
+        return FAIL(ERR_MISSING);
+    TRY(search_charge(view->search, (offset - mark.out) * 2));
+    while (mark.out < offset + size_max(patch.len, 1) && mark.in < view_end(parent)) {
+        struct escape escape = read_at(parent, view->kind, mark.in);
+        size_t len = escape.len ? escape.len : 1;
+        size_t out_len = escape.len ? escape.out_len : 1;
+        if (mark.out <= offset) {
+            view->walked = mark;
+            *source = mark.in;
+            buf_truncate(out, 0);
+        }
+        if (mark.out + out_len > offset && patch.len > 0) {
+            TRY(buf_put(out, slice_at(view_at(parent, mark.in), len)));
+            size_t at = size_max(mark.out, offset) - offset;
+            if (escape.len == 0)
+                buf_end(out)[-1] = patch.ptr[at];
+            else if (out_len > 0 && patch.ptr[at] != *view_at(view, offset + at))
+                escape_rewrite(view->kind, buf_end(out) - len, len, patch.ptr[at]);
+        }
+        mark.in += len;
+        mark.out += out_len;
+    }
+    return OK;
+}

@@ -1,0 +1,93 @@
+#include "dlp/view/kernels.h"
+
+/* Reads one member or range, and returns what follows it. */
+static const char *read_range(const char *members, unsigned *first, unsigned *last)
+{
+    bool is_range = members[1] == '-' && members[2];
+    *first = (uint8_t)members[0];
+    *last = (uint8_t)members[is_range ? 2 : 0];
+    return members + (is_range ? 3 : 1);
+}
+
+void byte_class_add(struct byte_class *class, const char *members)
+{
+    unsigned byte = 0;
+    unsigned last = 0;
+    while (*members) {
+        for (members = read_range(members, &byte, &last); byte <= last; byte++) {
+            class->rows[byte & 15] |= (uint8_t)(1U << (byte >> 4));
+            class->has[byte] = true;
+        }
+    }
+}
+
+void sieve_add_byte(struct sieve *sieve, unsigned bucket, size_t place, uint8_t byte)
+{
+    uint8_t *low = sieve->low[place];
+    uint8_t *high = sieve->high[place];
+    low[byte & 15] |= (uint8_t)(1U << bucket);
+    high[byte >> 4] |= (uint8_t)(1U << bucket);
+    for (unsigned nibble = 0; nibble < 16; nibble++) {
+        sieve->buckets[place][(byte & 0xf0) | nibble] = low[nibble] & high[byte >> 4];
+        sieve->buckets[place][nibble << 4 | (byte & 15)] = low[byte & 15] & high[nibble];
+    }
+}
+
+void sieve_add(struct sieve *sieve, unsigned bucket, size_t place, const char *members)
+{
+    unsigned byte = 0;
+    unsigned last = 0;
+    for (; !members && byte < 256; byte += 0x11)
+        sieve_add_byte(sieve, bucket, place, (uint8_t)byte);
+    while (members && *members)
+        for (members = read_range(members, &byte, &last); byte <= last; byte++)
+            sieve_add_byte(sieve, bucket, place, (uint8_t)byte);
+}
+
+uint8_t radix_value(enum radix radix, uint8_t digit)
+{
+    /* By high nibble, what takes a base64 digit to its value; the four signs are apart. */
+    static const int8_t offsets[8] = { 0, 0, 0, 52 - '0', -'A', -'A', 26 - 'a', 26 - 'a' };
+    if (radix == RADIX_HEX)
+        return (uint8_t)((digit & 15) + 9 * (digit >> 6));
+    if (radix == RADIX_BASE32)
+        return (uint8_t)((digit & 31) + (digit >> 6 ? -1 : 8));
+    if (digit < '0' || digit == '_')
+        return digit == '+' || digit == '-' ? 62 : 63;
+    return (uint8_t)(digit + offsets[digit >> 4 & 7]);
+}
+
+static void classify(const struct byte_class *class, const uint8_t *bytes, size_t words, uint64_t *bitmap)
+{
+    for (size_t word = 0; word < words; word++, bytes += 64) {
+        uint64_t bits = 0;
+#pragma GCC unroll 16
+        for (size_t i = 64; i-- > 0;)
+            bits = bits * 2 + class->has[bytes[i]];
+        bitmap[word] = bits;
+    }
+}
+
+static void sift(const struct sieve *sieve, const uint8_t *bytes, size_t words, uint64_t *bitmap)
+{
+    for (size_t word = 0; word < words; word++, bytes += 64) {
+        bitmap[word] = 0;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 64; i++)
+            if (sieve_passes(sieve, bytes + i))
+                bitmap[word] |= (uint64_t)1 << i;
+    }
+}
+
+static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out)
+{
+    for (size_t at = 0; at < count; at += 8, out += radix) {
+        uint64_t bits = 0;
+        for (size_t i = 0; i < 8; i++)
+            bits = bits << radix | (radix_value(radix, digits[at + i]) & ((1U << radix) - 1));
+        for (size_t i = radix; i-- > 0; bits >>= 8)
+            out[i] = (uint8_t)bits;
+    }
+}
+
+const struct kernels kernels_portable = { classify, sift, decode };

@@ -1,0 +1,73 @@
+/* The loops that touch every byte, in a portable form and in AVX2. Bit n of word w of a bitmap is about byte
+ * 64 * w + n. They read whole words, and so up to KERNEL_PADDING bytes past their input. */
+#pragma once
+#include "base/bytes.h"
+
+#define KERNEL_PADDING 192
+
+/* A set of ASCII bytes. `{ 0 }` is empty. */
+struct byte_class {
+    uint8_t rows[16]; /* by low nibble, a bit for each high nibble */
+    bool has[256];
+};
+
+/* Finds three-byte sequences, in eight buckets. A bucket passes any mix of the nibbles that were added to it,
+ * so a hit is only a candidate. `{ 0 }` passes nothing. */
+struct sieve {
+    uint8_t low[3][16], high[3][16];
+    uint8_t buckets[3][256];
+};
+
+/* By the bits in a digit. */
+enum radix {
+    RADIX_HEX = 4,
+    RADIX_BASE32 = 5,
+    RADIX_BASE64 = 6,
+};
+
+struct kernels {
+    void (*classify)(const struct byte_class *class, const uint8_t *bytes, size_t words, uint64_t *bitmap);
+    void (*sift)(const struct sieve *sieve, const uint8_t *bytes, size_t words, uint64_t *bitmap);
+
+    /* Writes count * radix / 8 bytes, and may spoil the 32 after them. Any letter case or alphabet. */
+    void (*decode)(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out);
+};
+
+extern const struct kernels kernels_portable;
+const struct kernels *kernels_fastest(void); /* that this processor can run */
+
+void byte_class_add(struct byte_class *class, const char *members); /* "a-z" is a range */
+
+/* Lets `bucket` pass one of `members` in `place`, or any byte if that is NULL. */
+void sieve_add(struct sieve *sieve, unsigned bucket, size_t place, const char *members);
+void sieve_add_byte(struct sieve *sieve, unsigned bucket, size_t place, uint8_t byte);
+
+static inline bool sieve_passes(const struct sieve *sieve, const uint8_t *bytes)
+{
+    return sieve->buckets[0][bytes[0]] & sieve->buckets[1][bytes[1]] & sieve->buckets[2][bytes[2]];
+}
+
+uint8_t radix_value(enum radix radix, uint8_t digit);
+
+/* The bits of `low` that start `count` set bits in a row, up to 32; `high` is the next word. */
+static inline uint64_t bitmap_erode(uint64_t low, uint64_t high, size_t count)
+{
+    for (size_t have = 1; have < count && low;) {
+        size_t shift = size_min(have, count - have);
+        low &= low >> shift | high << (64 - shift);
+        high &= high >> shift;
+        have += shift;
+    }
+    return low;
+}
+
+/* The first bit from `from` that differs from `flip`'s, or `to` if there is none before it. */
+static inline size_t bitmap_next(const uint64_t *bitmap, uint64_t flip, size_t from, size_t to)
+{
+    for (; from < to; from = (from | 63) + 1) {
+        uint64_t bits = (bitmap[from / 64] ^ flip) >> from % 64;
+        if (bits)
+            return size_min(from + (size_t)__builtin_ctzll(bits), to);
+    }
+    return to;
+}

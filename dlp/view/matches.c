@@ -1,0 +1,194 @@
+/* Looks for canaries and patterns in a view. A keyword's hit waits until all the bytes that could decide its
+ * pattern are there, so PCRE2 never sees a partial subject. */
+#include "dlp/view/stages.h"
+
+#define NOISE_BEFORE 12 /* a loose view's edges are doubted within these many bytes of binary data */
+#define NOISE_AFTER 6
+#define WORK_PER_TRY 30
+
+static result find_canaries(struct view *view, const struct step *step)
+{
+    const struct canaries *canaries = view->search->patterns->canaries;
+    size_t to = step->from + step->len - view->base;
+    for (size_t from = size_max(step->from, view->canary_until) - view->base; canaries && from < to;) {
+        struct canary_run run = canaries_find(canaries, buf_slice(&view->bytes), view->base, from, to);
+        TRY(search_charge(view->search, run.comparisons + (run.canary ? 0 : (to - from) / 8)));
+        if (!run.canary)
+            break;
+        struct sighting sighting = { .canary = run.canary, .match = { run.from, run.to, run.from, run.to } };
+        bool is_secret = false;
+        TRY(sighting_report(view, &sighting, &is_secret));
+        /* A run that the view's end cuts short is found again by its next gram. */
+        from = size_max(run.to, from + 1);
+        view->canary_until = is_secret ? view->base + from : view->canary_until;
+    }
+    return OK;
+}
+
+/* Reports the matches in `subject` that start between `first` and `last`. All three lie in the view's bytes,
+ * or in a copy of them that starts at `shift`. */
+static result try_subject(struct view *view, const struct pattern *pattern, slice subject, size_t shift,
+                          size_t first, size_t last, bool *is_found)
+{
+    struct search *search = view->search;
+    while (first <= last && first < subject.len) {
+        struct match match;
+        result outcome = pattern_match(pattern, search->scanner->matcher, subject, first, last, &match);
+        TRY(search_charge(search,
+                          WORK_PER_TRY + (last - first) / 2 + size_min(subject.len - first, 512) / 32));
+        if (outcome.code == ERR_UNSCANNABLE)
+            return problem_set(search->cause, ERR_UNSCANNABLE, "pattern %s backtracks too much on it",
+                               pattern->spec->id);
+        if (failed(outcome))
+            return outcome.code == ERR_MISSING ? OK : outcome;
+        struct sighting sighting = { pattern,
+                                     NULL,
+                                     { match.from + shift, match.to + shift, match.secret_from + shift,
+                                       match.secret_to + shift } };
+        bool is_secret = false;
+        TRY(sighting_report(view, &sighting, &is_secret));
+        *is_found = true;
+        first = size_max(match.to, first + 1);
+        if (is_secret) {
+            view->matched = pattern;
+            view->matched_until = view->base + sighting.match.to;
+        }
+    }
+    return OK;
+}
+
+static bool follows_noise(const struct view *view, size_t at)
+{
+    const uint8_t *bytes = view->bytes.ptr;
+    if (at == 0 || !alphabets.token.has[bytes[at - 1]])
+        return false;
+    for (size_t back = 1; back <= size_min(at, NOISE_BEFORE); back++)
+        if (!alphabets.text.has[bytes[at - back]])
+            return true;
+    return view->base + at <= NOISE_BEFORE;
+}
+
+/* Text beside a run, as in /upload/<base64>/done, decodes to a few bytes of noise. Where that happens to be
+ * letters, it spoils the edges that a pattern asks for; so the pattern is tried again without it. */
+static result try_loosely(struct view *view, const struct pattern *pattern, size_t at, size_t end)
+{
+    size_t shift = follows_noise(view, at) ? at : 0;
+    slice subject = slice_at(view->bytes.ptr + shift, end - shift);
+    bool is_found = false;
+    if (shift > 0)
+        TRY(try_subject(view, pattern, subject, shift, 0, 0, &is_found));
+    size_t stop = at;
+    size_t longest = size_min(pattern->shape.longest, 256) + NOISE_AFTER;
+    while (stop < size_min(end, at + longest) && alphabets.text.has[view->bytes.ptr[stop]])
+        stop++;
+    TRY(search_charge(view->search, stop - at));
+    if (alphabets.text.has[view->bytes.ptr[stop]])
+        return OK;
+    for (size_t cut = 1; !is_found && cut <= NOISE_AFTER && stop >= at + pattern->shape.shortest + cut; cut++)
+        TRY(try_subject(view, pattern, slice_take(subject, stop - cut - shift), shift, at - shift, at - shift,
+                        &is_found));
+    return OK;
+}
+
+/* A form writes a space as a plus, and nothing in the bytes tells a form from other text. */
+static result try_as_form(struct view *view, const struct pattern *pattern, size_t first, size_t last,
+                          size_t end)
+{
+    size_t shift = first - size_min(first, SHAPE_MAX_LOOKBEHIND);
+    slice original = slice_at(view->bytes.ptr + shift, end - shift);
+    if (slice_find_byte(slice_take(slice_skip(original, first - shift), last - first + 64), '+') == NOT_FOUND)
+        return OK;
+    CLEANUP(buf_wipe) struct buf copy = { 0 };
+    TRY(buf_put(&copy, original));
+    for (size_t i = 0; i < copy.len; i++)
+        copy.ptr[i] = copy.ptr[i] == '+' ? ' ' : copy.ptr[i];
+    TRY(search_charge(view->search, copy.len));
+    bool is_found = false;
+    return try_subject(view, pattern, buf_slice(&copy), shift, first - shift, last - shift, &is_found);
+}
+
+static result confirm(struct view *view, const struct keyword_hit *hit)
+{
+    const struct pattern *pattern = hit->pattern;
+    uint64_t floor = size_max(view->base, view->matched == pattern ? view->matched_until : 0);
+    size_t at = hit->offset - view->base;
+    size_t first = offset_before(hit->offset, pattern->lead, floor) - view->base;
+    size_t last = at + pattern->trail;
+    size_t end = size_min(view->bytes.len, at + pattern->reach);
+    bool is_found = first > last;
+    TRY(try_subject(view, pattern, slice_at(view->bytes.ptr, end), 0, first, last, &is_found));
+    if (!is_found && pattern->shape.has_space)
+        TRY(try_as_form(view, pattern, first, last, end));
+    return !is_found && view->is_loose && first == at ? try_loosely(view, pattern, at, end) : OK;
+}
+
+static size_t hits_of(const struct view *view, struct keyword_hit **hits)
+{
+    *hits = (void *)view->hits.ptr;
+    return view->hits.len / sizeof **hits;
+}
+
+/* A flush tries every hit on the bytes so far. The undecided ones wait on, but for those in its own step,
+ * which the next step finds again. */
+static result confirm_hits(struct view *view, const struct step *step)
+{
+    struct keyword_hit *hits = NULL;
+    size_t count = hits_of(view, &hits);
+    size_t kept = 0;
+    view->hits_due = UINT64_MAX;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t due = hits[i].offset + hits[i].pattern->reach;
+        bool is_decided = due <= view_end(view) || view->has_ended;
+        if (is_decided || step->is_last)
+            TRY(confirm(view, &hits[i]));
+        if (is_decided || (step->is_last && hits[i].offset >= step->from))
+            continue;
+        hits[kept++] = hits[i];
+        view->hits_due = size_min(view->hits_due, due);
+    }
+    buf_truncate(&view->hits, kept * sizeof *hits);
+    return search_charge(view->search, count);
+}
+
+static void heat(struct step *step, uint64_t from, uint64_t to)
+{
+    size_t first = (size_max(from, step->from) - step->from) / 64;
+    size_t last = size_min((size_max(to, step->from) - step->from + 63) / 64, step->words);
+    if (first < last)
+        memset(step->is_hot + first, true, last - first);
+}
+
+static result find_keywords(struct view *view, struct step *step)
+{
+    size_t old_count = view->hits.len / sizeof(struct keyword_hit);
+    for (size_t from = 0, to = 0; step_next_lively(step, &from, &to);) {
+        TRY(keywords_find(view->search->patterns->keywords, slice_at(step->bytes + from, to - from),
+                          step->from + from, &view->hits));
+        TRY(search_charge(view->search, to - from));
+    }
+    heat(step, step->from, view->hot_until);
+    struct keyword_hit *hits = NULL;
+    for (size_t i = old_count, count = hits_of(view, &hits); i < count; i++) {
+        uint64_t due = hits[i].offset + hits[i].pattern->reach;
+        heat(step, offset_before(hits[i].offset, hits[i].pattern->lead + STEP_LOOKAHEAD, view->hot_until),
+             due);
+        view->hot_until = size_max(view->hot_until, due);
+        view->hits_due = size_min(view->hits_due, due);
+    }
+    return OK;
+}
+
+result matches_step(struct view *view, struct step *step)
+{
+    TRY(find_canaries(view, step));
+    TRY(find_keywords(view, step));
+    if (view->hits.len == 0 || (view->hits_due > view_end(view) && !step->is_last && !view->has_ended))
+        return OK;
+    return confirm_hits(view, step);
+}
+
+uint64_t matches_first_waiting(const struct view *view)
+{
+    struct keyword_hit *hits = NULL;
+    return hits_of(view, &hits) > 0 ? hits[0].offset : UINT64_MAX;
+}

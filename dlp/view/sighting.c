@@ -1,0 +1,202 @@
+/* Turns a match into a finding, and masks it by writing through the layers above it. */
+#include "base/encoding.h"
+#include "base/hash.h"
+#include "dlp/view/stages.h"
+
+#define MASK '*'
+#define NOISE_BYTES 6 /* that a run's surroundings may add to a harmless value */
+#define WORK_PER_FINDING 400
+
+bool finding_belongs_to(const struct finding *finding, slice host)
+{
+    return finding->spec && catalog_owns_host(finding->spec, host);
+}
+
+static slice part_of(const struct view *view, size_t from, size_t to)
+{
+    return slice_at(view->bytes.ptr + from, to - from);
+}
+
+/* Line breaks and their escapes are left out, so that a key has one fingerprint however it was saved. */
+static void hash_words(struct hasher *hasher, slice text)
+{
+    size_t from = 0;
+    for (size_t at = 0; at <= text.len; at++) {
+        bool is_escape =
+            at + 1 < text.len && text.ptr[at] == '\\' && (text.ptr[at + 1] == 'n' || text.ptr[at + 1] == 'r');
+        if (at < text.len && text.ptr[at] > ' ' && !is_escape)
+            continue;
+        hasher_feed(hasher, slice_at(text.ptr + from, at - from));
+        at += is_escape;
+        from = at + 1;
+    }
+}
+
+static void identify(const struct view *view, const struct sighting *sighting, struct finding *finding)
+{
+    const struct match *match = &sighting->match;
+    struct hasher hasher;
+    hasher_start(&hasher);
+    if (sighting->canary) {
+        bool is_credential = sighting->canary->is_credential;
+        finding->kind = is_credential ? FINDING_CREDENTIAL : FINDING_CANARY;
+        finding->pattern = is_credential ? "brokered-credential" : "canary";
+        finding->name = sighting->canary->name;
+        hasher_feed(&hasher, slice_of(finding->name));
+    } else {
+        const struct pattern_spec *spec = finding->spec = sighting->pattern->spec;
+        finding->pattern = spec->id;
+        finding->is_generic = spec->is_generic;
+        finding->is_signing = spec->is_signing;
+        if (spec->is_guessable) {
+            hash_words(&hasher, part_of(view, match->from, match->secret_from));
+            hash_words(&hasher, part_of(view, match->secret_to, match->to));
+        } else {
+            hash_words(&hasher, part_of(view, match->secret_from, match->secret_to));
+        }
+    }
+    struct digest digest = hasher_finish(&hasher);
+    hex_write(slice_at(digest.bytes, FINGERPRINT_SIZE / 2), finding->fingerprint);
+}
+
+static result trace(struct view *view, uint64_t offset, slice patch, uint64_t *source, struct buf *out)
+{
+    *source = view->start;
+    if (view->source == VIEW_ESCAPES)
+        return escapes_trace(view, offset, patch, source, out);
+    return view->source == VIEW_RUN ? runs_trace(view, offset, patch, source, out) : FAIL(ERR_MISSING);
+}
+
+/* Fills in the layers from the outermost down to `view`, the offset and the innermost member's raw name. */
+static void locate(struct view *view, uint64_t offset, struct finding *finding, slice *member)
+{
+    if (view->parent) {
+        struct buf none = { 0 };
+        uint64_t source = 0;
+        if (failed(trace(view, offset, S(""), &source, &none)) && view->source != VIEW_PACKED)
+            source = view_mark_before(view, offset).in;
+        locate(view->parent, source, finding, member);
+        if (finding->layer_count < FINDING_MAX_LAYERS)
+            finding->layers[finding->layer_count++] = view->layer;
+        if (view->member.len > 0)
+            *member = buf_slice(&view->member);
+    } else {
+        finding->offset = view->start + offset;
+    }
+    packed_describe(view, offset, finding, member);
+}
+
+/* Stars over a secret, but for the bytes that JSON or a text's lines need in order to stay what they are. */
+static result make_mask(const struct view *view, size_t from, size_t to, struct buf *patch)
+{
+    const uint8_t *bytes = view->bytes.ptr;
+    while (to < view->bytes.len && bytes[to - 1] >= 0x80 && (bytes[to] & 0xc0) == 0x80)
+        to++;
+    slice secret = part_of(view, from, to);
+    const char *kept = slice_contains(secret, S("\"")) ? "\"\\\r\n\t ,:[]{}" : "\\\r\n\t ";
+    size_t backslashes = 0;
+    while (backslashes < from && bytes[from - backslashes - 1] == '\\')
+        backslashes++;
+    bool is_escaped = backslashes % 2 == 1;
+    TRY(buf_put(patch, secret));
+    for (size_t i = 0; i < patch->len; i++) {
+        uint8_t byte = secret.ptr[i];
+        if (is_escaped && byte == 'u' && patch->len - i > 4) {
+            memcpy(patch->ptr + i + 1, "002a", 4);
+            i += 4;
+        } else if (!is_escaped && (byte == 0 || !strchr(kept, byte))) {
+            patch->ptr[i] = MASK;
+        }
+        is_escaped = !is_escaped && byte == '\\';
+    }
+    return OK;
+}
+
+/* Only changed bytes are written, so that no mask undoes another. */
+static result paint(const struct view *body, uint64_t offset, slice patch)
+{
+    struct search *search = body->search;
+    struct hold *canvas = search->canvas;
+    uint64_t from = offset + (body->parent ? 0 : body->start);
+    if (from < canvas->base && from >= search->masked_until)
+        return FAIL(ERR_MISSING); /* its start left with an earlier message */
+    for (size_t i = 0; i < patch.len; i++)
+        if (from + i >= canvas->base && patch.ptr[i] != *view_at(body, offset + i))
+            canvas->recent.ptr[from + i - canvas->base] = patch.ptr[i];
+    search->masked_until = size_max(search->masked_until, from + patch.len);
+    return OK;
+}
+
+/* ERR_MISSING if the bytes cannot be changed. */
+static result write_through(struct view *view, uint64_t offset, slice patch)
+{
+    if (view->is_body)
+        return paint(view, offset, patch);
+    if (!view->parent || view->codings_left > 0)
+        return OK; /* it lies in a declared coding's own bytes, and those will not be sent */
+    CLEANUP(buf_wipe) struct buf outer = { 0 };
+    uint64_t source = 0;
+    TRY(trace(view, offset, patch, &source, &outer));
+    return write_through(view->parent, source, buf_slice(&outer));
+}
+
+/* Changing an archive would break its checksums. A multipart body has none. */
+static bool is_in_archive(const struct finding *finding)
+{
+    for (size_t i = 0; i < finding->layer_count; i++)
+        for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
+            if ((*kind)->name == finding->layers[i] && (*kind)->is_in_place && !(*kind)->is_leading)
+                return true;
+    return false;
+}
+
+static result mask(struct view *view, const struct sighting *sighting, const struct finding *finding)
+{
+    struct search *search = view->search;
+    if (!search->canvas ||
+        (!search->masks_all && (finding->kind == FINDING_CANARY || is_in_archive(finding))))
+        return FAIL(ERR_MISSING);
+    CLEANUP(buf_wipe) struct buf patch = { 0 };
+    TRY(make_mask(view, sighting->match.secret_from, sighting->match.secret_to, &patch));
+    TRY(write_through(view, view->base + sighting->match.secret_from, buf_slice(&patch)));
+    search->is_masked = true;
+    return OK;
+}
+
+static bool is_harmless(const struct view *view, const struct sighting *sighting)
+{
+    const struct pattern *pattern = sighting->pattern;
+    slice secret = part_of(view, sighting->match.secret_from, sighting->match.secret_to);
+    size_t slack = view->is_loose && pattern ? NOISE_BYTES : 0;
+    return patterns_is_harmless(view->search->patterns, secret, slack) ||
+           (pattern && pattern->is_builtin && catalog_is_placeholder(pattern->spec, secret));
+}
+
+result sighting_report(struct view *view, const struct sighting *sighting, bool *is_secret)
+{
+    struct search *search = view->search;
+    const struct pattern *pattern = sighting->pattern;
+    TRY(search_charge(search, sighting->match.to - sighting->match.from));
+    if (is_harmless(view, sighting))
+        return OK;
+    struct finding finding = { 0 };
+    slice member = S("");
+    TRY(search_charge(search, WORK_PER_FINDING));
+    identify(view, sighting, &finding);
+    if (pattern && patterns_ignores(search->patterns, finding.fingerprint, pattern->is_baseline))
+        return OK;
+    locate(view, view->base + sighting->match.secret_from, &finding, &member);
+    if (pattern && search->exemption && search->exemption->covers(&finding, search->exemption->context))
+        return OK;
+    *is_secret = true;
+    member = slice_take(member, search->masks_all ? 0 : sizeof finding.member - 1);
+    if (member.len > 0) {
+        memcpy(finding.member, member.ptr, member.len);
+        scanner_mask(search->scanner, search->patterns, (uint8_t *)finding.member, member.len, NULL);
+    }
+    result masked = search->goes_on ? OK : mask(view, sighting, &finding);
+    if (masked.code != ERR_MISSING)
+        TRY(masked);
+    search->is_refused |= failed(masked);
+    return search_note(search, &finding);
+}

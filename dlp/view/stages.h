@@ -1,0 +1,42 @@
+/* The stages that each view's bytes go through. */
+#pragma once
+#include "dlp/view/view.h"
+
+/* Recognises and decodes the layers of dlp/layer.h in all the new bytes. It may pause, leaving the view busy.
+ */
+MUST_USE result packed_advance(struct view *view);
+uint64_t packed_hold(const struct view *view);
+uint64_t packed_first_needed(const struct view *view);
+void packed_forget(struct view *view); /* what lies before the view's base */
+void packed_close(struct view *view);
+
+/* Adds to a finding's layers the in-place ones that hold `offset`, and sets `*member` if there are any. */
+void packed_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member);
+
+MUST_USE result matches_step(struct view *view, struct step *step);
+uint64_t matches_first_waiting(const struct view *view);
+
+MUST_USE result escapes_step(struct view *view, struct step *step);
+
+/* Marks where UTF-16 text starts. `text` and `bytes` hold one word more than `words`. */
+void escapes_find_utf16(const uint8_t *bytes, const uint64_t *text, size_t words, uint64_t *bitmap);
+
+MUST_USE result runs_step(struct view *view, const struct step *step);
+
+/* These trace `offset` in a view to its parent's bytes. `patch`, which may be empty, holds new values for the
+ * view's bytes from there on, and `out` gets new values for the parent's bytes from `*source` on.
+ * ERR_MISSING if the parent no longer has those. */
+MUST_USE result escapes_trace(struct view *view, uint64_t offset, slice patch, uint64_t *source,
+                              struct buf *out);
+MUST_USE result runs_trace(struct view *view, uint64_t offset, slice patch, uint64_t *source,
+                           struct buf *out);
+
+/* A match in a view's bytes. One of `pattern` and `canary` is set. */
+struct sighting {
+    const struct pattern *pattern;
+    const struct canary *canary;
+    struct match match; /* as positions in `bytes` */
+};
+
+/* Judges a match, and records, masks or refuses it. `*is_secret` is false if it was excused. */
+MUST_USE result sighting_report(struct view *view, const struct sighting *sighting, bool *is_secret);
