@@ -74,11 +74,14 @@ static bool limit_capabilities(uint64_t kept)
     struct __user_cap_data_struct sets[2] = { 0 };
     if (syscall(SYS_capget, &header, sets) != 0)
         return false;
+    bool has_any = sets[0].permitted | sets[1].permitted | sets[0].inheritable | sets[1].inheritable;
     for (size_t i = 0; i < COUNT_OF(sets); i++) {
         uint32_t left = sets[i].permitted & (uint32_t)(kept >> (32 * i));
         sets[i] = (struct __user_cap_data_struct){ .effective = left, .permitted = left };
     }
-    return syscall(SYS_capset, &header, sets) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+    /* systemd's filter forbids capset() to a service that has none. */
+    return (!has_any || syscall(SYS_capset, &header, sets) == 0) &&
+           prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
 }
 
 static bool forbid_dumps(void)

@@ -1,0 +1,107 @@
+#include "proxy/store/confine.h"
+#include "proxy/store/file.h"
+#include "proxy/store/keeper.h"
+#include "rules/policy.h"
+#include "tests/unit/check.h"
+#include "tests/unit/store/scratch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool can_read(struct scratch *scratch, const char *name)
+{
+    CLEANUP(descriptor_close) int file = keeper_open(scratch_path(scratch, name), O_RDONLY, 0);
+    return file >= 0;
+}
+
+static bool can_write(struct scratch *scratch, const char *name)
+{
+    CLEANUP(descriptor_close) int file = keeper_open(scratch_path(scratch, name), O_WRONLY | O_CREAT, 06777);
+    struct stat status;
+    CHECK(file < 0 || (fstat(file, &status) == 0 && !(status.st_mode & (S_ISUID | S_ISGID | S_IWOTH))));
+    return file >= 0;
+}
+
+static void check_keeper(struct scratch *scratch)
+{
+    CHECK(geteuid() != 0 && open(scratch_path(scratch, "policy.yaml"), O_RDONLY) < 0);
+    static const char *const readable[] = { "policy.yaml", "read-at-start", "canary",
+                                            "input/a",     "vouched",       "state/format" };
+    for (size_t i = 0; i < COUNT_OF(readable); i++) {
+        check_case("%s", readable[i]);
+        CHECK(can_read(scratch, readable[i]));
+    }
+    static const char *const closed[] = { "private",          "state/../private", "state/link",
+                                          "state/up/private", "input/../private", "input/link",
+                                          "state-other" };
+    for (size_t i = 0; i < COUNT_OF(closed); i++) {
+        check_case("%s", closed[i]);
+        CHECK(!can_read(scratch, closed[i]) && !can_write(scratch, closed[i]));
+    }
+    check_case("writing");
+    CHECK(can_write(scratch, "audit.log") && can_write(scratch, "state/new"));
+    CHECK(!can_write(scratch, "policy.yaml") && !can_write(scratch, "state/vouchers/mine"));
+    CHECK_OK(folder_make(scratch_path(scratch, "state/a/b"), 0700, NULL));
+    const char *own = scratch_file(scratch, "state/a/b/c", S("x"));
+    CHECK(keeper_rename(own, scratch_path(scratch, "policy.yaml")) < 0);
+    CHECK(keeper_rename(own, scratch_path(scratch, "state/vouchers/mine")) < 0);
+    CHECK(keeper_link(scratch_path(scratch, "private"), scratch_path(scratch, "state/stolen")) < 0);
+    CHECK(keeper_unlink(scratch_path(scratch, "private")) < 0 && keeper_unlink(own) == 0);
+}
+
+static void be_confined(struct scratch *scratch)
+{
+    bool was_root = geteuid() == 0;
+    const char *policy = scratch_path(scratch, "policy.yaml");
+    confine_begin();
+    CHECK(can_read(scratch, "read-at-start"));
+    CHECK_OK(confine_prepare(
+        &(struct confinement){
+            .state = scratch->state, .log = scratch->log, .policies = &policy, .policy_count = 1 },
+        NULL));
+    CHECK_OK(confine(NULL));
+    CHECK(execl("/bin/false", "false", NULL) < 0 && errno == ENOSYS);
+    CHECK(unshare(CLONE_NEWUSER) < 0 && errno == ENOSYS);
+    CHECK(socket(AF_PACKET, SOCK_RAW, 0) < 0 && errno == ENOSYS);
+    if (was_root)
+        check_keeper(scratch);
+}
+
+static void vouch_for(struct scratch *scratch, slice text)
+{
+    const struct policy *policy;
+    CHECK_OK(policy_parse(&(struct policy_text){ text, "added.yaml", scratch->folder }, NULL, &policy, NULL));
+    CHECK_OK(keeper_vouch(scratch->state, policy, NULL));
+    policy_release(policy);
+}
+
+TEST(a_confined_process_reaches_its_own_files_and_no_others)
+{
+    CLEANUP(scratch_free) struct scratch scratch = scratch_new();
+    CHECK(mkdir(scratch_path(&scratch, "input"), 0700) == 0);
+    static const char *const files[] = { "read-at-start", "canary",  "input/a",
+                                         "vouched",       "private", "state-other" };
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        scratch_file(&scratch, files[i], S("a value of some length"));
+    scratch_file(
+        &scratch, "policy.yaml",
+        S("task_id: a\ndlp: {canaries: [{file: canary}]}\ntools: {read_file: {allow_paths: [input/**]}}\n"));
+    vouch_for(&scratch, S("task_id: b\ndlp: {canaries: [{file: vouched}]}\n"));
+    CHECK(symlink("../private", scratch_path(&scratch, "state/link")) == 0);
+    CHECK(symlink("../private", scratch_path(&scratch, "input/link")) == 0);
+    CHECK(symlink("..", scratch_path(&scratch, "state/up")) == 0);
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        be_confined(&scratch);
+        _exit(0);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
