@@ -16,7 +16,7 @@ struct authority_options {
 
 /* Loads `keyring`, first making a CA in the state folder if there is none and the operator gave none; any
  * number of processes may do so at once. Leaves ca.pem in step with the CA. Call it again, from any one
- * thread, to reload: a failure then changes nothing. */
+ * thread, to reload: a file that is missing or bad then changes nothing. */
 MUST_USE result authority_load(const struct authority_options *options, struct keyring *keyring,
                                struct problem *problem);
 

@@ -1,0 +1,112 @@
+#include "certs/pem.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+
+static void bio_free(BIO **bio)
+{
+    BIO_free(*bio);
+}
+
+void certificate_list_free(certificate_list **list)
+{
+    sk_X509_pop_free(*list, X509_free);
+    *list = NULL;
+}
+
+/* Without this, libcrypto would ask the terminal for a pass phrase. */
+static int refuse_password(char *password, int size, int writing, void *asked)
+{
+    (void)size, (void)writing;
+    password[0] = '\0';
+    if (asked)
+        *(bool *)asked = true;
+    return -1;
+}
+
+static result explain_absence(const struct pem *file, const char *what, const char *tool,
+                              struct problem *problem)
+{
+    if (slice_starts(file->text, S("\xff\xfe")) || slice_starts(file->text, S("\xfe\xff")))
+        return problem_set(problem, ERR_INVALID, "%s: it is saved as UTF-16; save it as UTF-8", file->name);
+    if (slice_starts(file->text, S("\x30\x82")) || slice_starts(file->text, S("\x30\x81")))
+        return problem_set(problem, ERR_INVALID,
+                           "%s: it is binary, not PEM; `openssl %s -inform der -in FILE` converts a DER file",
+                           file->name, tool);
+    return problem_set(problem, ERR_INVALID, "%s: it holds no %s in PEM form", file->name, what);
+}
+
+result pem_read_certificates(const struct pem *file, certificate_list **out, struct problem *problem)
+{
+    CLEANUP(bio_free) BIO *text =
+        BIO_new_mem_buf(file->text.len ? file->text.ptr : S("").ptr, (int)file->text.len);
+    CLEANUP(certificate_list_free) certificate_list *list = sk_X509_new_null();
+    if (!text || !list)
+        return problem_set(problem, ERR_MEMORY, "%s: out of memory", file->name);
+    for (X509 *next; (next = PEM_read_bio_X509_AUX(text, NULL, refuse_password, NULL));) {
+        if (!sk_X509_push(list, next)) {
+            X509_free(next);
+            return problem_set(problem, ERR_MEMORY, "%s: out of memory", file->name);
+        }
+    }
+    bool ended = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+    ERR_clear_error();
+    if (!ended)
+        return problem_set(problem, ERR_INVALID, "%s: certificate %d is damaged or cut short", file->name,
+                           sk_X509_num(list) + 1);
+    if (sk_X509_num(list) == 0)
+        return explain_absence(file, "certificate", "x509", problem);
+    *out = list;
+    list = NULL;
+    return OK;
+}
+
+result pem_read_key(const struct pem *file, EVP_PKEY **out, struct problem *problem)
+{
+    bool encrypted = false;
+    CLEANUP(bio_free) BIO *text = BIO_new_mem_buf(file->text.ptr, (int)file->text.len);
+    *out = text ? PEM_read_bio_PrivateKey(text, NULL, refuse_password, &encrypted) : NULL;
+    ERR_clear_error();
+    if (*out)
+        return OK;
+    if (encrypted)
+        return problem_set(problem, ERR_INVALID,
+                           "%s: the key has a pass phrase; `openssl pkey -in FILE` writes it without",
+                           file->name);
+    return explain_absence(file, "private key", "pkey", problem);
+}
+
+static result put_written(BIO *text, struct buf *out)
+{
+    char *start;
+    long len = BIO_get_mem_data(text, &start);
+    return buf_put(out, slice_at(start, (size_t)len));
+}
+
+result pem_write_certificate(X509 *certificate, struct buf *out)
+{
+    CLEANUP(bio_free) BIO *text = BIO_new(BIO_s_mem());
+    return text && PEM_write_bio_X509(text, certificate) ? put_written(text, out) : FAIL(ERR_SYSTEM);
+}
+
+result pem_write_key(EVP_PKEY *key, struct buf *out)
+{
+    CLEANUP(bio_free) BIO *text = BIO_new(BIO_s_secmem());
+    bool written = text && PEM_write_bio_PrivateKey(text, key, NULL, NULL, 0, NULL, NULL);
+    return written ? put_written(text, out) : FAIL(ERR_SYSTEM);
+}
+
+result der_write_certificate(X509 *certificate, struct buf *out)
+{
+    uint8_t *der = NULL;
+    int len = i2d_X509(certificate, &der);
+    result outcome = len > 0 ? buf_put(out, slice_at(der, (size_t)len)) : FAIL(ERR_SYSTEM);
+    OPENSSL_free(der);
+    return outcome;
+}
+
+int64_t certificate_expiry(const X509 *certificate)
+{
+    struct tm end;
+    return ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &end) ? timegm(&end) : 0;
+}

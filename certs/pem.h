@@ -1,0 +1,21 @@
+/* Certificates and keys, to and from the text of files. */
+#pragma once
+#include "certs/keyring.h"
+
+#include <openssl/x509.h>
+
+typedef STACK_OF(X509) certificate_list;
+
+void certificate_list_free(certificate_list **list); /* with its members; suits CLEANUP */
+
+/* At least one certificate, in the file's order. Keys and text between them are skipped. */
+MUST_USE result pem_read_certificates(const struct pem *file, certificate_list **out,
+                                      struct problem *problem);
+MUST_USE result pem_read_key(const struct pem *file, EVP_PKEY **out, struct problem *problem);
+
+/* These append to `out`. */
+MUST_USE result pem_write_certificate(X509 *certificate, struct buf *out);
+MUST_USE result pem_write_key(EVP_PKEY *key, struct buf *out);
+MUST_USE result der_write_certificate(X509 *certificate, struct buf *out);
+
+int64_t certificate_expiry(const X509 *certificate); /* Unix seconds */

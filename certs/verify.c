@@ -1,0 +1,105 @@
+#include "certs/verify.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+
+#define SECURITY_LEVEL 2 /* RSA of 2048 bits or more, and no SHA-1 */
+#define SPIFFE_ID_MAX 2048
+
+static bool expect_host(X509_VERIFY_PARAM *rules, const struct host *host)
+{
+    if (host->address.family)
+        return X509_VERIFY_PARAM_set1_ip(rules, host->address.bytes, host->address.family == 4 ? 4 : 16);
+    X509_VERIFY_PARAM_set_hostflags(rules, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    if (!X509_VERIFY_PARAM_set1_host(rules, host->name, host->len))
+        return false;
+    /* libcrypto lets no wildcard stand for a label with an underscore, though curl, Go and browsers do. */
+    slice parent = host_name(host), label = slice_split(&parent, '.');
+    if (!slice_contains(label, S("_")) || !slice_contains(parent, S(".")))
+        return true;
+    char wildcard[HOST_NAME_MAX_LEN + 3];
+    snprintf(wildcard, sizeof wildcard, "*.%.*s", SLICE_ARGS(parent));
+    return X509_VERIFY_PARAM_add1_host(rules, wildcard, 0);
+}
+
+static bool set_rules(X509_STORE_CTX *check, const struct host *host, int64_t now)
+{
+    X509_VERIFY_PARAM *rules = X509_STORE_CTX_get0_param(check);
+    X509_VERIFY_PARAM_set_time(rules, now);
+    X509_VERIFY_PARAM_set_auth_level(rules, SECURITY_LEVEL);
+    /* What the operator trusts is an anchor, whether or not it signed itself. */
+    return X509_VERIFY_PARAM_set_flags(rules, X509_V_FLAG_PARTIAL_CHAIN) &&
+           X509_STORE_CTX_set_purpose(check, host ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT) &&
+           (!host || expect_host(rules, host));
+}
+
+static bool parse_chain(const slice *chain, size_t count, certificate_list *list)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *at = chain[i].ptr;
+        X509 *certificate = d2i_X509(NULL, &at, (long)chain[i].len);
+        if (!certificate || at != chain[i].ptr + chain[i].len || !sk_X509_push(list, certificate)) {
+            X509_free(certificate);
+            return false;
+        }
+    }
+    return count > 0;
+}
+
+static int64_t earliest_expiry(certificate_list *path)
+{
+    int64_t earliest = INT64_MAX;
+    for (int i = 0; i < sk_X509_num(path); i++)
+        if (certificate_expiry(sk_X509_value(path, i)) < earliest)
+            earliest = certificate_expiry(sk_X509_value(path, i));
+    return earliest;
+}
+
+result verify_chain(X509_STORE *roots, const slice *chain, size_t count, const struct host *host, int64_t now,
+                    struct verified *out)
+{
+    *out = (struct verified){ .error = X509_V_ERR_UNSPECIFIED };
+    CLEANUP(certificate_list_free) certificate_list *list = sk_X509_new_null();
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    if (list && check && parse_chain(chain, count, list) &&
+        X509_STORE_CTX_init(check, roots, sk_X509_value(list, 0), list) && set_rules(check, host, now)) {
+        if (X509_verify_cert(check) == 1) {
+            out->expiry = earliest_expiry(X509_STORE_CTX_get0_chain(check));
+            out->leaf = sk_X509_shift(list);
+        } else {
+            out->error = X509_STORE_CTX_get_error(check);
+        }
+    }
+    X509_STORE_CTX_free(check);
+    ERR_clear_error();
+    return out->leaf ? OK : FAIL(ERR_DENIED);
+}
+
+static bool is_spiffe_text(slice id)
+{
+    for (size_t i = strlen("spiffe://"); i < id.len; i++)
+        if (!ascii_is_alnum(id.ptr[i]) && slice_find_byte(S("./-_"), id.ptr[i]) == NOT_FOUND)
+            return false;
+    return id.len <= SPIFFE_ID_MAX;
+}
+
+result verify_spiffe_id(X509 *leaf, struct buf *out)
+{
+    GENERAL_NAMES *names = X509_get_ext_d2i(leaf, NID_subject_alt_name, NULL, NULL);
+    slice id = { 0 };
+    size_t uris = 0;
+    for (int i = 0; i < sk_GENERAL_NAME_num(names); i++) {
+        int type;
+        const ASN1_STRING *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names, i), &type);
+        if (type != GEN_URI)
+            continue;
+        slice uri = slice_at(ASN1_STRING_get0_data(value), (size_t)ASN1_STRING_length(value));
+        uris++;
+        if (slice_starts(uri, S("spiffe://")))
+            id = uri;
+    }
+    bool valid = id.len == 0 || (uris == 1 && is_spiffe_text(id) && X509_check_ca(leaf) == 0);
+    result outcome = valid ? buf_put(out, id) : FAIL(ERR_INVALID);
+    GENERAL_NAMES_free(names);
+    return outcome;
+}

@@ -1,0 +1,163 @@
+#include "base/memory.h"
+#include "certs/session.h"
+#include "tests/unit/certs/world.h"
+
+#define PARTIES                                                                                              \
+    CLEANUP(party_free) struct party server = party_new((struct keyring_files){ 0 });                        \
+    CLEANUP(party_free) struct party client = party_trusting(&server)
+
+static const struct call plain_call = { "a.test", "a.test" };
+
+static void check_carries(struct pair *pair, struct end *from, struct end *to, size_t len, size_t step)
+{
+    CLEANUP(buf_free) struct buf text = { 0 };
+    while (text.len < len)
+        CHECK_OK(buf_put_byte(&text, (uint8_t)check_random(3))); /* zeros look like TLS 1.3's padding */
+    CHECK_OK(tls_write(from->tls, buf_slice(&text), &from->sent));
+    pair_pump(pair, step);
+    CHECK_SLICE(buf_slice(&to->plain), buf_slice(&text));
+    CHECK(to->tls->partial.ptr == NULL && to->tls->handshake == NULL);
+    buf_free(&to->plain);
+}
+
+TEST(bytes_arrive_however_the_stream_is_cut)
+{
+    PARTIES;
+    static const size_t steps[] = { 0, 1, 4, 5, 6, 1000, 16406, 20000 };
+    static const size_t sizes[] = { 0, 1, 16383, 16384, 16385, 40000 };
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        check_case("step %zu", steps[i]);
+        CLEANUP(pair_free) struct pair pair =
+            pair_connect(&client, &server, (struct call){ "a.test", "a.test", .step = steps[i] });
+        CHECK(pair_is_established(&pair));
+        CHECK_TEXT(tls_alpn(pair.client.tls), "h2");
+        CHECK_TEXT(tls_alpn(pair.server.tls), "h2");
+        CHECK_TEXT(slice_of(tls_version(pair.client.tls)), "1.3");
+        for (size_t k = 0; k < COUNT_OF(sizes); k++) {
+            check_carries(&pair, &pair.client, &pair.server, sizes[k], steps[i]);
+            check_carries(&pair, &pair.server, &pair.client, sizes[k], steps[i]);
+        }
+    }
+}
+
+TEST(closing_ends_one_direction)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair = pair_connect(&client, &server, plain_call);
+    CHECK_OK(tls_close(pair.client.tls, &pair.client.sent));
+    CHECK_FAILS(tls_write(pair.client.tls, S("late"), &pair.client.sent), ERR_INVALID);
+    pair_pump(&pair, 0);
+    CHECK(tls_peer_closed(pair.server.tls) && !tls_peer_closed(pair.client.tls));
+    check_carries(&pair, &pair.server, &pair.client, 100, 0);
+}
+
+TEST(a_changed_byte_yields_nothing)
+{
+    PARTIES;
+    for (size_t at = 0; at < 5 + 3 + 1 + 16; at++) {
+        check_case("byte %zu", at);
+        CLEANUP(pair_free) struct pair pair = pair_connect(&client, &server, plain_call);
+        CHECK_OK(tls_write(pair.client.tls, S("abc"), &pair.client.sent));
+        pair.client.sent.ptr[at] ^= 4;
+        CHECK_OK(tls_write(pair.client.tls, slice_at((uint8_t[2000]){ 0 }, 2000), &pair.client.sent));
+        pair_pump(&pair, 0);
+        CHECK(pair.server.failed && pair.client.failed);
+        CHECK_NUMBER(pair.server.plain.len, 0);
+    }
+}
+
+TEST(a_worn_key_is_replaced)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair = pair_connect(&client, &server, plain_call);
+    pair.client.tls->out.sequence = pair.server.tls->in.sequence = (1 << 24) - 1;
+    check_carries(&pair, &pair.client, &pair.server, 40000, 7000);
+    CHECK_NUMBER(pair.server.tls->in.sequence, 2);
+}
+
+TEST(many_requests_for_a_key_update_get_one_answer)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair = pair_connect(&client, &server, plain_call);
+    struct direction *out = &pair.client.tls->out;
+    for (int i = 0; i < 10; i++) {
+        CHECK_OK(record_seal(out, RECORD_HANDSHAKE, S("\x18\0"), &pair.client.sent));
+        CHECK_OK(record_seal(out, RECORD_HANDSHAKE, S("\0\1\1"), &pair.client.sent));
+        CHECK_OK(direction_update(out));
+    }
+    check_carries(&pair, &pair.client, &pair.server, 10, 0);
+    CHECK_OK(tls_write(pair.server.tls, S("x"), &pair.server.sent));
+    CHECK_NUMBER(pair.server.sent.len, (22 + 5) + (22 + 1));
+    pair_pump(&pair, 0);
+    CHECK_TEXT(buf_slice(&pair.client.plain), "x");
+}
+
+TEST(messages_out_of_place_end_the_session)
+{
+    PARTIES;
+    const slice messages[] = {
+        S(""),           S("\x18\0\0\1\2"), S("\x18\0\0\2\0\0"), S("\x18\0\0\1\0\x18"),
+        S("\x0d\0\0\0"), S("\4\0\0\1\0"),   S("\4\2\0\0"),       S("\4\0\0\x0d\0\0\0\1\0\0\0\0\0\0\0\0\0"),
+        S("\x18\0"), /* data follows this last one */
+    };
+    for (size_t i = 0; i < COUNT_OF(messages); i++) {
+        check_case("message %zu", i);
+        CLEANUP(pair_free) struct pair pair = pair_connect(&client, &server, plain_call);
+        CHECK_OK(record_seal(&pair.server.tls->out, RECORD_HANDSHAKE, messages[i], &pair.server.sent));
+        CHECK_OK(tls_write(pair.server.tls, S("x"), &pair.server.sent));
+        pair_pump(&pair, 0);
+        CHECK(pair.client.failed && pair.client.plain.len == 0);
+    }
+}
+
+static bool resumes(const struct party *client, const struct party *server, const char *host, const char *key,
+                    int64_t later)
+{
+    CLEANUP(pair_free) struct pair pair =
+        pair_connect(client, server, (struct call){ host, host, key, later });
+    CHECK(pair_is_established(&pair));
+    CHECK(tls_is_resumed(pair.client.tls) == tls_is_resumed(pair.server.tls));
+    check_carries(&pair, &pair.client, &pair.server, 10, 0);
+    return tls_is_resumed(pair.client.tls);
+}
+
+TEST(a_session_resumes_only_for_its_task_and_host_and_for_an_hour)
+{
+    PARTIES;
+    CHECK(!resumes(&client, &server, "a.test", "one", 0));
+    CHECK(resumes(&client, &server, "a.test", "one", 1));
+    CHECK(!resumes(&client, &server, "a.test", "two", 1));
+    CHECK(!resumes(&client, &server, "b.test", "one", 1));
+    CHECK(!resumes(&client, &server, "a.test", "", 1));
+    CHECK(!resumes(&client, &server, "a.test", "", 1));
+    CHECK(resumes(&client, &server, "a.test", "one", HOUR - 1));
+    CHECK(!resumes(&client, &server, "a.test", "one", HOUR + 1));
+    CHECK(!resumes(&client, &server, "10.0.0.1", "one", 0));
+    CHECK(resumes(&client, &server, "10.0.0.1", "one", 0));
+}
+
+TEST(a_ticket_for_one_host_does_not_open_another)
+{
+    PARTIES;
+    CHECK(!resumes(&client, &server, "a.test", "one", 0));
+    CLEANUP(pair_free) struct pair pair =
+        pair_connect(&client, &server, (struct call){ "a.test", "b.test", "one" });
+    CHECK(slice_contains(slice_of(tls_failure(pair.client.tls)), S("another name")));
+}
+
+TEST(every_allocation_may_fail)
+{
+    PARTIES;
+    struct host host = host_of("a.test");
+    for (size_t count = 1, left = 0; left == 0; count += 1 + count / 40) {
+        check_case("allocation %zu", count);
+        CLEANUP(pair_free) struct pair pair = { 0 };
+        memory_fail_after(count);
+        if (!failed(tls_accept(server.context, &host, NULL, NOW_MS, &pair.server.tls)) &&
+            !failed(tls_connect(client.context, &host, NULL, S("key"), NOW_MS, &pair.client.sent,
+                                &pair.client.tls)))
+            pair_pump(&pair, 0);
+        left = memory_fail_after(0);
+        CHECK(left == 0 || pair_is_established(&pair));
+    }
+}

@@ -1,0 +1,148 @@
+#include "tests/unit/certs/world.h"
+
+#include "certs/pem.h"
+
+#include <openssl/x509v3.h>
+
+static void add_extensions(X509 *certificate, X509 *issuer, const char *extensions)
+{
+    X509V3_CTX context;
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    for (slice rest = slice_of(extensions); rest.len > 0;) {
+        slice value = slice_split(&rest, ' '), name = slice_split(&value, '=');
+        char name_text[64], value_text[256];
+        snprintf(name_text, sizeof name_text, "%.*s", SLICE_ARGS(name));
+        snprintf(value_text, sizeof value_text, "%.*s", SLICE_ARGS(value));
+        X509_EXTENSION *extension = X509V3_EXT_nconf(NULL, &context, name_text, value_text);
+        CHECK(extension && X509_add_ext(certificate, extension, -1));
+        X509_EXTENSION_free(extension);
+    }
+}
+
+static EVP_PKEY *key_new(const char *kind)
+{
+    if (strcmp(kind, "RSA") == 0)
+        return EVP_PKEY_Q_keygen(NULL, NULL, kind, (size_t)2048);
+    return kind[0] == 'P' ? EVP_PKEY_Q_keygen(NULL, NULL, "EC", kind) : EVP_PKEY_Q_keygen(NULL, NULL, kind);
+}
+
+struct issued issue(const struct issued *parent, const char *key_kind, const char *extensions)
+{
+    static int serial;
+    struct issued made = { key_new(key_kind), X509_new() };
+    const struct issued *issuer = parent ? parent : &made;
+    X509 *certificate = made.certificate;
+    char name[32];
+    snprintf(name, sizeof name, "Test %d", ++serial);
+    CHECK(X509_set_version(certificate, X509_VERSION_3) && X509_set_pubkey(certificate, made.key) &&
+          ASN1_INTEGER_set(X509_get_serialNumber(certificate), serial) &&
+          ASN1_TIME_set(X509_getm_notBefore(certificate), NOW - DAYS(30)) &&
+          ASN1_TIME_set(X509_getm_notAfter(certificate), NOW + DAYS(30)) &&
+          X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, MBSTRING_ASC,
+                                     (uint8_t *)name, -1, -1, 0) &&
+          X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)));
+    add_extensions(certificate, issuer->certificate, extensions);
+    CHECK(X509_sign(certificate, issuer->key, NULL) > 0);
+    CHECK_OK(pem_write_key(made.key, &made.pem));
+    CHECK_OK(pem_write_certificate(certificate, &made.pem));
+    if (parent) {
+        slice above = buf_slice(&parent->pem);
+        CHECK_OK(buf_put(&made.pem, slice_skip(above, slice_find(above, S("-----BEGIN CERT")))));
+    }
+    return made;
+}
+
+void issued_free(struct issued *issued)
+{
+    EVP_PKEY_free(issued->key);
+    X509_free(issued->certificate);
+    buf_free(&issued->pem);
+}
+
+struct pem pem_of(const struct issued *issued)
+{
+    return (struct pem){ "issued.pem", buf_slice(&issued->pem) };
+}
+
+struct party party_new(struct keyring_files files)
+{
+    CLEANUP(buf_free) struct buf ca = { 0 };
+    if (!files.ca_key.name) {
+        CHECK_OK(ca_create(NOW, &ca));
+        files.ca_certificate = files.ca_key = (struct pem){ "ca.key", buf_slice(&ca) };
+    }
+    struct party party;
+    CHECK_OK(keyring_new(&party.keyring));
+    CHECK_OK(keyring_load(party.keyring, &files, NOW, NULL));
+    CHECK_OK(tls_context_new(party.keyring, &party.context));
+    return party;
+}
+
+struct party party_trusting(const struct party *other)
+{
+    CLEANUP(buf_free) struct buf roots = { 0 };
+    CHECK_OK(keyring_ca_pem(other->keyring, &roots));
+    return party_new((struct keyring_files){ .system_roots = { "roots.pem", buf_slice(&roots) } });
+}
+
+void party_free(struct party *party)
+{
+    tls_context_free(party->context);
+    keyring_free(party->keyring);
+}
+
+struct host host_of(const char *text)
+{
+    struct host host;
+    CHECK_OK(host_parse(slice_of(text), &host, NULL));
+    return host;
+}
+
+static void carry(struct end *from, struct end *to, size_t step)
+{
+    slice part = slice_take(buf_slice(&from->sent), step ? step : SIZE_MAX);
+    if (part.len > 0 && failed(tls_read(to->tls, part, &to->plain, &to->sent)))
+        to->failed = true;
+    buf_consume(&from->sent, part.len);
+}
+
+void pair_pump(struct pair *pair, size_t step)
+{
+    while (pair->client.sent.len > 0 || pair->server.sent.len > 0) {
+        carry(&pair->client, &pair->server, step);
+        carry(&pair->server, &pair->client, step);
+    }
+}
+
+bool pair_is_established(const struct pair *pair)
+{
+    return tls_is_established(pair->client.tls) && tls_is_established(pair->server.tls);
+}
+
+static void end_free(struct end *end)
+{
+    tls_free(end->tls);
+    buf_free(&end->plain);
+    buf_free(&end->sent);
+}
+
+void pair_free(struct pair *pair)
+{
+    end_free(&pair->client);
+    end_free(&pair->server);
+}
+
+struct pair pair_connect(const struct party *client, const struct party *server, struct call call)
+{
+    static const char *const offered[] = { "http/1.1", "h2", NULL }, *const served[] = { "h2", "http/1.1",
+                                                                                         NULL };
+    struct pair pair = { 0 };
+    struct host wanted = host_of(call.host), posing = host_of(call.posing_as ? call.posing_as : "127.0.0.1");
+    int64_t now_ms = NOW_MS + call.later * 1000;
+    CHECK_OK(call.posing_as ? tls_accept(server->context, &posing, served, now_ms, &pair.server.tls)
+                            : tls_listen(server->context, &posing.address, served, now_ms, &pair.server.tls));
+    CHECK_OK(tls_connect(client->context, &wanted, offered, slice_of(call.cache_key), now_ms,
+                         &pair.client.sent, &pair.client.tls));
+    pair_pump(&pair, call.step);
+    return pair;
+}

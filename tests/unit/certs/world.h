@@ -1,0 +1,63 @@
+/* Certificates made to order, and sessions joined in memory. */
+#pragma once
+#include "certs/keyring.h"
+#include "certs/tls.h"
+#include "tests/unit/check.h"
+
+#include <openssl/x509.h>
+
+#define NOW ((int64_t)1800000000)
+#define NOW_MS (NOW * 1000)
+#define HOUR ((int64_t)3600)
+#define DAYS(count) ((count) * (24 * HOUR))
+
+#define CA_EXTENSIONS "basicConstraints=critical,CA:TRUE keyUsage=critical,keyCertSign"
+
+struct issued {
+    EVP_PKEY *key;
+    X509 *certificate;
+    struct buf pem; /* the key, the certificate, and those above it */
+};
+
+/* `key_kind` is "RSA", "ED25519" or a curve, and `extensions` is openssl's name=value, with spaces between.
+ * It is valid for thirty days either side of NOW. `parent` is NULL for one that signs itself. */
+struct issued issue(const struct issued *parent, const char *key_kind, const char *extensions);
+void issued_free(struct issued *issued);
+struct pem pem_of(const struct issued *issued);
+
+/* A keyring and one worker's context. */
+struct party {
+    struct keyring *keyring;
+    struct tls_context *context;
+};
+
+struct party party_new(struct keyring_files files); /* makes a CA if `files` has none */
+struct party party_trusting(const struct party *other);
+void party_free(struct party *party);
+
+struct end {
+    struct tls *tls;
+    struct buf plain, sent;
+    bool failed;
+};
+
+struct pair {
+    struct end client, server;
+};
+
+struct host host_of(const char *text);
+
+/* Carries bytes both ways, `step` at a time, until neither end has more to send. */
+void pair_pump(struct pair *pair, size_t step);
+bool pair_is_established(const struct pair *pair);
+void pair_free(struct pair *pair);
+
+struct call {
+    const char *host;      /* that the client wants */
+    const char *posing_as; /* NULL: the server is a listener */
+    const char *cache_key;
+    int64_t later; /* seconds after NOW */
+    size_t step;
+};
+
+struct pair pair_connect(const struct party *client, const struct party *server, struct call call);
