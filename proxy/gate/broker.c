@@ -52,9 +52,8 @@ static bool is_listed(slice word, const char *const *list)
     return *list != NULL;
 }
 
-/* Whether a header or parameter of this name carries a credential. Its separators do not count, since servers
- * differ in which they take for which. */
-static bool names_credential(slice name)
+/* The name's separators do not count, since servers differ in which they take for which. */
+bool broker_is_auth_field(slice name)
 {
     static const char *const whole[] = { "xtoken",        "xauth",        "xkey",
                                          "xauthkey",      "jobtoken",     "circletoken",
@@ -195,7 +194,7 @@ static result pass_field(struct pass *pass, const struct http_field *field, stru
     pass->has_swapped = false;
     if (slice_equal_folded(field->name, S("cookie")))
         return pass_cookies(pass, field->value, out);
-    return names_credential(field->name) ? pass_authentication(pass, field->value, out) : OK;
+    return broker_is_auth_field(field->name) ? pass_authentication(pass, field->value, out) : OK;
 }
 
 static result judge_query(struct pass *pass, slice query)
@@ -204,7 +203,7 @@ static result judge_query(struct pass *pass, slice query)
         slice parameter = slice_split(&query, '&');
         CLEANUP(buf_wipe) struct buf decoded = { 0 };
         TRY(percent_decode(slice_split(&parameter, '='), &decoded));
-        if (parameter.len == 0 || !names_credential(buf_slice(&decoded)))
+        if (parameter.len == 0 || !broker_is_auth_field(buf_slice(&decoded)))
             continue;
         buf_truncate(&decoded, 0);
         TRY(percent_decode(parameter, &decoded));

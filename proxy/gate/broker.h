@@ -20,6 +20,10 @@ struct brokering {
     char swapped[128]; /* for the log: the names of the credentials put in, joined by commas */
 };
 
+/* Whether a header or parameter of this name carries a credential, as Authorization and X-Api-Key do. Cookie
+ * is not among them. */
+bool broker_is_auth_field(slice name);
+
 /* With the decision on the head, before anything is resolved. `query` is the one that will be forwarded.
  * ERR_DENIED means `foreign_credential`; `problem` then says where it was, and quotes none of it. */
 MUST_USE result broker_judge(struct brokering *brokering, const struct http_head *request, slice query,

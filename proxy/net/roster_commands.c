@@ -179,6 +179,7 @@ static result run_remove(void *context, const json_t *request, json_t *answer, s
     TRY(added_path(roster, slice_of(id), path, problem));
     if (keeper_unlink(path) != 0 && errno != ENOENT)
         return problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+    keeper_unvouch(roster->options.state, id);
     roster_drop_task(roster, source, "it was removed");
     roster_remove_source(roster, source);
     /* The record goes only once the file cannot come back, as it would then do with its budgets full. */

@@ -287,15 +287,20 @@ static result folder_of(const char *path, char out[PATH_MAX], struct problem *pr
     return OK;
 }
 
-result charter_from_text(const char *path, slice text, const struct charter_options *options,
-                         struct charter **out, struct problem *problem)
+result policy_from_text(const char *path, slice text, const struct policy *baseline,
+                        const struct policy **out, struct problem *problem)
 {
     char folder[PATH_MAX];
     TRY(folder_of(path, folder, problem));
-    const struct policy *policy;
     struct policy_text source = { text, path, folder };
-    TRY(explained(policy_parse(&source, baseline_policy(options->baseline), &policy, problem), path,
-                  problem));
+    return explained(policy_parse(&source, baseline, out, problem), path, problem);
+}
+
+result charter_from_text(const char *path, slice text, const struct charter_options *options,
+                         struct charter **out, struct problem *problem)
+{
+    const struct policy *policy;
+    TRY(policy_from_text(path, text, baseline_policy(options->baseline), &policy, problem));
     result outcome = charter_from_policy(policy, options, out, problem);
     policy_release(policy);
     return outcome;

@@ -46,6 +46,10 @@ MUST_USE result charter_from_text(const char *path, slice text, const struct cha
 MUST_USE result charter_from_policy(const struct policy *policy, const struct charter_options *options,
                                     struct charter **out, struct problem *problem);
 
+/* Only the policy, with its relative paths starting at the folder of `path`. */
+MUST_USE result policy_from_text(const char *path, slice text, const struct policy *baseline,
+                                 const struct policy **out, struct problem *problem);
+
 /* From --allow rules; with none, the built-in policy. */
 MUST_USE result charter_from_rules(const char *const *rules, size_t count,
                                    const struct charter_options *options, struct charter **out,
