@@ -111,10 +111,19 @@ bool coding_has_more(const struct coding *coding)
     return false;
 }
 
+/* A layer that is still open may only be waiting to see whether another member follows. */
 result coding_finish(const struct coding *coding)
 {
-    for (size_t i = 0; i < coding->count; i++)
-        if (coding->stages[i].layer)
+    for (const struct stage *stage = coding->stages; stage < coding->stages + coding->count; stage++) {
+        if (!stage->layer)
+            continue;
+        uint8_t out[4 * KIB];
+        struct layer_step step = {
+            .in = buf_slice(&stage->in), .ended = true, .out = out, .room = sizeof out
+        };
+        TRY(stage->kind->step(stage->layer, &step));
+        if (step.status != LAYER_DONE || step.in.len > 0 || step.produced > 0)
             return FAIL(ERR_INVALID);
+    }
     return OK;
 }

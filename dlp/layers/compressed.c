@@ -3,26 +3,46 @@
 #include "dlp/layers/kinds.h"
 #include "dlp/layers/unpack.h"
 
+#define GZIP_MAGIC "\x1f\x8b\x08"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+#define XZ_MAGIC "\3757zXZ\0"
+#define BZIP2_MAGIC "BZh"
+
 struct compressed {
     struct layer layer;
     struct unpacker unpacker;
     struct quota *quota;
+    slice sequel; /* what the next member starts with; empty if the format has none */
 };
 
 /* With no `kind`, the first bytes choose between zlib and bare deflate: senders mean either by "deflate". */
-static result compressed_open(const struct codec_kind *kind, const struct layer_means *means,
+static result compressed_open(const struct codec_kind *kind, slice sequel, const struct layer_means *means,
                               struct layer **out)
 {
     struct compressed *self = NEW(struct compressed);
     if (!self)
         return FAIL(ERR_MEMORY);
     self->quota = means->quota;
+    self->sequel = sequel;
     result opened = kind ? codec_new(kind, self->quota, &self->unpacker.codec) : OK;
     if (failed(opened))
         memory_free(self);
     else
         *out = &self->layer;
     return opened;
+}
+
+/* Members that stand back to back are one stream to their reader, and a secret may span them. */
+static result look_for_sequel(struct compressed *self, struct layer_step *step)
+{
+    step->status = LAYER_DONE;
+    if (self->sequel.len > 0 && slice_starts(step->in, self->sequel)) {
+        step->status = LAYER_HAS_MORE;
+        return codec_reset(self->unpacker.codec);
+    }
+    if (self->sequel.len > 0 && !step->ended && slice_starts(self->sequel, step->in))
+        step->status = LAYER_WANTS_INPUT;
+    return OK;
 }
 
 static result compressed_step(struct layer *layer, struct layer_step *step)
@@ -35,7 +55,9 @@ static result compressed_step(struct layer *layer, struct layer_step *step)
         const struct codec_kind *kind = codec_is_zlib_header(step->in) ? &codec_zlib : &codec_deflate;
         TRY(codec_new(kind, self->quota, &self->unpacker.codec));
     }
-    return unpack_step(&self->unpacker, layer, step);
+    if (!self->unpacker.codec->has_ended)
+        TRY(unpack_step(&self->unpacker, layer, step));
+    return self->unpacker.codec->has_ended ? look_for_sequel(self, step) : OK;
 }
 
 static void compressed_close(struct layer *layer)
@@ -96,24 +118,24 @@ static bool bzip2_recognise(slice head)
     return slice_starts(slice_skip(head, 4), S("1AY&SY")); /* the first block's signature */
 }
 
-#define OPENER(name, kind)                                                                                   \
+#define OPENER(name, kind, sequel)                                                                           \
     static result name(const struct layer_means *means, struct layer **out)                                  \
     {                                                                                                        \
-        return compressed_open(kind, means, out);                                                            \
+        return compressed_open(kind, S(sequel), means, out);                                                 \
     }
 
-OPENER(gzip_open, &codec_gzip)
-OPENER(zlib_open, &codec_zlib)
-OPENER(deflate_open, NULL)
-OPENER(zstd_open, &codec_zstd)
-OPENER(xz_open, &codec_xz)
-OPENER(bzip2_open, &codec_bzip2)
-OPENER(brotli_open, &codec_brotli)
+OPENER(gzip_open, &codec_gzip, GZIP_MAGIC)
+OPENER(zlib_open, &codec_zlib, "")
+OPENER(deflate_open, NULL, "")
+OPENER(zstd_open, &codec_zstd, ZSTD_MAGIC)
+OPENER(xz_open, &codec_xz, XZ_MAGIC)
+OPENER(bzip2_open, &codec_bzip2, BZIP2_MAGIC)
+OPENER(brotli_open, &codec_brotli, "")
 
 const struct layer_kind layer_gzip = {
     .name = "gzip",
     .codings = { "gzip", "x-gzip" },
-    .magics = { { MAGIC("\x1f\x8b\x08") } },
+    .magics = { { MAGIC(GZIP_MAGIC) } },
     .head_len = 4,
     .recognise = gzip_recognise,
     .open = gzip_open,
@@ -142,7 +164,7 @@ const struct layer_kind layer_deflate = {
 const struct layer_kind layer_zstd = {
     .name = "zstd",
     .codings = { "zstd" },
-    .magics = { { MAGIC("\x28\xb5\x2f\xfd") } },
+    .magics = { { MAGIC(ZSTD_MAGIC) } },
     .head_len = 21,
     .recognise = zstd_recognise,
     .open = zstd_open,
@@ -153,8 +175,7 @@ const struct layer_kind layer_zstd = {
 const struct layer_kind layer_xz = {
     .name = "xz",
     .codings = { "xz" },
-    .magics = { { MAGIC("\xfd"
-                        "7zXZ\0") } },
+    .magics = { { MAGIC(XZ_MAGIC) } },
     .head_len = 6,
     .open = xz_open,
     .step = compressed_step,
@@ -164,7 +185,7 @@ const struct layer_kind layer_xz = {
 const struct layer_kind layer_bzip2 = {
     .name = "bzip2",
     .codings = { "bzip2", "x-bzip2" },
-    .magics = { { MAGIC("BZh") } },
+    .magics = { { MAGIC(BZIP2_MAGIC) } },
     .head_len = 10,
     .recognise = bzip2_recognise,
     .open = bzip2_open,
