@@ -9,6 +9,7 @@ enum {
     ENOUGH_MIN = 12, /* bytes of a value; fewer could be guessed, and the mask would confirm the guess */
     WRAP_AFTER = 4,  /* with less matched, a line's end is not held back to see whether it wraps */
     ESCAPE_MAX = 8,  /* "&#x0041;" */
+    GAP_MAX = 3,
     INCOMPLETE = -1,
 };
 
@@ -30,14 +31,14 @@ struct mask {
     struct form forms[];
 };
 
-/* Either case of hex, either alphabet of base64, and a form's '+' for a space. */
+/* Either letter case but in base64, either alphabet of base64, and a form's '+' for a space. */
 static uint8_t fold(enum spelling spelling, uint8_t byte)
 {
-    if (spelling == HEX)
-        return ascii_lower(byte);
-    if (spelling == BASE64 && (byte == '-' || byte == '_'))
-        return byte == '-' ? '+' : '/';
-    return byte == ' ' ? '+' : byte;
+    if (byte == ' ' || (spelling == BASE64 && byte == '-'))
+        return '+';
+    if (spelling == BASE64)
+        return byte == '_' ? '/' : byte;
+    return ascii_lower(byte);
 }
 
 /* Keeps the characters that depend on `value` alone when `offset` other bytes come before it. */
@@ -165,6 +166,12 @@ static int read_escape(slice text, uint8_t *byte)
     return text.ptr[0] == '&' ? read_entity(text, byte) : 0;
 }
 
+/* What may lie between a value's bytes: a wrapped line's end, or the zeroes of UTF-16 and UTF-32. */
+static bool is_gap(uint8_t byte)
+{
+    return byte == '\r' || byte == '\n' || byte == 0;
+}
+
 struct match {
     size_t matched, span; /* of the form, and of the text */
     bool is_open;         /* more text could lengthen it */
@@ -180,7 +187,7 @@ static struct match match_form(const struct form *form, slice text, bool reads_e
         if (at < text.len)
             width = reads_escapes ? read_escape(slice_skip(text, at), &byte) : 0;
         if (width == INCOMPLETE) {
-            match.is_open = breaks == 0 || match.matched >= WRAP_AFTER;
+            match.is_open = breaks == 0 || match.matched >= WRAP_AFTER || text.ptr[at - 1] == 0;
             break;
         }
         byte = width ? byte : text.ptr[at];
@@ -189,7 +196,7 @@ static struct match match_form(const struct form *form, slice text, bool reads_e
         if (fold(form->spelling, byte) == form->text.ptr[match.matched]) {
             match = (struct match){ match.matched + 1, at };
             breaks = 0;
-        } else if (!match.matched || (byte != '\r' && byte != '\n') || ends_event || ++breaks > 2) {
+        } else if (!match.matched || !is_gap(byte) || ends_event || ++breaks > GAP_MAX) {
             break;
         }
     }

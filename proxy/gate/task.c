@@ -201,9 +201,11 @@ bool task_expire(struct task *task, uint64_t now)
 {
     if (task->status != TASK_LIVE || task_status(task, now) != TASK_EXPIRED)
         return false;
+    pthread_mutex_lock(&task->lock);
     task->status = TASK_EXPIRED;
     task->generation++;
     task->unsaved = true;
+    pthread_mutex_unlock(&task->lock);
     return true;
 }
 

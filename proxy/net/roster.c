@@ -259,6 +259,10 @@ static void on_tick(uv_timer_t *timer)
         if (awaits_disk)
             roster->has_tainted = true;
     }
+    /* Closing a watch makes the kernel wait some milliseconds, which a run that ends at once is spared. */
+    if (roster->options.single && roster->watch.events < 0 &&
+        (roster->options.policy_count || roster->options.baseline))
+        watch_open(&roster->watch);
     watch_poll(&roster->watch);
     if (roster->watch.saw_change || roster->has_pending ||
         ++roster->ticks * FILES_PER_TICK >= roster->source_count) {
@@ -300,8 +304,6 @@ static result fill(struct roster *roster, struct problem *problem)
         struct ledger_options ledger = { options->state, wake_up, is_loaded, roster };
         TRY(ledger_open(&ledger, &roster->ledger, problem));
         roster->commons.recorder = ledger_recorder(roster->ledger);
-        /* Closing an inotify descriptor can take the kernel tens of milliseconds, which a run cannot spare.
-         */
         watch_open(&roster->watch);
     }
     TRY(roster_load_all(roster, problem));

@@ -23,6 +23,7 @@ struct source {
     struct task *task;                  /* NULL while it has given no good policy */
     struct buf text;                    /* the last good one */
     struct buf named;                   /* the files that it names, each followed by a NUL */
+    uint64_t named_stamp;               /* of those that the good one names, when it was taken */
     char added_id[TASK_ID_MAX_LEN + 1]; /* which names its file in the state folder, task or no task */
     bool has_password;                  /* one that `task add` made */
     struct digest password;

@@ -15,13 +15,13 @@ struct reading {
     struct roster *roster;
     struct source *source;
     struct buf named;
-    uint64_t stamp;
-    bool is_unfinished; /* it met a file that is being written, or could not note one */
+    uint64_t stamp, named_stamp; /* of all that it has read, and of what the text at hand names */
+    bool is_unfinished;          /* it met a file that is being written, or could not note one */
 };
 
-static uint64_t stamp_add(uint64_t stamp, const char *path)
+static uint64_t stamp_add(uint64_t stamp, uint64_t next)
 {
-    return stamp * 0x9e3779b97f4a7c15 + file_stamp(path);
+    return stamp * 0x9e3779b97f4a7c15 + next;
 }
 
 static bool is_read_from_file(const struct source *source)
@@ -35,7 +35,7 @@ static uint64_t source_stamp(const struct source *source)
     if (stamp == STAMP_MISSING && source->kind == SOURCE_FILE)
         return stamp;
     for (slice rest = buf_slice(&source->named); rest.len > 0;)
-        stamp = stamp_add(stamp, (const char *)slice_split(&rest, '\0').ptr);
+        stamp = stamp_add(stamp, file_stamp((const char *)slice_split(&rest, '\0').ptr));
     return stamp;
 }
 
@@ -43,7 +43,9 @@ static void on_reading(void *context, const char *path)
 {
     struct reading *reading = context;
     watch_add(&reading->roster->watch, path);
-    reading->stamp = stamp_add(reading->stamp, path);
+    uint64_t stamp = file_stamp(path);
+    reading->stamp = stamp_add(reading->stamp, stamp);
+    reading->named_stamp = stamp_add(reading->named_stamp, stamp);
     if (failed(buf_put(&reading->named, slice_at(path, strlen(path) + 1))))
         reading->is_unfinished = true;
 }
@@ -61,6 +63,12 @@ static result check_finished(struct reading *reading, struct problem *problem)
     return OK;
 }
 
+static bool is_in_force(const struct reading *reading, slice text)
+{
+    return slice_equal(text, buf_slice(&reading->source->text)) &&
+           reading->named_stamp == reading->source->named_stamp;
+}
+
 static result take_baseline(struct reading *reading, slice text, const struct charter_options *options,
                             struct problem *problem)
 {
@@ -68,7 +76,7 @@ static result take_baseline(struct reading *reading, slice text, const struct ch
     struct baseline *baseline;
     TRY(baseline_from_text(reading->source->path, text, options, &baseline, problem));
     result outcome = check_finished(reading, problem);
-    if (failed(outcome) || (roster->baseline && reading->stamp == reading->source->taken)) {
+    if (failed(outcome) || (roster->baseline && is_in_force(reading, text))) {
         baseline_free(baseline);
         return outcome;
     }
@@ -105,9 +113,7 @@ static result take_policy(struct reading *reading, slice text, struct charter_op
         charter->password = source->password;
     }
     outcome = check_finished(reading, problem);
-    bool is_same = source->task && slice_equal(text, buf_slice(&source->text)) &&
-                   !lacks_baseline(roster, source) &&
-                   (reading->named.len == 0 || reading->stamp == source->taken);
+    bool is_same = source->task && is_in_force(reading, text) && !lacks_baseline(roster, source);
     if (!failed(outcome) && !is_same)
         outcome = roster_install(roster, source, charter, problem);
     charter_release(charter);
@@ -119,9 +125,11 @@ static result take(struct reading *reading, slice text, struct problem *problem)
     struct charter_options options = { .key = &reading->roster->key,
                                        .reading = on_reading,
                                        .context = reading };
-    if (reading->source->kind == SOURCE_BASELINE)
-        return take_baseline(reading, text, &options, problem);
-    return take_policy(reading, text, &options, problem);
+    reading->named_stamp = 0;
+    TRY(reading->source->kind == SOURCE_BASELINE ? take_baseline(reading, text, &options, problem)
+                                                 : take_policy(reading, text, &options, problem));
+    reading->source->named_stamp = reading->named_stamp;
+    return OK;
 }
 
 /* What a writer leaves that died, or found the disk full, while saving much the same text again. */
@@ -286,6 +294,8 @@ void roster_look(struct roster *roster, bool reads_all)
         roster_log(roster, EVENT_BAD_POLICY, NULL, "%s", problem.text);
     roster->is_full = is_full;
 
+    if (roster->baseline_source)
+        watch_add(&roster->watch, roster->baseline_source->path);
     const struct baseline *old_baseline = roster->baseline;
     if (roster->baseline_source && is_due(roster, roster->baseline_source, reads_all))
         reload(roster, roster->baseline_source);

@@ -4,6 +4,8 @@
 #include "proxy/gate/placeholder.h"
 #include "tests/unit/check.h"
 
+#include <ctype.h>
+
 static slice random_text(slice alphabet, size_t len, uint8_t *out)
 {
     for (size_t i = 0; i < len; i++)
@@ -27,6 +29,7 @@ enum {
     UNICODE,
     ENTITIES,
     SLASHES,
+    UPPER_UTF16,
     ECHO_COUNT
 };
 
@@ -44,7 +47,10 @@ static void write_echo(int kind, slice value, struct buf *out)
         bool is_escaped = formats[kind] && (kind == HEX || text.ptr[i] == '/' || check_random(2));
         if (kind == SLASHES && text.ptr[i] == '/')
             CHECK_OK(buf_put_byte(out, '\\'));
-        CHECK_OK(buf_format(out, is_escaped ? formats[kind] : "%c", text.ptr[i]));
+        if (kind == UPPER_UTF16 && i > 0)
+            CHECK_OK(buf_put_byte(out, 0));
+        CHECK_OK(buf_format(out, is_escaped ? formats[kind] : "%c",
+                            kind == UPPER_UTF16 ? toupper(text.ptr[i]) : text.ptr[i]));
         if (kind == WRAPPED_BASE64 && i % 16 == 15)
             CHECK_OK(buf_put(out, check_random(2) ? S("\\n") : S("\r\n")));
     }
