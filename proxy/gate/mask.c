@@ -26,7 +26,8 @@ struct form {
 };
 
 struct mask {
-    bool may_start[256];
+    /* A value may start at two bytes only if their entries share a bit. Forms take the bits in turn. */
+    uint32_t as_first[256], as_second[256];
     size_t count;
     struct form forms[];
 };
@@ -53,6 +54,28 @@ static result write_base64(slice value, size_t offset, struct buf *out)
     return OK;
 }
 
+/* What may lie between a value's bytes: a wrapped line's end, or the zeroes of UTF-16 and UTF-32. */
+static bool is_gap(uint8_t byte)
+{
+    return byte == '\r' || byte == '\n' || byte == 0;
+}
+
+static bool starts_escape(uint8_t byte)
+{
+    return byte == '%' || byte == '\\' || byte == '&';
+}
+
+static void add_start(struct mask *mask, const struct form *form)
+{
+    uint32_t bit = (uint32_t)1 << (size_t)(form - mask->forms) % 31, any_escape = (uint32_t)1 << 31;
+    for (size_t i = 0; i < 256; i++) {
+        uint8_t byte = (uint8_t)i, folded = fold(form->spelling, byte);
+        mask->as_first[i] |= (folded == form->text.ptr[0] ? bit : 0) | (starts_escape(byte) ? any_escape : 0);
+        mask->as_second[i] |=
+            (folded == form->text.ptr[1] || starts_escape(byte) || is_gap(byte) ? bit : 0) | any_escape;
+    }
+}
+
 static result add_forms(struct mask *mask, slice value)
 {
     struct form *forms = mask->forms + mask->count;
@@ -72,8 +95,7 @@ static result add_forms(struct mask *mask, slice value)
         form->enough = size_min(form->enough, form->text.len);
         for (size_t i = 0; i < form->text.len; i++)
             form->text.ptr[i] = fold(form->spelling, form->text.ptr[i]);
-        for (size_t byte = 0; byte < 256; byte++)
-            mask->may_start[byte] |= fold(form->spelling, (uint8_t)byte) == form->text.ptr[0];
+        add_start(mask, form);
     }
     return OK;
 }
@@ -83,9 +105,9 @@ result mask_new(const struct credential *credentials, size_t count, struct mask 
     struct mask *mask = memory_zeroed(1, sizeof *mask + count * FORMS * sizeof(struct form));
     if (!mask)
         return FAIL(ERR_MEMORY);
-    mask->may_start['%'] = mask->may_start['\\'] = mask->may_start['&'] = true;
+
     for (size_t i = 0; i < count; i++) {
-        result outcome = credentials[i].value.len > 1 ? add_forms(mask, credentials[i].value) : OK;
+        result outcome = credentials[i].value.len > 2 ? add_forms(mask, credentials[i].value) : OK;
         if (failed(outcome)) {
             mask_free(mask);
             return outcome;
@@ -166,12 +188,6 @@ static int read_escape(slice text, uint8_t *byte)
     return text.ptr[0] == '&' ? read_entity(text, byte) : 0;
 }
 
-/* What may lie between a value's bytes: a wrapped line's end, or the zeroes of UTF-16 and UTF-32. */
-static bool is_gap(uint8_t byte)
-{
-    return byte == '\r' || byte == '\n' || byte == 0;
-}
-
 struct match {
     size_t matched, span; /* of the form, and of the text */
     bool is_open;         /* more text could lengthen it */
@@ -228,10 +244,8 @@ static struct match match_any(const struct mask *mask, slice text)
 size_t mask_apply(const struct mask *mask, uint8_t *bytes, size_t len, bool is_last)
 {
     for (size_t at = 0; at < len;) {
-        if (!mask->may_start[bytes[at]]) {
+        while (at + 1 < len && !(mask->as_first[bytes[at]] & mask->as_second[bytes[at + 1]]))
             at++;
-            continue;
-        }
         struct match match = match_any(mask, slice_at(bytes + at, len - at));
         if (match.is_open && !is_last)
             return at;
