@@ -7,6 +7,7 @@
 
 enum {
     SECOND = 1000,
+    CLOCK_STEP = 10 * SECOND,
     PLACES_PER_FREE_PLACE = 4,
 };
 
@@ -158,7 +159,7 @@ result task_settle(struct task *task)
 /* Threads read the clock at slightly different times, so only a long step back is taken for one. */
 static void rate_advance(struct rate *rate, uint64_t now)
 {
-    if (now >= rate->now + SECOND || now + SECOND < rate->now)
+    if (now >= rate->now + SECOND || now + CLOCK_STEP < rate->now)
         *rate = (struct rate){ .now = now };
     while (rate->now < now) {
         uint32_t *count = &rate->counts[++rate->now % SECOND];
