@@ -267,7 +267,7 @@ static result explain(struct tls *tls, const mbedtls_ssl_context *ssl, int error
     if (error == MBEDTLS_ERR_SSL_FATAL_ALERT_MESSAGE || error == MBEDTLS_ERR_SSL_PEER_CLOSE_NOTIFY)
         return session_fail_alert(tls, ssl->in_msg[1]);
     /* OpenSSL refuses a certificate with an alert in the clear, where TLS 1.3 has it encrypted. */
-    if (ssl->in_hdr[0] == RECORD_ALERT && MBEDTLS_GET_UINT16_BE(ssl->in_hdr, 3) == 2 && ssl->in_left >= 7)
+    if (error == MBEDTLS_ERR_SSL_INVALID_MAC && slice_starts(slice_at(ssl->in_hdr, 7), S("\x15\3\3\0\2")))
         return session_fail_alert(tls, ssl->in_hdr[6]);
     return session_fail_handshake(tls, error);
 }

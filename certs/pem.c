@@ -14,13 +14,32 @@ void certificate_list_free(certificate_list **list)
     *list = NULL;
 }
 
-/* Without this, libcrypto would ask the terminal for a pass phrase. */
-static int refuse_password(char *password, int size, int writing, void *asked)
+/* libcrypto silently skips a block that is indented, as one pasted from YAML is, and refuses blank lines. */
+static BIO *tidy_text(slice text)
 {
-    (void)size, (void)writing;
+    BIO *out = BIO_new(BIO_s_secmem());
+    if (!out)
+        return NULL;
+    BIO_set_mem_eof_return(out, 0);
+    while (text.len > 0) {
+        for (slice lines = slice_split(&text, '\n'); lines.len > 0;) {
+            slice line = slice_trim(slice_split(&lines, '\r'));
+            if (slice_starts(line, S("\xef\xbb\xbf")))
+                line = slice_trim(slice_skip(line, 3));
+            if (line.len > 0 && (BIO_write(out, line.ptr, (int)line.len) <= 0 || BIO_puts(out, "\n") <= 0)) {
+                BIO_free(out);
+                return NULL;
+            }
+        }
+    }
+    return out;
+}
+
+/* Without this, libcrypto would ask the terminal for a pass phrase. */
+static int refuse_password(char *password, int size, int writing, void *unused)
+{
+    (void)size, (void)writing, (void)unused;
     password[0] = '\0';
-    if (asked)
-        *(bool *)asked = true;
     return -1;
 }
 
@@ -38,8 +57,7 @@ static result explain_absence(const struct pem *file, const char *what, const ch
 
 result pem_read_certificates(const struct pem *file, certificate_list **out, struct problem *problem)
 {
-    CLEANUP(bio_free) BIO *text =
-        BIO_new_mem_buf(file->text.len ? file->text.ptr : S("").ptr, (int)file->text.len);
+    CLEANUP(bio_free) BIO *text = tidy_text(file->text);
     CLEANUP(certificate_list_free) certificate_list *list = sk_X509_new_null();
     if (!text || !list)
         return problem_set(problem, ERR_MEMORY, "%s: out of memory", file->name);
@@ -63,13 +81,12 @@ result pem_read_certificates(const struct pem *file, certificate_list **out, str
 
 result pem_read_key(const struct pem *file, EVP_PKEY **out, struct problem *problem)
 {
-    bool encrypted = false;
-    CLEANUP(bio_free) BIO *text = BIO_new_mem_buf(file->text.ptr, (int)file->text.len);
-    *out = text ? PEM_read_bio_PrivateKey(text, NULL, refuse_password, &encrypted) : NULL;
+    CLEANUP(bio_free) BIO *text = tidy_text(file->text);
+    *out = text ? PEM_read_bio_PrivateKey(text, NULL, refuse_password, NULL) : NULL;
     ERR_clear_error();
     if (*out)
         return OK;
-    if (encrypted)
+    if (slice_contains(file->text, S("ENCRYPTED")))
         return problem_set(problem, ERR_INVALID,
                            "%s: the key has a pass phrase; `openssl pkey -in FILE` writes it without",
                            file->name);

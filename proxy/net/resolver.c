@@ -13,6 +13,7 @@
 #define ADDRESSES_MAX 256
 #define TTL_MIN 1 /* seconds; /etc/hosts gives 0 */
 #define TTL_MAX 300
+#define TTL_WITHOUT_IPV4 5
 #define TRY_MS 1000
 #define TRIES 3
 #define DEADLINE_MS 10000
@@ -248,6 +249,10 @@ static int take_answer(struct entry *entry, const struct ares_addrinfo *answer)
         for (const struct ares_addrinfo_node *node = answer->nodes; node; node = node->ai_next)
             if (node->ai_family == families[i])
                 add_address(entry, node->ai_addr);
+    /* c-ares does not say if the A query failed. Where only IPv4 is routed, that must not be kept for long.
+     */
+    if (entry->addresses[0].family != 4 && ttl > TTL_WITHOUT_IPV4)
+        ttl = TTL_WITHOUT_IPV4;
     entry->expiry = now(entry->resolver) + (uint64_t)(ttl < TTL_MIN ? TTL_MIN : ttl) * 1000;
     return entry->count > 0 ? ARES_SUCCESS : ARES_ENODATA;
 }

@@ -1,0 +1,129 @@
+"""The proxy as a TLS client: origins as they are in the wild, and chains that must be refused."""
+import os
+import re
+import ssl
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+from harness import Response
+from harness.authority import Authority
+from harness.tls_peers import Peer
+
+HOST = "secure.test"
+VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]
+
+
+@pytest.fixture
+def origin_under(authority, new_origin):
+    def start(issuer=authority, version=ssl.TLSVersion.TLSv1_3, name=HOST, curve=None, ciphers=None, **leaf):
+        context = issuer.server_context(name, **leaf)
+        context.maximum_version = version
+        if curve:
+            context.set_ecdh_curve(curve)
+        if ciphers:
+            context.set_ciphers(ciphers)
+        return new_origin(HOST, tls=context)
+    return start
+
+
+def rule_for(port):
+    return {"host": f"{HOST}:{port}", "private": ["127.0.0.1/32"]}
+
+
+def constrained(authority, folder, permitted, critical):
+    return Authority(folder, authority, [(x509.NameConstraints([x509.DNSName(permitted)], None), critical)])
+
+
+def test_origins_of_every_kind_are_reached(proxy, origin_under, authority, tmp_path):
+    rsa_key = rsa.generate_private_key(65537, 2048)
+    kinds = [
+        {"key": rsa_key},
+        {"key": rsa_key, "ciphers": "ECDHE+CHACHA20"},
+        {"key": ec.generate_private_key(ec.SECP384R1()), "ciphers": "ECDHE+AES256+AESGCM"},
+        {"curve": "secp384r1"},  # takes a retry request
+        {"issuer": constrained(authority, tmp_path, "test", critical=True)},
+    ]
+    origins = [origin_under(version=version, **kind) for version in VERSIONS for kind in kinds]
+    proxy.allow(*origins)
+    for origin in origins:
+        origin.fallback = Response(200, os.urandom(50000))
+        assert proxy.post(origin.url, b"." * 50000).body == origin.fallback.body
+        assert origin.requests[0].body == b"." * 50000 and origin.connections[0].server_name == HOST
+
+
+def test_a_bad_chain_is_a_502_that_says_why(proxy, origin_under, authority, tmp_path):
+    cases = [(origin_under(version=version, **kind), cause) for version in VERSIONS for kind, cause in [
+        ({"issuer": Authority(tmp_path)}, "--upstream-ca"),
+        ({"name": "other.test"}, "another name"),
+        ({"days": (-2, -1)}, "expired"),
+        ({"issuer": constrained(authority, tmp_path, "other.test", critical=False)}, "name constraints"),
+        ({"key": ed25519.Ed25519PrivateKey.generate()}, "inspect: false"),
+    ]]
+    cases.append((origin_under(version=VERSIONS[0], ciphers="ECDHE-ECDSA-AES128-SHA256"), "inspect: false"))
+    proxy.allow(*(origin for origin, _ in cases))
+    for origin, cause in cases:
+        answer = proxy.get(origin.url)
+        assert (answer.status, answer.reason) == (502, "upstream_error") and cause in answer.text
+        assert cause in proxy.event_of(answer)["message"] and origin.received == b""
+
+
+def test_a_root_in_the_systems_store_alone_is_trusted(proxy, tls_origin, authority):
+    proxy.defaults["--upstream-ca"] = None
+    proxy.start({"egress": {"allow": [tls_origin.rule()]}}, env={"SSL_CERT_FILE": authority.path})
+    assert proxy.get(tls_origin.url).status == 200
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_origin_that_asks_for_a_client_certificate(proxy, new_origin, authority, version):
+    def asking(mode):
+        context = authority.server_context(HOST)
+        context.maximum_version, context.verify_mode = version, mode
+        context.load_verify_locations(authority.path)
+        return new_origin(HOST, tls=context)
+    lenient, strict, tunnelled = map(asking, [ssl.CERT_OPTIONAL, ssl.CERT_REQUIRED, ssl.CERT_REQUIRED])
+    proxy.allow(lenient, strict, tunnelled.rule(inspect=False))
+    assert proxy.get(lenient.url).status == 200
+    answer = proxy.get(strict.url)
+    assert answer.status == 502 and "client certificate" in answer.text and "inspect: false" in answer.text
+    curl = proxy.run("curl", "--cacert", authority.path, "--cert", authority.issue("me.test"), tunnelled.url)
+    assert curl.stdout == tunnelled.GREETING
+
+
+def test_sessions_with_origins_are_resumed(proxy, origin_under):
+    origins = [origin_under(version=version, curve=curve) for version in VERSIONS
+               for curve in [None, "secp384r1"]]
+    proxy.allow(*origins, flags=["--workers", 1])
+    for origin in origins:
+        origin.fallback = lambda request: Response(
+            200, str(request.connection.socket.session_reused), {"Connection": "close"})
+        assert [proxy.get(origin.url).text for _ in range(3)] == ["False", "True", "True"]
+
+
+def test_an_origin_may_update_its_keys_in_the_middle_of_a_body(proxy, authority):
+    with Peer("openssl", "s_server", "-accept", "127.0.0.1:0", "-cert", authority.issue(HOST),
+              "-msg") as server:
+        port = re.search(r"ACCEPT \S+:(\d+)", server.expect("ACCEPT").output)[1]
+        proxy.allow(rule_for(port))
+        client = proxy.client()
+        client.connect(f"{HOST}:{port}")
+        client.start_tls(proxy.tls_context(), HOST).send(f"GET /1 HTTP/1.1\r\nHost: {HOST}:{port}\r\n\r\n")
+        server.expect("GET /1").type("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab")
+        head = client.response_head()
+        server.type("K\n").expect("KeyUpdate").type("de")
+        assert b"".join(client.reader.pieces(head)) == b"abde"
+        client.send(f"GET /2 HTTP/1.1\r\nHost: {HOST}:{port}\r\n\r\n")
+        server.expect("GET /2").expect("<<< TLS 1.3, Handshake [length 0005], KeyUpdate")
+
+
+@pytest.mark.parametrize("version", ["TLS1.2", "TLS1.3"])
+def test_a_gnutls_origin_is_reached_and_resumed(network, proxy, authority, version):
+    leaf = authority.issue(HOST)
+    with Peer("gnutls-serv", "--http", "--port", 8443, "--x509certfile", leaf, "--x509keyfile", leaf,
+              "--priority", f"NORMAL:-VERS-ALL:+VERS-{version}") as server:
+        server.expect("done")
+        proxy.allow(rule_for(8443), flags=["--workers", 1])
+        for _ in range(2):
+            assert version in proxy.get(f"https://{HOST}:8443/").text
+        server.expect("This is a resumed session")

@@ -1,0 +1,282 @@
+#include "certs/material.h"
+#include "certs/mint.h"
+#include "certs/verify.h"
+#include "tests/unit/certs/world.h"
+
+#include <openssl/pkcs12.h>
+#include <openssl/x509v3.h>
+
+#define ISSUED CLEANUP(issued_free) struct issued
+#define PARTY CLEANUP(party_free) struct party
+#define PAIR CLEANUP(pair_free) struct pair
+#define FOR_A "subjectAltName=DNS:a.test"
+
+static void check_says(const char *text, const char *wanted)
+{
+    if (!strstr(text, wanted))
+        check_fail(__FILE__, __LINE__, "\"%s\" lacks \"%s\"", text, wanted);
+}
+
+static struct party party_showing(const struct issued *leaf)
+{
+    return party_new(
+        (struct keyring_files){ .listener_certificate = pem_of(leaf), .listener_key = pem_of(leaf) });
+}
+
+static const struct {
+    const char *host, *middle_key, *middle, *leaf_key, *leaf;
+    int64_t later;
+    const char *failure;
+} origins[] = {
+    { "a.test", "P-256", CA_EXTENSIONS, "P-256", FOR_A },
+    { "a.test", "P-384", CA_EXTENSIONS, "P-384", FOR_A },
+    { "a.test", "ED25519", CA_EXTENSIONS, "P-521", FOR_A },
+    { "a.test", "P-256", CA_EXTENSIONS, "RSA", FOR_A },
+    { "b.test", "P-256", CA_EXTENSIONS, "P-256", FOR_A, 0, "another name" },
+    { "10.0.0.1", "P-256", CA_EXTENSIONS, "P-256", "subjectAltName=IP:10.0.0.1" },
+    { "10.0.0.1", "P-256", CA_EXTENSIONS, "P-256", "subjectAltName=DNS:10.0.0.1", 0, "another name" },
+    { "x_y.a.test", "P-256", CA_EXTENSIONS, "P-256", "subjectAltName=DNS:*.a.test" },
+    { "x.y.a.test", "P-256", CA_EXTENSIONS, "P-256", "subjectAltName=DNS:*.a.test", 0, "another name" },
+    { "xy.a.test", "P-256", CA_EXTENSIONS, "P-256", "subjectAltName=DNS:x*.a.test", 0, "another name" },
+    { "a.test", "P-256", CA_EXTENSIONS, "P-256", FOR_A, DAYS(31), "has expired" },
+    { "a.test", "P-256", CA_EXTENSIONS, "P-256", FOR_A, -DAYS(31), "not valid yet" },
+    { "a.test", "P-256", CA_EXTENSIONS, "P-256", FOR_A " extendedKeyUsage=clientAuth", 0, "purpose" },
+    { "a.test", "P-256", "basicConstraints=CA:FALSE", "P-256", FOR_A, 0, "invalid CA" },
+    { "a.test", "P-256", CA_EXTENSIONS " nameConstraints=critical,permitted;DNS:a.test", "P-256", FOR_A },
+    { "a.test", "P-256", CA_EXTENSIONS " nameConstraints=permitted;DNS:b.test", "P-256", FOR_A, 0,
+      "name constraints" },
+    { "a.test", "P-256", CA_EXTENSIONS " nameConstraints=critical,excluded;DNS:test", "P-256", FOR_A, 0,
+      "name constraints" },
+};
+
+TEST(an_origins_chain_is_judged_whole)
+{
+    ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
+    PARTY client = party_new((struct keyring_files){ .system_roots = pem_of(&root) });
+    for (size_t i = 0; i < COUNT_OF(origins); i++) {
+        check_case("row %zu", i);
+        ISSUED middle = issue(&root, origins[i].middle_key, origins[i].middle);
+        ISSUED leaf = issue(&middle, origins[i].leaf_key, origins[i].leaf);
+        PARTY origin = party_showing(&leaf);
+        PAIR pair =
+            pair_connect(&client, &origin, (struct call){ origins[i].host, .later = origins[i].later });
+        CHECK(tls_is_established(pair.client.tls) == !origins[i].failure);
+        if (origins[i].failure)
+            check_says(tls_failure(pair.client.tls), origins[i].failure);
+    }
+}
+
+TEST(an_unknown_root_is_explained_at_both_ends)
+{
+    PARTY server = party_new((struct keyring_files){ 0 });
+    PARTY client = party_new((struct keyring_files){ 0 });
+    PAIR pair = pair_connect(&client, &server, (struct call){ "a.test", "a.test" });
+    CHECK(pair.client.failed && pair.server.failed);
+    check_says(tls_failure(pair.client.tls), "--upstream-ca");
+    check_says(tls_failure(pair.server.tls), "does not trust Bailiff's CA");
+}
+
+static bool connects(const struct party *client, const struct party *server, struct call call)
+{
+    PAIR pair = pair_connect(client, server, call);
+    return tls_is_established(pair.client.tls);
+}
+
+TEST(a_known_chain_is_no_use_without_its_key)
+{
+    ISSUED leaf = issue(NULL, "P-256", FOR_A);
+    PARTY client = party_new((struct keyring_files){ .system_roots = pem_of(&leaf) });
+    PARTY origin = party_showing(&leaf);
+    CHECK(connects(&client, &origin, (struct call){ "a.test" }));
+    struct material *material = NULL;
+    material_refresh(origin.keyring, &material);
+    EVP_PKEY_free(material->listener.key);
+    material->listener.key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
+    material_release(material);
+    CHECK(!connects(&client, &origin, (struct call){ "a.test" }));
+}
+
+TEST(nothing_cached_outlives_a_certificate_or_a_root)
+{
+    ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
+    ISSUED leaf = issue(&root, "P-256", FOR_A);
+    struct keyring_files files = { pem_of(&root), pem_of(&root), .system_roots = pem_of(&root) };
+    PARTY client = party_new(files);
+    PARTY origin = party_showing(&leaf);
+    CHECK(connects(&client, &origin, (struct call){ "a.test", NULL, "task", DAYS(30) - 5 }));
+    CHECK(!connects(&client, &origin, (struct call){ "b.test", NULL, "task", DAYS(30) - 5 }));
+    CHECK(!connects(&client, &origin, (struct call){ "a.test", NULL, "task", DAYS(30) + 5 }));
+    CHECK(connects(&client, &origin, (struct call){ "a.test", NULL, "task" }));
+    files.system_roots.name = NULL;
+    CHECK_OK(keyring_load(client.keyring, &files, NOW, NULL));
+    CHECK(!connects(&client, &origin, (struct call){ "a.test", NULL, "task" }));
+}
+
+static bool passes_strictly(slice der, X509 *root, int64_t when)
+{
+    X509 *leaf = d2i_X509(NULL, &der.ptr, (long)der.len);
+    X509_STORE *roots = X509_STORE_new();
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    CHECK(X509_STORE_add_cert(roots, root) && X509_STORE_CTX_init(check, roots, leaf, NULL));
+    X509_STORE_CTX_set_flags(check, X509_V_FLAG_X509_STRICT | X509_V_FLAG_CHECK_SS_SIGNATURE);
+    X509_STORE_CTX_set_time(check, 0, when);
+    bool passes = X509_verify_cert(check) == 1;
+    X509_STORE_CTX_free(check);
+    X509_STORE_free(roots);
+    X509_free(leaf);
+    return passes;
+}
+
+TEST(leaves_pass_strict_checks_on_a_clock_that_is_behind)
+{
+    static const char *const hosts[] = {
+        "a.test",
+        "under_score.test",
+        "10.1.2.3",
+        "[2001:db8::1]",
+        "a-name-of-eighty-characters-is-longer-than.any-common-name-may-ever-be.long.test",
+    };
+    PARTY server = party_new((struct keyring_files){ 0 });
+    PARTY client = party_trusting(&server);
+    struct material *material = NULL;
+    material_refresh(server.keyring, &material);
+    for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+        check_case("%s", hosts[i]);
+        struct host host = host_of(hosts[i]);
+        CLEANUP(buf_free) struct buf leaf = { 0 };
+        CHECK_OK(mint_leaf(material, &host, NOW, &leaf));
+        CHECK(passes_strictly(buf_slice(&leaf), material->ca.certificate, NOW - DAYS(1)));
+        CHECK(connects(&client, &server, (struct call){ hosts[i], hosts[i] }));
+    }
+    material_release(material);
+}
+
+TEST(a_leaf_is_kept_and_then_minted_anew)
+{
+    PARTY server = party_new((struct keyring_files){ 0 });
+    PARTY client = party_trusting(&server);
+    struct host host = host_of("a.test");
+    CHECK(!tls_context_has_leaf(server.context, &host, NOW_MS));
+    CHECK(connects(&client, &server, (struct call){ "a.test", "a.test" }));
+    CHECK(tls_context_has_leaf(server.context, &host, NOW_MS + HOUR * 1000));
+    CHECK(connects(&client, &server, (struct call){ "a.test", "a.test", .later = DAYS(400) }));
+    CHECK(connects(&client, &server, (struct call){ "a.test", "a.test" }));
+}
+
+TEST(a_new_ca_serves_new_sessions_and_leaves_open_ones_alone)
+{
+    ISSUED root = issue(NULL, "P-384", CA_EXTENSIONS);
+    ISSUED middle = issue(&root, "RSA", CA_EXTENSIONS);
+    PARTY server = party_new((struct keyring_files){ 0 });
+    PARTY old_client = party_trusting(&server);
+    PARTY new_client = party_new((struct keyring_files){ .system_roots = pem_of(&root) });
+    struct call call = { "a.test", "a.test", "task" };
+    PAIR open = pair_connect(&old_client, &server, call);
+    CHECK_OK(
+        keyring_load(server.keyring, &(struct keyring_files){ pem_of(&middle), pem_of(&middle) }, NOW, NULL));
+    CHECK_NUMBER(keyring_ca_expiry(server.keyring), NOW + DAYS(30));
+    CHECK(connects(&new_client, &server, call) && !connects(&old_client, &server, call));
+    CHECK_OK(tls_write(open.client.tls, S("still here"), &open.client.sent));
+    pair_pump(&open, 0);
+    CHECK_TEXT(buf_slice(&open.server.plain), "still here");
+}
+
+TEST(a_bad_ca_is_explained_and_changes_nothing)
+{
+    ISSUED ca = issue(NULL, "P-256", CA_EXTENSIONS);
+    ISSUED leaf = issue(NULL, "P-256", FOR_A);
+    ISSUED edwards = issue(NULL, "ED25519", CA_EXTENSIONS);
+    slice good = buf_slice(&ca.pem), other = buf_slice(&leaf.pem);
+    size_t key_len = slice_find(good, S("-----BEGIN CERT"));
+    const struct {
+        slice certificate, key;
+        const char *problem;
+        int64_t later;
+    } rows[] = {
+        { good, other, "cert.pem: no certificate in it belongs to the key in key.pem" },
+        { other, other, "cert.pem: it is no CA" },
+        { buf_slice(&edwards.pem), buf_slice(&edwards.pem), "key.pem: the key must be" },
+        { good, good, "has expired", DAYS(31) },
+        { slice_take(good, good.len - 60), good, "certificate 1 is damaged" },
+        { slice_take(good, key_len), good, "cert.pem: it holds no certificate" },
+        { good, slice_skip(good, key_len), "key.pem: it holds no private key" },
+        { { 0 }, good, "no certificate" },
+        { good, { 0 }, "no private key" },
+        { S("\xff\xfe-\0-\0"), good, "UTF-16" },
+        { S("\x30\x82\1\1"), good, "-inform der" },
+    };
+    PARTY server = party_new((struct keyring_files){ 0 });
+    int64_t expiry = keyring_ca_expiry(server.keyring);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_case("row %zu", i);
+        struct problem problem;
+        struct keyring_files files = { { "cert.pem", rows[i].certificate }, { "key.pem", rows[i].key } };
+        CHECK_FAILS(keyring_load(server.keyring, &files, NOW + rows[i].later, &problem), ERR_INVALID);
+        check_says(problem.text, rows[i].problem);
+        CHECK_NUMBER(keyring_ca_expiry(server.keyring), expiry);
+    }
+}
+
+TEST(a_file_reads_the_same_however_it_was_saved)
+{
+    ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
+    ISSUED middle = issue(&root, "P-256", CA_EXTENSIONS);
+    static const char *const line_starts[] = { "", "", "", "  ", "\t" };
+    static const char *const line_ends[] = { "\n", "\r\n", " \r\n\r\n", "\n", "\r" };
+    slice clean = buf_slice(&middle.pem), public = slice_skip(clean, slice_find(clean, S("-----BEGIN CERT")));
+    for (size_t i = 0; i < COUNT_OF(line_ends); i++) {
+        check_case("variant %zu", i);
+        CLEANUP(buf_free) struct buf text = { 0 };
+        CLEANUP(buf_free) struct buf published = { 0 };
+        for (slice rest = clean; rest.len > 0;) {
+            slice line = slice_split(&rest, '\n');
+            CHECK_OK(buf_format(&text, "%s%s%.*s%s",
+                                slice_starts(line, S("-----BEGIN")) ? "\xef\xbb\xbf" : "", line_starts[i],
+                                SLICE_ARGS(line), rest.len ? line_ends[i] : ""));
+        }
+        struct pem file = { "ca.pem", buf_slice(&text) };
+        PARTY party = party_new((struct keyring_files){ file, file });
+        CHECK_OK(keyring_ca_pem(party.keyring, &published));
+        CHECK_SLICE(buf_slice(&published), public);
+    }
+}
+
+TEST(only_a_well_formed_identity_has_a_spiffe_id)
+{
+    static const struct {
+        const char *extensions, *id;
+    } rows[] = {
+        { "subjectAltName=DNS:a.test,URI:spiffe://corp.test/ns/a_b", "spiffe://corp.test/ns/a_b" },
+        { "subjectAltName=URI:https://corp.test/", "" },
+        { "", "" },
+        { "subjectAltName=URI:spiffe://corp.test/a,URI:spiffe://corp.test/b", NULL },
+        { "subjectAltName=URI:spiffe://corp.test/a?b", NULL },
+        { "subjectAltName=URI:spiffe://corp.test " CA_EXTENSIONS, NULL },
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_case("%s", rows[i].extensions);
+        ISSUED leaf = issue(NULL, "P-256", rows[i].extensions);
+        CLEANUP(buf_free) struct buf id = { 0 };
+        CHECK(failed(verify_spiffe_id(leaf.certificate, &id)) == !rows[i].id);
+        CHECK_TEXT(buf_slice(&id), rows[i].id);
+    }
+}
+
+TEST(a_trust_store_holds_every_certificate_and_no_key)
+{
+    ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
+    ISSUED middle = issue(&root, "P-256", CA_EXTENSIONS);
+    CLEANUP(buf_free) struct buf der = { 0 };
+    CHECK_OK(trust_store_encode(buf_slice(&middle.pem), &der));
+    const uint8_t *at = der.ptr;
+    PKCS12 *store = d2i_PKCS12(NULL, &at, (long)der.len);
+    STACK_OF(PKCS7) *safes = PKCS12_unpack_authsafes(store);
+    STACK_OF(PKCS12_SAFEBAG) *bags = PKCS12_unpack_p7data(sk_PKCS7_value(safes, 0));
+    CHECK(sk_PKCS7_num(safes) == 1 && sk_PKCS12_SAFEBAG_num(bags) == 2);
+    X509 *second = PKCS12_SAFEBAG_get1_cert(sk_PKCS12_SAFEBAG_value(bags, 1));
+    CHECK(X509_check_private_key(second, root.key) == 1);
+    X509_free(second);
+    sk_PKCS12_SAFEBAG_pop_free(bags, PKCS12_SAFEBAG_free);
+    sk_PKCS7_pop_free(safes, PKCS7_free);
+    PKCS12_free(store);
+}

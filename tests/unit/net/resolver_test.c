@@ -1,0 +1,193 @@
+#include "base/buf.h"
+#include "proxy/net/resolver.h"
+#include "tests/unit/check.h"
+
+#include <stdlib.h>
+
+/* A DNS server on loopback. A name's first letter says how it answers. */
+struct scene {
+    uv_loop_t loop;
+    uv_udp_t server;
+    struct resolver *resolver;
+    size_t queries;
+    size_t longest_name;
+};
+
+struct waiter {
+    struct lookup lookup;
+    size_t calls;
+    char text[400];
+    struct lookup *cancels;
+    uv_loop_t *loop;
+};
+
+static void on_allocate(uv_handle_t *handle, size_t wanted, uv_buf_t *out)
+{
+    (void)handle, (void)wanted;
+    static char space[512];
+    *out = uv_buf_init(space, sizeof space);
+}
+
+static void on_query(uv_udp_t *server, ssize_t len, const uv_buf_t *in, const struct sockaddr *from,
+                     unsigned flags)
+{
+    (void)flags;
+    if (len < 17)
+        return;
+    struct scene *scene = CONTAINER_OF(server, struct scene, server);
+    size_t name_len = strlen(in->base + 12), end = 12 + name_len + 5;
+    char kind = in->base[13];
+    bool wants_six = in->base[end - 3] == 28;
+    uint8_t code = kind == 'n' ? 3 : kind == 'f' || (kind == 'h' && !wants_six) ? 2 : 0;
+    scene->queries++;
+    scene->longest_name = size_max(scene->longest_name, name_len);
+    if (kind == 's')
+        return;
+    CLEANUP(buf_free) struct buf reply = { 0 };
+    CHECK_OK(buf_put(&reply, slice_at(in->base, end)));
+    memcpy(reply.ptr + 2, (uint8_t[]){ 0x81, 0x80 | code, 0, 1, 0, code == 0, 0, 0, 0, 0 }, 10);
+    if (code == 0) {
+        uint8_t head[] = { 0xc0, 12, 0, wants_six ? 28 : 1, 0, 1, 0, 0, 0, kind == 'z' ? 0 : 60 };
+        CHECK_OK(buf_put(&reply, slice_at(head, sizeof head)));
+        CHECK_OK(buf_put(&reply, wants_six ? S("\0\x10\x20\1\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0\1")
+                                           : S("\0\4\xc0\0\2\1")));
+    }
+    uv_buf_t out = uv_buf_init((char *)reply.ptr, (unsigned)reply.len);
+    CHECK(uv_udp_try_send(server, &out, 1, from) > 0);
+}
+
+static void scene_open(struct scene *scene)
+{
+    struct sockaddr_in bound;
+    int len = sizeof bound;
+    *scene = (struct scene){ 0 };
+    CHECK(uv_loop_init(&scene->loop) == 0 && uv_udp_init(&scene->loop, &scene->server) == 0);
+    CHECK(uv_ip4_addr("127.0.0.1", 0, &bound) == 0 &&
+          uv_udp_bind(&scene->server, (struct sockaddr *)&bound, 0) == 0);
+    CHECK(uv_udp_getsockname(&scene->server, (struct sockaddr *)&bound, &len) == 0);
+    CHECK(uv_udp_recv_start(&scene->server, on_allocate, on_query) == 0);
+    struct endpoint server = { { 4, { 127, 0, 0, 1 } }, ntohs(bound.sin_port) };
+    CHECK_OK(resolver_new(&scene->loop, &server, &scene->resolver, NULL));
+}
+
+static void scene_close(struct scene *scene)
+{
+    resolver_close(scene->resolver);
+    uv_close((uv_handle_t *)&scene->server, NULL);
+    uv_run(&scene->loop, UV_RUN_DEFAULT);
+    CHECK_NUMBER(uv_loop_close(&scene->loop), 0);
+}
+
+static void on_done(struct lookup *lookup, const struct resolved *answer, const char *failure)
+{
+    struct waiter *waiter = CONTAINER_OF(lookup, struct waiter, lookup);
+    size_t used = (size_t)snprintf(waiter->text, sizeof waiter->text, "%s", answer ? "" : failure);
+    char address[ADDRESS_TEXT_SIZE];
+    for (size_t i = 0; answer && i < answer->count; i++)
+        used += (size_t)snprintf(waiter->text + used, sizeof waiter->text - used, "%s ",
+                                 address_format(&answer->addresses[i], address));
+    waiter->calls++;
+    uv_stop(waiter->loop);
+    if (waiter->cancels)
+        lookup_cancel(waiter->cancels);
+}
+
+static struct host parsed(const char *name)
+{
+    struct host host;
+    CHECK_OK(host_parse(slice_of(name), &host, NULL));
+    return host;
+}
+
+static void ask(struct scene *scene, const char *name, struct waiter *waiter)
+{
+    struct host host = parsed(name);
+    *waiter = (struct waiter){ .lookup.done = on_done, .loop = &scene->loop };
+    CHECK_OK(resolver_lookup(scene->resolver, &host, &waiter->lookup));
+    CHECK_NUMBER(waiter->calls, 0);
+}
+
+static slice await(struct scene *scene, struct waiter *waiter)
+{
+    while (waiter->calls == 0)
+        uv_run(&scene->loop, UV_RUN_ONCE);
+    return slice_of(waiter->text);
+}
+
+static bool is_cached(struct scene *scene, const char *name)
+{
+    struct host host = parsed(name);
+    struct resolved answer;
+    return resolver_cached(scene->resolver, &host, &answer);
+}
+
+TEST(waiters_share_a_query_and_may_cancel_each_other)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter first, second, third;
+    scene_open(&scene);
+    CHECK(!is_cached(&scene, "a.test") && is_cached(&scene, "192.0.2.9"));
+    ask(&scene, "a.test", &first);
+    ask(&scene, "a.test", &second);
+    ask(&scene, "a.test", &third);
+    first.cancels = &second.lookup;
+    CHECK_TEXT(await(&scene, &third), "192.0.2.1 2001:db8::1 ");
+    CHECK(first.calls == 1 && second.calls == 0 && is_cached(&scene, "a.test"));
+    CHECK(scene.queries < 6); /* two, and their repeats on a stalled machine */
+}
+
+TEST(an_answer_expires)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    scene_open(&scene);
+    ask(&scene, "zero.test", &waiter);
+    CHECK_TEXT(await(&scene, &waiter), "192.0.2.1 2001:db8::1 ");
+    uv_sleep(1100);
+    uv_update_time(&scene.loop);
+    CHECK(!is_cached(&scene, "zero.test"));
+}
+
+TEST(a_failure_names_the_lookup_and_is_not_kept)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    setenv("LOCALDOMAIN", "corp.test", 1);
+    scene_open(&scene);
+    unsetenv("LOCALDOMAIN");
+    ask(&scene, "none", &waiter);
+    CHECK_TEXT(await(&scene, &waiter), "the DNS lookup of none failed: no such name");
+    CHECK_NUMBER(scene.longest_name, strlen(".none"));
+    ask(&scene, "fail.test", &waiter);
+    CHECK(slice_starts(await(&scene, &waiter), S("the DNS lookup of fail.test failed: ")));
+    CHECK(!is_cached(&scene, "none") && !is_cached(&scene, "fail.test"));
+}
+
+TEST(one_family_serves_when_the_other_fails)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    scene_open(&scene);
+    ask(&scene, "half.test", &waiter);
+    CHECK_TEXT(await(&scene, &waiter), "2001:db8::1 ");
+}
+
+TEST(the_hosts_file_answers_later_and_without_a_query)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    scene_open(&scene);
+    ask(&scene, "localhost", &waiter);
+    CHECK(slice_starts(await(&scene, &waiter), S("127.0.0.1 ")));
+    CHECK_NUMBER(scene.queries, 0);
+}
+
+TEST(closing_drops_waiters)
+{
+    struct scene scene;
+    struct waiter waiter;
+    scene_open(&scene);
+    ask(&scene, "silent.test", &waiter);
+    scene_close(&scene);
+    CHECK(waiter.calls == 0 && !list_is_linked(&waiter.lookup.link));
+}
