@@ -72,26 +72,6 @@ static bool gzip_recognise(slice head)
     return head.len > 3 && (head.ptr[3] & 0xe0) == 0; /* the reserved flags */
 }
 
-/* Two bytes are a weak signature, so the first block's header is checked before a decoder is made. */
-static bool zlib_recognise(slice head)
-{
-    enum {
-        STORED,
-        FIXED,
-        DYNAMIC,
-        MAX_CODES = 29
-    };
-    uint64_t bits = little_endian(head, 2, 2);
-    switch (bits >> 1 & 3) {
-    case STORED:
-        return (little_endian(head, 3, 2) ^ little_endian(head, 5, 2)) == 0xffff;
-    case DYNAMIC:
-        return (bits >> 3 & 31) <= MAX_CODES && (bits >> 8 & 31) <= MAX_CODES;
-    default:
-        return (bits >> 1 & 3) == FIXED;
-    }
-}
-
 /* Programs that handle zstd hold its signature as a constant, and what follows there may read as a vast
  * window. A frame has a first block of a known type and a lawful size (RFC 8878, 3.1.1). */
 static bool zstd_recognise(slice head)
@@ -125,7 +105,6 @@ static bool bzip2_recognise(slice head)
     }
 
 OPENER(gzip_open, &codec_gzip, GZIP_MAGIC)
-OPENER(zlib_open, &codec_zlib, "")
 OPENER(deflate_open, NULL, "")
 OPENER(zstd_open, &codec_zstd, ZSTD_MAGIC)
 OPENER(xz_open, &codec_xz, XZ_MAGIC)
@@ -139,16 +118,6 @@ const struct layer_kind layer_gzip = {
     .head_len = 4,
     .recognise = gzip_recognise,
     .open = gzip_open,
-    .step = compressed_step,
-    .close = compressed_close,
-};
-
-const struct layer_kind layer_zlib = {
-    .name = "zlib",
-    .magics = { { MAGIC("\x78\x01") }, { MAGIC("\x78\x5e") }, { MAGIC("\x78\x9c") }, { MAGIC("\x78\xda") } },
-    .head_len = 7,
-    .recognise = zlib_recognise,
-    .open = zlib_open,
     .step = compressed_step,
     .close = compressed_close,
 };

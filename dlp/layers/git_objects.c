@@ -61,9 +61,9 @@ static const char *const type_names[] = {
     [GIT_COMMIT] = "commit", [GIT_TREE] = "tree", [GIT_BLOB] = "blob", [GIT_TAG] = "tag"
 };
 
-result git_damaged(struct problem *problem)
+static result refuse_delta(struct problem *problem)
 {
-    return problem_set(problem, ERR_UNSCANNABLE, "a git pack is damaged or cut short");
+    return problem_set(problem, ERR_UNSCANNABLE, "a git pack has a damaged delta");
 }
 
 static size_t table_bytes(size_t room)
@@ -292,7 +292,7 @@ static result start_delta(struct git_objects *self, struct layer_step *step)
     TRY(refill(self, step));
     if (!take_size(&self->unread, &base_size) || !take_size(&self->unread, &self->built_size) ||
         base_size != base->size)
-        return git_damaged(step->problem);
+        return refuse_delta(step->problem);
     TRY(check_size(self, self->built_size, step->problem));
     self->row->type = base->type;
     self->built_at = spooled(self);
@@ -309,12 +309,12 @@ static result start_copy(struct git_objects *self, uint8_t code, struct layer_st
     for (unsigned i = 0; i < 7; i++) {
         uint8_t byte = 0;
         if ((code >> i & 1) && !take_byte(&self->unread, &byte))
-            return git_damaged(step->problem);
+            return refuse_delta(step->problem);
         fields |= (uint64_t)byte << 8 * i;
     }
     uint64_t offset = fields & UINT32_MAX, len = fields >> 32 ? fields >> 32 : 0x10000;
     if (offset + len > base->size)
-        return git_damaged(step->problem);
+        return refuse_delta(step->problem);
     self->copy_at = base->at + offset;
     self->copy_left = len;
     step->unseen += READ_COST - size_min(len, READ_COST);
@@ -336,7 +336,7 @@ static result apply_instruction(struct git_objects *self, struct layer_step *ste
     if (take_byte(&self->unread, &code) && (code & 0x80))
         return start_copy(self, code, step);
     if (code == 0 || code > self->unread.len)
-        return git_damaged(step->problem);
+        return refuse_delta(step->problem);
     memcpy(step->out + *made, self->unread.ptr, code);
     self->unread = slice_skip(self->unread, code);
     *made += code;
@@ -357,7 +357,7 @@ static result build(struct git_objects *self, struct layer *layer, struct layer_
     TRY(git_objects_append(self, slice_at(step->out, made), step->problem));
     uint64_t built = spooled(self) - self->built_at;
     if (built > self->built_size || (is_whole && built < self->built_size))
-        return git_damaged(step->problem);
+        return refuse_delta(step->problem);
     if (is_whole) {
         self->row->at = self->built_at;
         self->row->size = built;

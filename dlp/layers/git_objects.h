@@ -36,5 +36,3 @@ MUST_USE result git_objects_add(struct git_objects *objects, const struct git_en
 /* One step of putting them out, as members of `layer`. `id_len` tells the repository's hash. */
 MUST_USE result git_objects_step(struct git_objects *objects, size_t id_len, struct layer *layer,
                                  struct layer_step *step);
-
-MUST_USE result git_damaged(struct problem *problem);

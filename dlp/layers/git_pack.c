@@ -26,7 +26,8 @@ struct pack {
     struct git_entry entry;
     uint64_t consumed, inflated;
     uint32_t entries_left;
-    bool is_certain;      /* something was inflated, so this is no false start */
+    bool is_certain; /* something was inflated, so this is no false start */
+    bool is_damaged;
     size_t id_len;        /* 0 until it is known */
     struct hasher sha256; /* of the pack */
 };
@@ -48,13 +49,20 @@ static void consume(struct pack *self, struct layer_step *step, size_t count)
     self->consumed += count;
 }
 
-static result give_up(const struct pack *self, struct layer_step *step)
+/* Damage is no cause to refuse: the scan also tries the start of a sound pack with its bytes read as escapes.
+ * What was inflated is put out all the same, a part of an entry as a blob. */
+static result give_up(struct pack *self, struct layer_step *step)
 {
-    step->status = LAYER_BROKEN;
-    return self->is_certain ? git_damaged(step->problem) : OK;
+    step->status = self->is_certain ? LAYER_HAS_MORE : LAYER_BROKEN;
+    bool has_part = self->state == IN_ENTRY;
+    self->is_damaged = true;
+    self->id_len = self->id_len ? self->id_len : GIT_SHA1_BYTES;
+    self->state = PUTTING_OUT;
+    struct git_entry part = { .type = GIT_BLOB, .offset = self->entry.offset, .size = self->inflated };
+    return has_part && self->is_certain ? git_objects_add(self->objects, &part) : OK;
 }
 
-static result wait_for_input(const struct pack *self, struct layer_step *step)
+static result wait_for_input(struct pack *self, struct layer_step *step)
 {
     step->status = LAYER_WANTS_INPUT;
     return step->ended ? give_up(self, step) : OK;
@@ -133,10 +141,10 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
     consume(self, step, offered - in.len);
     self->inflated += made.len;
     self->is_certain |= made.len > 0 || self->codec->has_ended;
+    TRY(git_objects_append(self->objects, made, step->problem));
     if (outcome.code == ERR_INVALID || self->inflated > self->entry.size)
         return give_up(self, step);
     TRY(outcome);
-    TRY(git_objects_append(self->objects, made, step->problem));
     if (!self->codec->has_ended)
         return out.room > 0 && step->in.len == 0 ? wait_for_input(self, step) : OK;
     if (self->inflated < self->entry.size)
@@ -183,7 +191,9 @@ static result pack_step(struct layer *layer, struct layer_step *step)
         return OK;
     default:
         TRY(git_objects_step(self->objects, self->id_len, layer, step));
-        if (step->status == LAYER_DONE)
+        if (step->status == LAYER_DONE && self->is_damaged)
+            step->status = LAYER_BROKEN;
+        else if (step->status == LAYER_DONE)
             layer->settled = self->consumed;
         return OK;
     }

@@ -243,9 +243,20 @@ TEST(false_starts_pass_and_hide_nothing)
     }
 }
 
+TEST(machine_code_that_reads_as_stored_blocks_passes)
+{
+    CLEANUP(buf_free) struct buf body = { 0 };
+    for (int i = 0; i < 20; i++) {
+        CHECK_OK(buf_put(&body, S("\x81\xbb\x78\x01\0\0\xfd\xff\x02\0")));
+        put_prose(150, &body);
+    }
+    put_prose(70000, &body);
+    check_passes(buf_slice(&body), 5000);
+}
+
 TEST(damage_after_a_secret_does_not_hide_it)
 {
-    for (size_t i = 0; layers[i].wrap != wrap_git_pack; i++) {
+    for (size_t i = 0; layers[i].wrap != wrap_tar; i++) {
         check_case("%s", layers[i].name);
         CLEANUP(buf_free) struct buf body = { 0 };
         put_leak(&body);
@@ -254,7 +265,7 @@ TEST(damage_after_a_secret_does_not_hide_it)
             body.ptr[4] |= 4;
             CHECK_OK(buf_put(&body, S("sum.")));
         }
-        body.ptr[body.len - 2] ^= 0xff;
+        body.ptr[body.len - (layers[i].wrap == wrap_git_pack ? 22 : 2)] ^= 0xff;
         CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), MIB);
         CHECK_NUMBER(verdict.code, ERR_SECRET);
     }
@@ -320,7 +331,6 @@ TEST(packs_that_cannot_be_resolved_are_refused)
         CLEANUP(buf_free) struct buf pack = { 0 };
         put_split_key(cases[i].base_count, cases[i].instructions, &pack);
         check_unscannable(buf_slice(&pack), cases[i].cause);
-        check_unscannable(slice_take(buf_slice(&pack), pack.len - 22), "cut short");
     }
 }
 

@@ -1,0 +1,119 @@
+/* A zlib stream that nothing declares. Its signature is so short that machine code holds it by chance, even
+ * with a sound header of a stored block after it. Such a block would put out the next 64 KiB unchanged, with
+ * the next false start in them, until the limit on layers refused an honest file. So a first block that is
+ * stored is kept back until the stream goes on or ends well. If it does neither, nothing is lost: the scan
+ * has those same bytes in the input. */
+#include "base/memory.h"
+#include "dlp/layers/kinds.h"
+#include "dlp/layers/unpack.h"
+
+enum {
+    STORED,
+    FIXED,
+    DYNAMIC
+};
+enum {
+    MAX_CODES = 29,
+    HEAD_BYTES = 7
+};
+
+struct zlib {
+    struct layer layer;
+    struct unpacker unpacker;
+    enum {
+        AT_START,
+        IN_DOUBT,
+        CATCHING_UP,
+        FLOWING
+    } state;
+    size_t stored_len;
+    struct buf kept;
+    enum layer_status status; /* of the step that ended the doubt */
+};
+
+/* Two bytes are a weak signature, so the first block's header is checked before a decoder is made. */
+static bool zlib_recognise(slice head)
+{
+    uint64_t bits = little_endian(head, 2, 2);
+    switch (bits >> 1 & 3) {
+    case STORED:
+        return (little_endian(head, 3, 2) ^ little_endian(head, 5, 2)) == 0xffff;
+    case DYNAMIC:
+        return (bits >> 3 & 31) <= MAX_CODES && (bits >> 8 & 31) <= MAX_CODES;
+    default:
+        return (bits >> 1 & 3) == FIXED;
+    }
+}
+
+static result keep_back(struct zlib *self, struct layer_step *step)
+{
+    TRY(unpack_step(&self->unpacker, &self->layer, step));
+    TRY(buf_put(&self->kept, slice_at(step->out, step->produced)));
+    step->produced = 0;
+    self->layer.settled = 0;
+    if (step->status == LAYER_DONE || self->kept.len > self->stored_len) {
+        self->status = step->status == LAYER_WANTS_INPUT ? LAYER_HAS_MORE : step->status;
+        self->state = CATCHING_UP;
+        step->status = LAYER_HAS_MORE;
+    }
+    return OK;
+}
+
+static void catch_up(struct zlib *self, struct layer_step *step)
+{
+    step->produced = size_min(step->room, self->kept.len);
+    if (step->produced > 0)
+        memcpy(step->out, self->kept.ptr, step->produced);
+    buf_consume(&self->kept, step->produced);
+    step->status = LAYER_HAS_MORE;
+    if (self->kept.len == 0) {
+        buf_wipe(&self->kept);
+        step->status = self->status;
+        self->state = FLOWING;
+    }
+}
+
+static result zlib_step(struct layer *layer, struct layer_step *step)
+{
+    struct zlib *self = CONTAINER_OF(layer, struct zlib, layer);
+    if (self->state == AT_START) {
+        self->state = (little_endian(step->in, 2, 1) >> 1 & 3) == STORED ? IN_DOUBT : FLOWING;
+        self->stored_len = little_endian(step->in, 3, 2);
+    }
+    if (self->state == CATCHING_UP) {
+        catch_up(self, step);
+        return OK;
+    }
+    return self->state == IN_DOUBT ? keep_back(self, step) : unpack_step(&self->unpacker, layer, step);
+}
+
+static result zlib_open(const struct layer_means *means, struct layer **out)
+{
+    struct zlib *self = NEW(struct zlib);
+    if (!self)
+        return FAIL(ERR_MEMORY);
+    result opened = codec_new(&codec_zlib, means->quota, &self->unpacker.codec);
+    if (failed(opened))
+        memory_free(self);
+    else
+        *out = &self->layer;
+    return opened;
+}
+
+static void zlib_close(struct layer *layer)
+{
+    struct zlib *self = CONTAINER_OF(layer, struct zlib, layer);
+    codec_free(self->unpacker.codec);
+    buf_wipe(&self->kept);
+    memory_free(self);
+}
+
+const struct layer_kind layer_zlib = {
+    .name = "zlib",
+    .magics = { { MAGIC("\x78\x01") }, { MAGIC("\x78\x5e") }, { MAGIC("\x78\x9c") }, { MAGIC("\x78\xda") } },
+    .head_len = HEAD_BYTES,
+    .recognise = zlib_recognise,
+    .open = zlib_open,
+    .step = zlib_step,
+    .close = zlib_close,
+};
