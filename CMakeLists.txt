@@ -14,6 +14,7 @@ foreach(layer IN LISTS BAILIFF_LAYERS)
         add_subdirectory(${layer})
     endif()
 endforeach()
+add_subdirectory(bench)
 
 option(BAILIFF_TESTS "Build the unit tests" OFF)
 if(BAILIFF_TESTS)

@@ -105,6 +105,7 @@ result scheduler_init(struct scheduler *scheduler, const uint64_t wait_ms[WAIT_C
 
 void scheduler_stop(struct scheduler *scheduler)
 {
+    run_ready(scheduler);
     uv_close((uv_handle_t *)&scheduler->before_poll, NULL);
     uv_close((uv_handle_t *)&scheduler->after_poll, NULL);
     uv_close((uv_handle_t *)&scheduler->keep_turning, NULL);

@@ -20,6 +20,7 @@ enum wait {
     WAIT_NEXT_ADDRESS, /* before another address is tried beside the first */
     WAIT_POOLED,       /* an origin's connection with nothing to do */
     WAIT_DRAIN,        /* for the rest of a refused upload, or a client's own close */
+    WAIT_EXCESS,       /* for the request of a client over the cap, which is only to be told so */
     WAIT_POLL,         /* between looks at something that sends no signal */
     WAIT_COUNT,
 };

@@ -1,0 +1,177 @@
+#include "base/hash.h"
+#include "proxy/cli/proxy_flags.h"
+#include "proxy/store/confine.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    MAX_LISTENERS = 48
+};
+
+static const struct flag flags[] = {
+    PROXY_FLAGS,
+    { "listen", "ADDR:PORT", "Where clients connect (default: 127.0.0.1:3128)", true },
+    { "listen-tls", "ADDR:PORT", "The same over TLS, where clients may show a certificate", true },
+    { "tls-cert", "FILE", "That listener's certificate (default: one from Bailiff's CA)" },
+    { "tls-key", "FILE", "Its key" },
+    { "client-ca", "FILE", "The trust bundle for clients' SPIFFE certificates" },
+    { "transparent-http", "ADDR:PORT", "Take traffic that was meant for port 80, by its Host", true },
+    { "transparent-tls", "ADDR:PORT", "Take traffic that was meant for port 443, by its SNI", true },
+    { "admin", "ADDR:PORT", "Serve /metrics, /healthz and /readyz" },
+    { "user", "NAME", "Whom to become when started as root (default: nobody)" },
+    { "drain-timeout", "SECONDS", "For open requests to finish after SIGTERM (default: 25)" },
+    { 0 },
+};
+
+static const struct listener_flag {
+    const char *name, *label;
+    enum listener_kind kind;
+} listener_flags[] = {
+    { "listen", "listening", LISTENER_PROXY },
+    { "listen-tls", "listening with TLS", LISTENER_PROXY_TLS },
+    { "transparent-http", "transparent HTTP", LISTENER_TRANSPARENT_HTTP },
+    { "transparent-tls", "transparent TLS", LISTENER_TRANSPARENT_TLS },
+};
+
+struct serving {
+    struct server_settings settings;
+    struct server *server;
+    struct bound {
+        const struct listener_flag *flag;
+        struct endpoint endpoint;
+        int descriptor;
+    } bound[MAX_LISTENERS];
+    size_t bound_count;
+    const struct endpoint *plain; /* the first --listen */
+    uv_signal_t signals[3];
+};
+
+static result bind_listeners(struct args *args, struct serving *serving, struct problem *problem)
+{
+    if (!args_has(args, "listen") && !args_has(args, "listen-tls") &&
+        failed(args_add(args, "listen", "127.0.0.1:3128")))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    for (const struct listener_flag *flag = listener_flags; flag < listener_flags + COUNT_OF(listener_flags);
+         flag++) {
+        const char *text = NULL;
+        for (size_t i = 0; (text = args_at(args, flag->name, i)); i++) {
+            if (serving->bound_count == MAX_LISTENERS)
+                return problem_set(problem, ERR_LIMIT, "more than %d listeners", MAX_LISTENERS);
+            struct bound *bound = &serving->bound[serving->bound_count++];
+            bound->flag = flag;
+            TRY(flag_endpoint(flag->name, text, 0, &bound->endpoint, problem));
+            TRY(server_bind(serving->server, &bound->endpoint, &bound->descriptor, problem));
+            if (!serving->plain && flag->kind == LISTENER_PROXY)
+                serving->plain = &bound->endpoint;
+        }
+    }
+    return OK;
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    if (number == SIGHUP)
+        server_reload(handle->data);
+    else
+        server_stop(handle->data, false);
+}
+
+static void watch_signals(struct serving *serving)
+{
+    static const int numbers[] = { SIGHUP, SIGTERM, SIGINT };
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(server_loop(serving->server), &serving->signals[i]);
+        serving->signals[i].data = serving->server;
+        uv_signal_start(&serving->signals[i], on_signal, numbers[i]);
+    }
+}
+
+/* The shell joins the made-up key, so that no terminal, journal or scanner ever holds one. */
+static void print_first_steps(const struct endpoint *listener, const char *state)
+{
+    struct endpoint reachable = *listener;
+    if (address_is_any(&reachable.address))
+        reachable.address = (struct address){ 4, { 127, 0, 0, 1 } };
+    char proxy[ADDRESS_TEXT_SIZE], key[17] = { 0 };
+    endpoint_format(&reachable, proxy);
+    random_fill(key, sizeof key - 1);
+    for (size_t i = 0; i < sizeof key - 1; i++)
+        key[i] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"[(uint8_t)key[i] % 32];
+    fprintf(
+        stderr,
+        "\nThe built-in policy lets package registries be read, and nothing else. Try, in another terminal:\n"
+        "  # allowed\n"
+        "  curl -x http://%s --cacert '%s/" AUTHORITY_PUBLIC_FILE "' -I https://pypi.org/simple/requests/\n"
+        "  # an unlisted host\n"
+        "  curl -x http://%s http://example.com/\n"
+        "  # a made-up AWS key, to an allowed host\n"
+        "  curl -x http://%s 'http://pypi.org/simple/?key=AKIA''%s'\n\n",
+        proxy, state, proxy, proxy, key);
+}
+
+/* "listening on" comes last, since scripts wait for it. */
+static void announce(const struct serving *serving)
+{
+    const struct roster_options *roster = &serving->settings.roster;
+    char text[ADDRESS_TEXT_SIZE];
+    fprintf(stderr, "bailiff: clients must trust %s/" AUTHORITY_PUBLIC_FILE "\n", roster->state);
+    if (serving->settings.admin.address.family) {
+        struct endpoint admin = server_admin_endpoint(serving->server);
+        fprintf(stderr, "bailiff: admin on %s\n", endpoint_format(&admin, text));
+    }
+    if (serving->plain && roster->policy_count == 0 && roster->rule_count == 0)
+        print_first_steps(serving->plain, roster->state);
+    for (size_t i = serving->bound_count; i-- > 0;)
+        fprintf(stderr, "bailiff: %s on %s\n", serving->bound[i].flag->label,
+                endpoint_format(&serving->bound[i].endpoint, text));
+}
+
+static result start(struct args *args, struct serving *serving, struct problem *problem)
+{
+    confine_begin();
+    TRY(proxy_flags_read(args, &serving->settings, problem));
+    TRY(server_open(&serving->settings, &serving->server, problem));
+    TRY(bind_listeners(args, serving, problem));
+    const struct roster_options *roster = &serving->settings.roster;
+    struct confinement confinement = {
+        args_value(args, "user"), roster->state,    serving->settings.log.path,
+        roster->baseline,         roster->policies, roster->policy_count,
+    };
+    TRY(confine_prepare(&confinement, problem));
+    TRY(server_start(serving->server, serving->plain, problem));
+    watch_signals(serving);
+    TRY(confine(problem));
+    server_record(serving->server, &(struct event){ EVENT_START, .message = S("the proxy started") });
+    for (const struct bound *bound = serving->bound; bound < serving->bound + serving->bound_count; bound++)
+        if (failed(server_listen(serving->server, bound->descriptor, bound->flag->kind, NULL, NULL)))
+            return problem_set(problem, ERR_MEMORY, "out of memory");
+    announce(serving);
+    return OK;
+}
+
+static int serve(struct args *args)
+{
+    if (args->operand_count > 0)
+        return complain("serve takes flags only; did you mean --policy %s?", args->operands[0]);
+    struct serving serving = { 0 };
+    struct problem problem;
+    result outcome = start(args, &serving, &problem);
+    if (failed(outcome))
+        complain("%s", problem.text);
+    else
+        server_run(serving.server);
+    return failed(server_free(serving.server)) || failed(outcome) ? EXIT_USAGE : EXIT_DONE;
+}
+
+const struct command command_serve = {
+    .name = "serve",
+    .summary = "Run the proxy",
+    .usage = "[flags]",
+    .details = "With no --policy and no --allow, package registries may be read and nothing else.\n"
+               "SIGHUP reloads policies and certificates and reopens the log; SIGTERM drains and exits.",
+    .example = "bailiff serve --allow pypi.org --allow preset:npm --log audit.log",
+    .flags = flags,
+    .run = serve,
+};

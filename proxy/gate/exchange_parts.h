@@ -1,0 +1,85 @@
+/* What the exchange's own files share. */
+#pragma once
+#include "proxy/gate/exchange.h"
+#include "proxy/gate/inspector.h"
+#include "proxy/gate/sifter.h"
+
+enum stage {
+    STAGE_NEW,
+    STAGE_HOLDING, /* the head has passed, and the start of the body is being scanned */
+    STAGE_DIALLING,
+    STAGE_RELAYING,
+    STAGE_REFUSING, /* the refusal waits for its line in the log */
+    STAGE_OVER,
+};
+
+enum request_stage {
+    REQUEST_OPEN,
+    REQUEST_ENDED,     /* the client has sent all */
+    REQUEST_FINISHING, /* and the inspector has been told */
+    REQUEST_CLEAR,
+    REQUEST_SENT,
+};
+
+enum response_stage {
+    RESPONSE_AWAITED,
+    RESPONSE_VETTING, /* its Location is being resolved */
+    RESPONSE_HELD,    /* until the taint is on disk */
+    RESPONSE_FLOWING,
+    RESPONSE_SENT, /* only a two-way exchange outlives this */
+};
+
+struct exchange {
+    struct gate gate;
+    struct arena arena;
+    struct exchange_port *port;
+    const struct arrival *arrival;
+    enum stage stage;
+    enum request_stage request;
+    enum response_stage response;
+
+    struct inspector *inspector;
+    struct http_head *trailers; /* the request's, until its body is clear */
+    const struct permit *permit;
+    struct http_head *held_response;
+    struct sifter sifter;
+
+    uint64_t id, generation;
+    int64_t started;
+    int status;
+    uint64_t request_bytes, bytes_forwarded, response_bytes;
+    slice user_agent; /* as the client sent it, once the broker has had the head */
+    bool is_raw, is_swapped, was_retried, was_opened, may_answer;
+};
+
+static inline bool exchange_is_live(const struct exchange *exchange)
+{
+    return exchange->stage < STAGE_REFUSING;
+}
+
+static inline uint64_t exchange_now(const struct exchange *exchange)
+{
+    return (uint64_t)exchange->port->actions->clock() / 1000000;
+}
+
+/* Steps that fail leave the ending to exchange_settle(): with the gate's denial, if they filled it. */
+void exchange_settle(struct exchange *exchange, result outcome);
+void exchange_complete(struct exchange *exchange);
+MUST_USE result exchange_send(struct exchange *exchange, enum flow_kind kind, struct http_head *head,
+                              slice data);
+MUST_USE result exchange_spend(struct exchange *exchange, enum budget budget, uint64_t amount);
+MUST_USE result exchange_expect(struct exchange *exchange, enum budget budget,
+                                uint64_t amount); /* spends none */
+
+MUST_USE result request_place(struct exchange *exchange); /* completes the head's URL from the arrival */
+MUST_USE result request_take(struct exchange *exchange, const struct flow_event *event);
+MUST_USE result request_advance(struct exchange *exchange);
+MUST_USE result request_send_head(struct exchange *exchange);
+
+MUST_USE result response_take(struct exchange *exchange, const struct flow_event *event);
+MUST_USE result response_advance(struct exchange *exchange);
+MUST_USE result response_open_tunnel(struct exchange *exchange);
+void response_taint(struct exchange *exchange); /* if the verdict calls for it */
+
+/* `note` says why an exchange that was not refused ended early, or is NULL. */
+void exchange_record(struct exchange *exchange, enum event_action action, const char *note);

@@ -1,0 +1,99 @@
+/* An exchange as an audit event. */
+#include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/screen.h"
+
+static void describe_task(const struct gate *gate, struct event *event)
+{
+    if (!gate->task)
+        return;
+    const struct policy *policy = gate->charter->policy;
+    event->task = task_id(gate->task);
+    event->principal_user = slice_of(policy->identity.user_id);
+    event->principal_tenant = slice_of(policy->identity.tenant_id);
+    event->tainted = task_is_tainted(gate->task);
+    event->policy_version = slice_of(policy->version);
+    event->tool = gate->tool ? slice_of(gate->tool->name) : S("");
+}
+
+static void describe_decision(const struct gate *gate, struct event *event)
+{
+    const struct denial *denial = gate->denial.reason ? &gate->denial : &gate->waived;
+    bool is_refused = gate->denial.reason && gate->denial.reason != REASON_UPSTREAM_ERROR;
+    if (!is_refused && gate->waived.reason)
+        denial = &gate->waived; /* what `learn` must hear of, whatever the origin then did */
+    event->not_enforced = denial == &gate->waived && denial->reason;
+    event->decision = is_refused || event->not_enforced ? EVENT_DENY
+                      : gate->redacted                  ? EVENT_REDACT
+                                                        : EVENT_ALLOW;
+    event->reason = denial->reason;
+    if (denial->reason) {
+        event->message = slice_of(denial->message);
+        event->advice = slice_of(denial->advice);
+    }
+    const struct rule *rule = gate->verdict.rule;
+    struct place place = denial->place.file || !rule ? denial->place : rule->place;
+    const char *folder_end = place.file ? strrchr(place.file, '/') : NULL;
+    event->rule_file = slice_of(folder_end ? folder_end + 1 : place.file);
+    event->rule_line = place.line;
+    if (rule && gate->finding_count == 0)
+        event->rule_id = rule->preset ? slice_of(rule->preset) : rule->host;
+    event->findings = gate->findings;
+    event->finding_count = gate->finding_count;
+}
+
+static void describe_request(struct exchange *exchange, struct event *event, struct host *host)
+{
+    struct gate *gate = &exchange->gate;
+    const struct arrival *arrival = exchange->arrival;
+    const struct http_head *head = gate->head;
+    bool is_clean = gate->screened && !gate->has_match;
+    const struct host *named = head ? &head->url.host : &arrival->host;
+    if (!is_clean && named->len > 0) {
+        *host = screen_host(gate, named);
+        named = host;
+    }
+    event->host = host_name(named);
+    event->port = head ? head->url.port : arrival->port;
+    if (!head)
+        return;
+    slice agent = exchange->is_swapped ? exchange->user_agent : http_head_get(head, S("user-agent"));
+    event->method = is_clean ? head->method : screen_text(gate, head->method);
+    event->path = is_clean ? head->url.path : screen_text(gate, head->url.path);
+    event->user_agent = is_clean ? agent : screen_text(gate, agent);
+    event->http_version = slice_of(http_version_name(head->version));
+    if (!gate_is_connect(gate))
+        event->scheme = head->url.secure ? S("https") : S("http");
+    event->is_routine = gate->denial.reason == REASON_AUTH_FAILED && head->proxy_authorization.len == 0;
+    event->not_inspected = gate_is_connect(gate) && gate->verdict.treatment.opaque;
+}
+
+void exchange_record(struct exchange *exchange, enum event_action action, const char *note)
+{
+    struct gate *gate = &exchange->gate;
+    int64_t now = exchange->port->actions->clock();
+    struct event event = {
+        .action = action,
+        .id = action == EVENT_TAINT ? 0 : exchange->id,
+        .duration_ns = now > exchange->started ? (uint64_t)(now - exchange->started) : 0,
+        .message = slice_of(note),
+        .source = exchange->arrival->source,
+        .address = gate->address,
+        .protocol = slice_of(exchange->inspector ? exchange->inspector->protocol : NULL),
+        .tls_version = slice_of(exchange->arrival->tls_version),
+        .status = exchange->status > 0 ? exchange->status : 0,
+        .request_bytes = exchange->request_bytes,
+        .bytes_forwarded = exchange->bytes_forwarded,
+        .response_bytes = exchange->response_bytes,
+        .redirect_host = gate->redirect_host,
+        .dropped_params = gate->dropped,
+        .credentials = slice_of(gate->brokering.swapped),
+    };
+    struct host masked_host;
+    describe_task(gate, &event);
+    describe_request(exchange, &event, &masked_host);
+    if (event_has_decision(action))
+        describe_decision(gate, &event);
+    if (gate->task && event_is_refusal(&event))
+        task_note_denial(gate->task, (uint64_t)now / 1000000, event.id, event.reason, event.message);
+    exchange->port->actions->record(exchange->port, &event);
+}

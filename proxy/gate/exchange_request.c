@@ -1,0 +1,240 @@
+/* The flow from the client to the origin. */
+#include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/screen.h"
+
+/* So much of a body must be clear before anything is dialled: an ordinary refused request sends nothing. */
+enum {
+    FIRST_HOLD = 64 * KIB
+};
+
+static result refuse_mismatch(struct gate *gate, const char *where, const struct host *other)
+{
+    struct host first = screen_host(gate, &gate->head->url.host), second = screen_host(gate, other);
+    return gate_refuse(gate, REASON_HOST_MISMATCH,
+                       "name the same host and port in CONNECT, in TLS and in Host",
+                       "the connection is to %s, but %s names %s", first.name, where,
+                       host_equal(&first, &second) ? "another port or scheme" : second.name);
+}
+
+result request_place(struct exchange *exchange)
+{
+    const struct arrival *arrival = exchange->arrival;
+    struct gate *gate = &exchange->gate;
+    struct http_head *head = gate->head;
+    struct url *url = &head->url;
+    bool is_connect = gate_is_connect(gate);
+    if (arrival->takes_origin_form) {
+        struct host named = url->host;
+        bool differs = (head->has_port && url->port != arrival->port) ||
+                       (head->is_absolute && url->secure != arrival->secure) ||
+                       (arrival->has_host && head->has_host && !host_equal(&named, &arrival->host));
+        if (arrival->has_host)
+            url->host = arrival->host;
+        url->port = arrival->port;
+        url->secure = arrival->secure;
+        if (is_connect)
+            return gate_refuse(gate, REASON_BAD_REQUEST, NULL,
+                               "CONNECT belongs at the proxy, not in a tunnel");
+        if (!arrival->has_host && !head->has_host)
+            return gate_refuse(gate, REASON_BAD_REQUEST, NULL, "the request names no host");
+        if (arrival->other_name)
+            return refuse_mismatch(gate, "TLS", arrival->other_name);
+        if (differs)
+            return refuse_mismatch(gate, "the request", &named);
+    } else if (!head->is_absolute && !is_connect) {
+        return gate_refuse(gate, REASON_BAD_REQUEST,
+                           "use this address as a proxy, as with curl -x or bailiff env",
+                           "this is a proxy, and the request names no whole URL");
+    }
+    if (head->host_differs)
+        return gate_refuse(gate, REASON_HOST_MISMATCH,
+                           "name the same host and port in the target and in Host",
+                           "the request's target and its Host header name different hosts or ports");
+    return OK;
+}
+
+static result send_status(struct exchange *exchange, int status, slice phrase)
+{
+    struct http_head head = {
+        .version = HTTP_1_1, .length = HTTP_LENGTH_UNKNOWN, .status = status, .phrase = phrase
+    };
+    return exchange_send(exchange, FLOW_HEAD, &head, S(""));
+}
+
+static result admit(struct exchange *exchange)
+{
+    struct gate *gate = &exchange->gate;
+    struct http_head *head = gate->head;
+    if (head->length != HTTP_LENGTH_UNKNOWN)
+        TRY(inspector_check_size(gate, head->length));
+    TRY(exchange_expect(exchange, BUDGET_UPLOAD_BYTES, head->length));
+    struct task_refusal refusal;
+    if (failed(task_admit(gate->task, gate->now, &refusal)))
+        return gate_refuse_task(gate, &refusal);
+    exchange->stage = STAGE_HOLDING;
+    if (!head->expects_continue || !head->has_body)
+        return OK;
+    head->expects_continue = false; /* the body is scanned before any origin could ask for it */
+    return send_status(exchange, 100, S("Continue"));
+}
+
+static result take_head(struct exchange *exchange, struct http_head *head)
+{
+    struct gate *gate = &exchange->gate;
+    gate->head = head;
+    if (!head->has_body && !gate_is_connect(gate))
+        exchange->request = REQUEST_ENDED;
+    exchange->is_raw = gate_is_connect(gate);
+    TRY(inspector_new(gate, exchange->port->spooler, &exchange->inspector));
+    TRY(request_place(exchange));
+    if (!gate->task)
+        return gate_refuse(gate, REASON_AUTH_FAILED, "put the task's id and password in the proxy's URL",
+                           "%s",
+                           head->proxy_authorization.len ? "the proxy credentials are not those of any task"
+                                                         : "the client matches no task");
+    struct task_refusal refusal;
+    if (failed(task_check(gate->task, gate->now, &refusal)))
+        return gate_refuse_task(gate, &refusal);
+    TRY(gate_judge(gate));
+    if (!gate_is_connect(gate) || gate->verdict.treatment.opaque)
+        return admit(exchange);
+    TRY(send_status(exchange, 200, S("Connection established")));
+    exchange->stage = STAGE_OVER; /* with no event: each request inside has its own */
+    return OK;
+}
+
+result request_take(struct exchange *exchange, const struct flow_event *event)
+{
+    if (event->kind == FLOW_HEAD) {
+        INVARIANT(exchange->stage == STAGE_NEW);
+        return take_head(exchange, event->head);
+    }
+    if (exchange->request != REQUEST_OPEN) {
+        http_head_free(event->head);
+        return OK;
+    }
+    if (event->kind == FLOW_DATA) {
+        exchange->request_bytes += event->data.len;
+        return exchange->inspector->kind->feed(exchange->inspector, event->data);
+    }
+    if (event->kind == FLOW_TRAILERS) {
+        INVARIANT(!exchange->trailers);
+        exchange->trailers = event->head;
+        return screen_trailers(&exchange->gate, event->head);
+    }
+    if (event->kind == FLOW_END)
+        exchange->request = REQUEST_ENDED;
+    return OK;
+}
+
+static bool can_take_more(const struct exchange *exchange)
+{
+    return exchange->inspector->cleared.len <= FIRST_HOLD &&
+           (exchange->stage != STAGE_RELAYING || exchange->port->actions->origin_has_room(exchange->port));
+}
+
+bool exchange_wants_client(const struct exchange *exchange)
+{
+    if (exchange->stage == STAGE_REFUSING)
+        return !exchange->may_answer;
+    return exchange_is_live(exchange) && exchange->stage != STAGE_NEW && exchange->request == REQUEST_OPEN &&
+           !inspector_is_pending(exchange->inspector) && can_take_more(exchange);
+}
+
+static result inspect(struct exchange *exchange)
+{
+    struct inspector *inspector = exchange->inspector;
+    if (inspector_is_pending(inspector) && can_take_more(exchange))
+        TRY(inspector->kind->resume(inspector));
+    if (!inspector_is_pending(inspector) && exchange->request == REQUEST_ENDED) {
+        exchange->request = REQUEST_FINISHING;
+        TRY(inspector->kind->finish(inspector));
+    }
+    if (!inspector_is_pending(inspector) && exchange->request == REQUEST_FINISHING)
+        exchange->request = REQUEST_CLEAR;
+    return OK;
+}
+
+static uint64_t fields_size(const struct http_head *head)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < head->field_count; i++)
+        size += head->fields[i].name.len + head->fields[i].value.len;
+    return size;
+}
+
+static result dial(struct exchange *exchange)
+{
+    struct gate *gate = &exchange->gate;
+    struct http_head *head = gate->head;
+    uint64_t size = head->method.len + head->authority.len + head->url.path.len + head->url.query.len +
+                    (exchange->is_raw ? 0 : fields_size(head));
+    TRY(exchange_expect(exchange, BUDGET_UPLOAD_BYTES, size + exchange->inspector->cleared.len));
+    TRY(exchange_spend(exchange, BUDGET_UPLOAD_BYTES, size));
+    TRY(permit_new(gate, &exchange->permit));
+    exchange->stage = STAGE_DIALLING;
+    exchange->port->actions->dial(exchange->port, exchange->permit, false);
+    return OK;
+}
+
+static result send_on(struct exchange *exchange, enum flow_kind kind, struct http_head *head, slice data)
+{
+    return exchange->port->actions->to_origin(exchange->port, &(struct flow_event){ kind, head, data });
+}
+
+result request_send_head(struct exchange *exchange)
+{
+    struct gate *gate = &exchange->gate;
+    if (!exchange->is_swapped) {
+        exchange->is_swapped = true;
+        exchange->user_agent = http_head_get(gate->head, S("user-agent"));
+        if (exchange->inspector->kind->prepare_head)
+            TRY(exchange->inspector->kind->prepare_head(exchange->inspector));
+        TRY(broker_swap(&gate->brokering, gate->head));
+    }
+    return send_on(exchange, FLOW_HEAD, gate->head, S(""));
+}
+
+/* The last byte waits for the verdict, so the origin never holds a whole request that is then refused. */
+static result forward(struct exchange *exchange)
+{
+    struct buf *cleared = &exchange->inspector->cleared;
+    bool holds_last = exchange->request < REQUEST_CLEAR && !exchange->inspector->two_way && cleared->len > 0;
+    slice data = slice_take(buf_slice(cleared), cleared->len - holds_last);
+    bool is_last = exchange->request == REQUEST_CLEAR;
+    if (is_last && exchange->trailers)
+        TRY(exchange_spend(exchange, BUDGET_UPLOAD_BYTES, fields_size(exchange->trailers)));
+    if (data.len > 0) {
+        TRY(exchange_spend(exchange, BUDGET_UPLOAD_BYTES, data.len));
+        TRY(send_on(exchange, FLOW_DATA, NULL, data));
+        exchange->bytes_forwarded += data.len;
+        buf_consume(cleared, data.len);
+    }
+    if (cleared->len == 0)
+        buf_free(cleared);
+    if (!is_last)
+        return OK;
+    exchange->request = REQUEST_SENT;
+    if (exchange->trailers)
+        TRY(send_on(exchange, FLOW_TRAILERS, exchange->trailers, S("")));
+    TRY(send_on(exchange, FLOW_END, NULL, S("")));
+    if (exchange->response == RESPONSE_SENT)
+        exchange_complete(exchange);
+    return OK;
+}
+
+result request_advance(struct exchange *exchange)
+{
+    struct inspector *inspector = exchange->inspector;
+    struct exchange_port *port = exchange->port;
+    TRY(inspect(exchange));
+    if (exchange->stage == STAGE_HOLDING &&
+        (exchange->request == REQUEST_CLEAR || inspector->two_way || inspector->cleared.len > FIRST_HOLD))
+        TRY(dial(exchange));
+    if (exchange->stage == STAGE_RELAYING && exchange->request != REQUEST_SENT &&
+        port->actions->origin_has_room(port))
+        TRY(forward(exchange));
+    if (exchange_is_live(exchange) && inspector_is_pending(inspector) && can_take_more(exchange))
+        port->actions->call_later(port);
+    return OK;
+}

@@ -1,0 +1,70 @@
+/* The one decision on a request. The proxy, `explain`, `replay` and tool calls all ask here, and only a gate
+ * that has let a request by can make the permit that dialling needs. */
+#pragma once
+#include "dlp/scan.h"
+#include "proxy/audit/event.h"
+#include "proxy/gate/broker.h"
+#include "proxy/gate/denial.h"
+#include "rules/verdict.h"
+
+#define GATE_MAX_FINDINGS 8
+#define INTERNAL_HOST "bailiff.internal"
+
+/* One request's. The caller fills the first group and zeroes the rest; it borrows all of that. */
+struct gate {
+    const struct charter *charter;
+    struct scanner *scanner;
+    struct arena *arena;    /* keeps every text below */
+    struct http_head *head; /* finished, with `url` complete; the gate may mask and drop parts of it */
+    struct task *task;      /* NULL where nothing will be sent */
+    const struct policy_tool *tool; /* a tool whose reach stands in for egress.allow, or NULL */
+    uint64_t now;                   /* Unix milliseconds */
+    bool (*is_own)(const struct gate *gate, const struct endpoint *endpoint); /* optional: our listeners */
+
+    struct verdict verdict;
+    struct denial denial; /* its reason is REASON_NONE until something is refused */
+    struct denial waived; /* what audit mode let by */
+    struct brokering brokering;
+    struct address address; /* the one that was dialled or refused */
+    bool passed, overrides_method;
+    bool is_upgraded; /* the origin has agreed to a WebSocket */
+    bool screened, has_match, redacted;
+    slice dropped; /* the names of dropped parameters, joined by commas */
+    slice redirect_host;
+    struct event_finding findings[GATE_MAX_FINDINGS];
+    size_t finding_count;
+};
+
+/* Every call below that fails has filled `gate->denial`. */
+
+/* The rules, the scan of the head, the dropped parameters and foreign credentials. */
+MUST_USE result gate_judge(struct gate *gate);
+
+/* The address guard, on all that the host resolved to. */
+MUST_USE result gate_judge_addresses(struct gate *gate, const struct address *addresses, size_t count);
+
+/* An open stream's request again, under a newer charter. */
+MUST_USE result gate_judge_again(struct gate *gate, const struct charter *charter);
+
+PRINTF_LIKE(4, 5) MUST_USE result gate_refuse(struct gate *gate, enum reason reason, const char *advice,
+                                              const char *format, ...);
+MUST_USE result gate_refuse_task(struct gate *gate, const struct task_refusal *refusal);
+MUST_USE result gate_refuse_error(struct gate *gate, result failure); /* for memory and the like */
+
+static inline bool gate_is_connect(const struct gate *gate)
+{
+    return slice_equal(gate->head->method, S("CONNECT"));
+}
+
+/* ---- For the gate's own files ---- */
+
+struct verdict gate_verdict(const struct gate *gate, const struct policy *policy, const struct facts *facts);
+
+/* Words a refusal by the rules. */
+void gate_word(struct gate *gate, const struct policy *policy, const struct facts *facts,
+               const struct verdict *verdict, struct denial *out);
+
+/* The address guard for any request's facts, which hold the addresses. */
+MUST_USE result gate_guard(struct gate *gate, const struct facts *facts);
+
+struct facts gate_facts(const struct gate *gate);

@@ -1,0 +1,129 @@
+#include "proxy/gate/messages.h"
+
+enum {
+    STEPS_PER_TURN = 1024,
+    PIECE_BYTES = 64 * KIB
+};
+
+static result charge(struct messages *messages, struct channel *channel)
+{
+    struct quota *quota = task_memory(messages->base.gate->task);
+    if (channel->held.len > channel->charged)
+        TRY(quota_take(quota, channel->held.len - channel->charged));
+    else
+        quota_give(quota, channel->charged - channel->held.len);
+    channel->charged = channel->held.len;
+    return OK;
+}
+
+static result scanned(struct messages *messages, result outcome)
+{
+    TRY(inspector_scanned(messages->base.gate, messages->active->scan, outcome, "message"));
+    return charge(messages, messages->active);
+}
+
+result messages_feed(struct messages *messages, struct channel *channel, slice payload)
+{
+    if (payload.len == 0)
+        return OK;
+    messages->active = channel;
+    channel->size += payload.len;
+    messages->turn_bytes += payload.len;
+    channel->held.limit = SIZE_MAX / 2; /* limits.request_bytes and the quota bound it */
+    TRY(inspector_check_size(messages->base.gate, channel->size));
+    if (!channel->scan)
+        TRY(inspector_scan_new(messages->base.gate, messages->spooler, S(""), &channel->scan));
+    return scanned(messages, scan_feed(channel->scan, payload, &channel->held));
+}
+
+void messages_end(struct messages *messages, struct channel *channel)
+{
+    messages->active = channel;
+    messages->stage = MESSAGE_ENDED;
+}
+
+void channel_free(struct messages *messages, struct channel *channel)
+{
+    if (channel->charged > 0)
+        quota_give(task_memory(messages->base.gate->task), channel->charged);
+    scan_free(channel->scan);
+    buf_wipe(&channel->held);
+}
+
+static result write_piece(struct messages *messages)
+{
+    struct channel *channel = messages->active;
+    slice piece = slice_take(slice_skip(buf_slice(&channel->held), messages->written), PIECE_BYTES);
+    TRY(messages->framing->write(messages, channel, channel->held.len, messages->written, piece));
+    messages->written += piece.len;
+    if (messages->written < channel->held.len)
+        return OK;
+    messages->stage = MESSAGE_READING;
+    messages->base.is_long |= ++messages->count > 1;
+    messages->written = channel->size = 0;
+    buf_free(&channel->held);
+    return charge(messages, channel);
+}
+
+static result read_piece(struct messages *messages)
+{
+    slice rest = buf_slice(&messages->in);
+    bool is_stuck = false;
+    TRY(messages->framing->read(messages, &rest, &is_stuck));
+    buf_consume(&messages->in, messages->in.len - rest.len);
+    messages->is_pending = !is_stuck;
+    return OK;
+}
+
+static result step(struct messages *messages)
+{
+    struct channel *channel = messages->active;
+    switch (messages->stage) {
+    case MESSAGE_READING:
+        return read_piece(messages);
+    case MESSAGE_ENDED:
+        messages->stage = MESSAGE_CLEARING;
+        return channel->size > 0 ? scanned(messages, scan_boundary(channel->scan, &channel->held)) : OK;
+    default:
+        messages->stage = MESSAGE_WRITING;
+        return write_piece(messages);
+    }
+}
+
+static bool scan_has_work(const struct messages *messages)
+{
+    return messages->active && messages->active->scan && scan_is_pending(messages->active->scan);
+}
+
+result messages_resume(struct inspector *inspector)
+{
+    struct messages *messages = CONTAINER_OF(inspector, struct messages, base);
+    messages->is_pending = true;
+    if (scan_has_work(messages))
+        TRY(scanned(messages, scan_resume(messages->active->scan, &messages->active->held)));
+    messages->turn_bytes = 0;
+    for (size_t steps = 0; steps < STEPS_PER_TURN && messages->is_pending && !scan_has_work(messages) &&
+                           inspector->cleared.len <= PIECE_BYTES && messages->turn_bytes < 4 * PIECE_BYTES;
+         steps++)
+        TRY(step(messages));
+    if (messages->in.len == 0)
+        buf_free(&messages->in);
+    return OK;
+}
+
+result messages_take(struct inspector *inspector, slice data)
+{
+    TRY(buf_put(&CONTAINER_OF(inspector, struct messages, base)->in, data));
+    return messages_resume(inspector);
+}
+
+result messages_finish(struct inspector *inspector)
+{
+    (void)inspector; /* a message that never ended is dropped */
+    return OK;
+}
+
+bool messages_are_pending(const struct inspector *inspector)
+{
+    return CONTAINER_OF(inspector, struct messages, base)->is_pending;
+}

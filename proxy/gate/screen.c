@@ -1,0 +1,310 @@
+#include "proxy/gate/screen.h"
+
+/* One part of a head, as it is scanned. */
+struct part {
+    const struct gate *gate;
+    const char *location;
+    slice text;
+    const struct http_field *field; /* or NULL */
+};
+
+static result location_key(const struct url *url, struct buf *key)
+{
+    TRY(buf_put(key, url->secure ? S("https://") : S("http://")));
+    TRY(authority_write(&url->host, url->port, key));
+    TRY(buf_put(key, url->path));
+    return buf_put(key, url->query);
+}
+
+bool screen_is_granted(const struct gate *gate)
+{
+    CLEANUP(buf_free) struct buf key = { 0 };
+    return gate->task && !failed(location_key(&gate->head->url, &key)) &&
+           task_knows_location(gate->task, buf_slice(&key), gate->now);
+}
+
+void screen_grant(const struct gate *gate, const struct url *url)
+{
+    CLEANUP(buf_free) struct buf key = { 0 };
+    if (gate->task && !failed(location_key(url, &key)))
+        task_note_location(gate->task, buf_slice(&key), gate->now);
+}
+
+static bool is_signed_for_aws(const struct http_head *head)
+{
+    slice authorization = http_head_get(head, S("authorization"));
+    return slice_starts(authorization, S("AWS4-")) || slice_starts(authorization, S("AWS ")) ||
+           slice_contains(head->url.query, S("Signature="));
+}
+
+static bool is_in_signing_param(slice target, size_t offset)
+{
+    static const slice names[] = { S("X-Amz-Credential="), S("X-Amz-Security-Token="), S("AWSAccessKeyId=") };
+    size_t query = slice_find_byte(target, '?'), start = size_min(offset, target.len);
+    if (query == NOT_FOUND || start <= query)
+        return false;
+    while (start > query + 1 && target.ptr[start - 1] != '&')
+        start--;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (slice_starts_folded(slice_skip(target, start), names[i]))
+            return true;
+    return false;
+}
+
+static bool is_no_leak(const struct finding *finding, void *context)
+{
+    const struct part *part = context;
+    const struct http_head *head = part->gate->head;
+    bool is_providers = finding_belongs_to(finding, host_name(&head->url.host));
+    bool is_signing = finding->is_signing && is_providers && is_signed_for_aws(head);
+    if (!part->field)
+        return screen_is_granted(part->gate) ||
+               (is_signing && is_in_signing_param(part->text, finding->offset));
+    slice name = part->field->name;
+    bool is_authorization = slice_equal_folded(name, S("authorization"));
+    if (finding->is_signing)
+        return is_signing && (is_authorization || slice_equal_folded(name, S("x-amz-security-token")));
+    if (finding->is_generic && (is_authorization || slice_equal_folded(name, S("cookie"))))
+        return true;
+    return is_providers && broker_is_auth_field(name);
+}
+
+static slice keep(struct gate *gate, slice text)
+{
+    return slice_of(arena_text(gate->arena, text));
+}
+
+static slice layer_list(struct gate *gate, const struct finding *finding)
+{
+    CLEANUP(buf_free) struct buf list = { 0 };
+    for (size_t i = 0; i < finding->layer_count; i++)
+        if (failed(buf_format(&list, "%s%s", i ? "," : "", finding->layers[i])))
+            break;
+    return keep(gate, buf_slice(&list));
+}
+
+void screen_add_finding(struct gate *gate, const struct finding *finding, const char *location)
+{
+    bool is_canary = finding->kind != FINDING_PATTERN;
+    for (const struct event_finding *old = gate->findings; old < gate->findings + gate->finding_count; old++)
+        if (slice_equal(old->fingerprint, slice_of(finding->fingerprint)) &&
+            slice_equal(old->location, slice_of(location)))
+            return;
+    if (gate->finding_count == GATE_MAX_FINDINGS && !is_canary)
+        return;
+    gate->finding_count = size_min(gate->finding_count + 1, GATE_MAX_FINDINGS);
+    gate->findings[gate->finding_count - 1] = (struct event_finding){
+        .pattern = slice_of(finding->pattern),
+        .location = slice_of(location),
+        .layers = layer_list(gate, finding),
+        .member = keep(gate, slice_of(finding->member)),
+        .fingerprint = keep(gate, slice_of(finding->fingerprint)),
+        .is_canary = is_canary,
+    };
+}
+
+static const char *secret_advice(struct gate *gate, const struct finding *finding)
+{
+    if (finding->kind == FINDING_CANARY)
+        return "take it out of the request: nothing allows a canary";
+    if (finding->kind == FINDING_CREDENTIAL)
+        return "send the credential's placeholder, never its real value";
+    return arena_format(gate->arena,
+                        "take it out of the request, or if it is harmless add to dlp.ignore: \"%s\"",
+                        finding->fingerprint);
+}
+
+result screen_refuse(struct gate *gate, result failure, const struct finding *finding, const char *cause,
+                     const char *location)
+{
+    if (failure.code == ERR_UNSCANNABLE) {
+        const char *advice =
+            strstr(cause, "decoded_bytes")
+                ? "send less at once, or raise limits.decoded_bytes"
+                : "send it in a form that can be read, or set inspect: false on the host's rule";
+        return gate_refuse(gate, REASON_UNSCANNABLE, advice, "the request %s cannot be scanned: %s", location,
+                           cause);
+    }
+    if (failure.code != ERR_SECRET)
+        return gate_refuse_error(gate, failure);
+    screen_add_finding(gate, finding, location);
+    bool has_member = finding->member[0] != '\0';
+    return gate_refuse(gate, REASON_SECRET_FOUND, secret_advice(gate, finding),
+                       "secret in request %s (%s%s%s)", location, finding->pattern, has_member ? ", in " : "",
+                       finding->member);
+}
+
+/* `writable` is the part's text where it may be masked in place, or NULL where masking would misdirect it. */
+static result screen_part(struct gate *gate, struct part *part, bool has_exemptions, uint8_t *writable)
+{
+    struct exemption exemption = { is_no_leak, part };
+    const struct exemption *exempt = has_exemptions ? &exemption : NULL;
+    const struct patterns *patterns = gate->charter->patterns;
+    struct finding finding;
+    struct problem cause;
+    result outcome = scanner_check(gate->scanner, patterns, part->text, exempt, &finding, &cause);
+    if (!failed(outcome))
+        return OK;
+    if (outcome.code != ERR_SECRET || !writable || !gate->verdict.treatment.redact ||
+        finding.kind == FINDING_CANARY)
+        return screen_refuse(gate, outcome, &finding, cause.text, part->location);
+    screen_add_finding(gate, &finding, part->location);
+    scanner_mask(gate->scanner, patterns, writable, part->text.len, exempt);
+    gate->redacted = true;
+    return OK;
+}
+
+/* Names go out in lower case, which does not make a key in capitals any less of one. */
+static result put_host_readings(struct buf *out, slice written, const struct host *host)
+{
+    const slice spellings[] = { written, host_name(host) };
+    TRY(buf_reserve(out, 2 * (written.len + host->len + 2)));
+    for (size_t reading = 0; reading < 4; reading++) {
+        slice name = spellings[reading / 2];
+        for (size_t i = 0; i < name.len; i++) {
+            uint8_t byte = name.ptr[i];
+            if (reading == 3 && byte >= 'a' && byte <= 'z')
+                byte -= 32;
+            if (reading % 2 == 0 || byte != '.')
+                TRY(buf_put_byte(out, byte));
+        }
+        TRY(buf_put_byte(out, '"'));
+    }
+    return OK;
+}
+
+static slice userinfo(const struct http_head *head)
+{
+    if (!head->url.has_userinfo)
+        return S("");
+    slice rest = slice_skip(head->target, slice_find(head->target, S("//")) + 2);
+    return slice_take(rest, (size_t)(head->url.host_text.ptr - rest.ptr));
+}
+
+static result put_field(struct buf *out, const struct http_field *field)
+{
+    TRY(buf_put(out, field->name));
+    TRY(buf_put(out, S(": ")));
+    return buf_put(out, field->value);
+}
+
+static result screen_fields(struct gate *gate, struct http_head *head, const char *location)
+{
+    CLEANUP(buf_wipe) struct buf text = { 0 };
+    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+        buf_truncate(&text, 0);
+        TRY(put_field(&text, field));
+        struct part part = { gate, location, buf_slice(&text), field };
+        TRY(screen_part(gate, &part, head == gate->head, text.ptr));
+        if (!gate->redacted)
+            continue;
+        TRY(arena_copy(&head->arena, slice_skip(part.text, field->name.len + 2), &field->value));
+        TRY(arena_copy(&head->arena, slice_take(part.text, field->name.len), &field->name));
+    }
+    return OK;
+}
+
+static result screen_target(struct gate *gate)
+{
+    struct url *url = &gate->head->url;
+    CLEANUP(buf_wipe) struct buf text = { 0 };
+    TRY(buf_put(&text, url->path));
+    TRY(buf_put(&text, url->query));
+    struct part part = { gate, "target", buf_slice(&text) };
+    TRY(screen_part(gate, &part, true, text.ptr));
+    if (!gate->redacted)
+        return OK;
+    if (url->query.len > 0)
+        text.ptr[url->path.len] = '?';
+    text.ptr[0] = '/';
+    TRY(arena_copy(&gate->head->arena, slice_skip(part.text, url->path.len), &url->query));
+    return arena_copy(&gate->head->arena, slice_take(part.text, url->path.len), &url->path);
+}
+
+static result screen_parts(struct gate *gate, slice hosts)
+{
+    struct http_head *head = gate->head;
+    TRY(screen_part(gate, &(struct part){ gate, "host", hosts }, false, NULL));
+    TRY(screen_part(gate, &(struct part){ gate, "method", head->method }, false, NULL));
+    TRY(screen_part(gate, &(struct part){ gate, "target", userinfo(head) }, false, NULL));
+    if (gate_is_connect(gate))
+        return OK; /* its fields go nowhere */
+    TRY(screen_target(gate));
+    return screen_fields(gate, head, "header");
+}
+
+/* Nearly every head is clean, so it is first scanned in one piece, with quotes to end any encoded run. */
+result screen_head(struct gate *gate)
+{
+    const struct http_head *head = gate->head;
+    CLEANUP(buf_free) struct buf text = { 0 };
+    TRY(buf_reserve(&text, head->bytes + 4 * (head->field_count + head->url.host.len) + 64));
+    TRY(put_host_readings(&text, head->url.host_text, &head->url.host));
+    size_t hosts_len = text.len;
+    const slice pieces[] = {
+        head->method, S("\""), userinfo(head), S("\""), head->url.path, head->url.query
+    };
+    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+        TRY(buf_put(&text, pieces[i]));
+    for (size_t i = 0; i < head->field_count; i++) {
+        TRY(buf_put(&text, S("\"\n")));
+        TRY(put_field(&text, &head->fields[i]));
+    }
+    struct finding finding;
+    gate->has_match =
+        failed(scanner_check(gate->scanner, gate->charter->patterns, buf_slice(&text), NULL, &finding, NULL));
+    gate->screened = true;
+    return gate->has_match ? screen_parts(gate, slice_take(buf_slice(&text), hosts_len)) : OK;
+}
+
+result screen_trailers(struct gate *gate, struct http_head *trailers)
+{
+    result outcome = screen_fields(gate, trailers, "trailer");
+    return failed(outcome) ? gate_refuse_error(gate, outcome) : OK;
+}
+
+void screen_note(struct gate *gate)
+{
+    struct denial denial = gate->denial;
+    gate->verdict.treatment.redact = false;
+    if (failed(screen_head(gate)))
+        gate->denial = denial;
+}
+
+slice screen_text(struct gate *gate, slice text)
+{
+    uint8_t *copy = text.len ? arena_take(gate->arena, text.len) : NULL;
+    const struct patterns *patterns = gate->charter ? gate->charter->patterns : patterns_builtin();
+    if (!copy || !patterns)
+        return S("");
+    memcpy(copy, text.ptr, text.len);
+    scanner_mask(gate->scanner, patterns, copy, text.len, NULL);
+    return slice_at(copy, text.len);
+}
+
+static bool host_is_clean(struct gate *gate, slice written, const struct host *host)
+{
+    const struct patterns *patterns = gate->charter ? gate->charter->patterns : patterns_builtin();
+    CLEANUP(buf_free) struct buf readings = { 0 };
+    struct finding finding;
+    return patterns && !failed(put_host_readings(&readings, written, host)) &&
+           !failed(scanner_check(gate->scanner, patterns, buf_slice(&readings), NULL, &finding, NULL));
+}
+
+/* A secret may be spread over any number of labels, so all but the last two go, and those too if they are
+ * long enough to hold a fair part of one. */
+struct host screen_host(struct gate *gate, const struct host *host)
+{
+    bool is_requests = gate->head && host_equal(host, &gate->head->url.host);
+    if (host_is_clean(gate, is_requests ? gate->head->url.host_text : S(""), host))
+        return *host;
+    size_t start = host->len, dots = 0;
+    while (start > 0 && dots < 2)
+        dots += host->name[--start] == '.';
+    slice domain = slice_skip(host_name(host), start);
+    if (dots < 2 || domain.len > 24)
+        domain = S("");
+    struct host masked = { .name = "***", .len = (uint8_t)(3 + domain.len) };
+    memcpy(masked.name + 3, domain.ptr, domain.len);
+    return masked;
+}

@@ -1,0 +1,133 @@
+/* From the first byte in a tunnel, or on a TLS listener, to the protocol inside. */
+#include "base/memory.h"
+#include "proxy/net/client.h"
+#include "proxy/wire/hello.h"
+
+static void give_up(struct client *client, enum reason reason, const char *message)
+{
+    if (!client->other_name) /* which is reported as it closes */
+        client_report(client, &(struct denial){ reason, .message = message });
+    client_finish(client);
+}
+
+static void shake_hands(struct client *client)
+{
+    struct link *link = client->link;
+    link_receive(link);
+    struct tls *tls = link_tls(link);
+    if (tls_is_established(tls) && !link->damaged) {
+        client->arrival.tls_version = tls_version(tls);
+        client_start_http1(client);
+    } else if (link->ended && (client->has_spoken || link->failed_layer)) {
+        give_up(client, REASON_CLIENT_TLS_FAILED, link_failure(link));
+    } else if (link->ended || client->worker->is_draining) {
+        client_close(client, NULL);
+    } else {
+        client->has_spoken |= link_flush(link);
+    }
+}
+
+static void on_slow_handshake(struct client *client)
+{
+    if (client->has_spoken || client->link->in.len > 0)
+        client_report(client,
+                      &(struct denial){ REASON_CLIENT_TLS_FAILED,
+                                        .message = "the TLS handshake took longer than --head-timeout" });
+    client_close(client, NULL);
+}
+
+static const struct phase handshaking = { shake_hands, on_slow_handshake };
+static const char *const http1_only[] = { "http/1.1", "http/1.0", NULL };
+
+void client_start_listener_tls(struct client *client)
+{
+    struct sockaddr_storage local = { 0 };
+    getsockname(client->descriptor, (struct sockaddr *)&local, &(socklen_t){ sizeof local });
+    struct endpoint endpoint = endpoint_from_socket(&local);
+    struct tls *tls = NULL;
+    if (failed(tls_listen(client->worker->tls, &endpoint.address, http1_only, wall_clock_ms(), &tls))) {
+        client_close(client, NULL);
+        return;
+    }
+    link_start_tls(client->link, tls);
+    client_set_phase(client, &handshaking, NULL);
+}
+
+static bool is_opaque(struct client *client)
+{
+    struct task *task = client_identify(client, S(""));
+    if (!task)
+        return false;
+    const struct charter *charter = task_pin(task);
+    struct verdict verdict = verdict_for(charter->policy, &(struct facts){ &client->arrival.host, 443 });
+    charter_release(charter);
+    return verdict_passes(&verdict) && verdict.treatment.opaque;
+}
+
+/* A client that names another host than its CONNECT did still gets its handshake, so that it can be told. */
+static void intercept(struct client *client, const struct host *named)
+{
+    struct arrival *arrival = &client->arrival;
+    bool differs = !host_equal(named, &arrival->host);
+    if (differs && (client->other_name = NEW(struct host)))
+        *client->other_name = *named;
+    arrival->other_name = client->other_name;
+    arrival->secure = client->has_spoken = true;
+    struct tls *tls = NULL;
+    if ((differs && !client->other_name) ||
+        failed(tls_accept(client->worker->tls, named, http1_only, wall_clock_ms(), &tls))) {
+        give_up(client, REASON_CLIENT_TLS_FAILED, "the proxy could not make a certificate for the host");
+        return;
+    }
+    link_start_tls(client->link, tls);
+    client_set_phase(client, &handshaking, NULL);
+}
+
+static void take_hello(struct client *client, const struct hello *hello)
+{
+    struct arrival *arrival = &client->arrival;
+    struct host named = arrival->host;
+    if (hello->name_len > 0 && failed(host_parse(hello_name(hello), &named, NULL))) {
+        give_up(client, REASON_BAD_REQUEST, "the TLS server name is not a host name");
+    } else if (arrival->has_host) {
+        intercept(client, &named);
+    } else if (hello->name_len == 0) {
+        give_up(client, REASON_HOST_NOT_ALLOWED,
+                "the client's TLS names no host: connect by name, not by address");
+    } else {
+        arrival->host = named;
+        arrival->has_host = true;
+        if (is_opaque(client))
+            client_start_opaque(client);
+        else
+            intercept(client, &named);
+    }
+}
+
+static void sniff(struct client *client)
+{
+    struct link *link = client->link;
+    link_receive(link);
+    struct hello hello;
+    enum hello_status status = link->in.len > 0 ? hello_read(buf_slice(&link->in), &hello) : HELLO_NEED_MORE;
+    if (status == HELLO_DONE)
+        take_hello(client, &hello);
+    else if (status == HELLO_NOT_TLS)
+        client_start_http1(client);
+    else if (status == HELLO_MALFORMED)
+        give_up(client, REASON_CLIENT_TLS_FAILED, hello.fault);
+    else if (link->ended && link->in.len > 0)
+        give_up(client, REASON_CLIENT_TLS_FAILED, "the client left in the middle of its TLS hello");
+    else if (link->ended || client->worker->is_draining)
+        client_finish(client);
+    else
+        link_flush(link);
+}
+
+void client_start_tunnel(struct client *client)
+{
+    static const struct phase sniffing = { sniff, on_slow_handshake };
+    client->has_asked = client->has_spoken = false;
+    client_wait(client, WAIT_HEAD);
+    client_set_phase(client, &sniffing, NULL);
+}

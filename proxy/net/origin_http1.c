@@ -1,0 +1,223 @@
+/* A connection to an origin that carries one HTTP/1 exchange at a time, or the raw bytes of a tunnel. */
+#include "base/memory.h"
+#include "proxy/net/link.h"
+#include "proxy/net/relay.h"
+#include "proxy/wire/http1.h"
+
+#include <stdio.h>
+
+struct origin_http1 {
+    struct origin origin;
+    struct side side;
+    struct link *link;
+    struct job job;
+    struct deadline idle;
+    struct http1_reader *reader;
+    struct http1_writer writer;
+    bool is_raw, was_idle, was_full, is_closing;
+    bool has_answer, wants_close, sent_end, got_end; /* of the current exchange */
+};
+
+static struct origin_http1 *connection_of(struct side *side)
+{
+    return CONTAINER_OF(side, struct origin_http1, side);
+}
+
+static void ask_turn(struct origin_http1 *connection)
+{
+    scheduler_soon(&connection->origin.worker->scheduler, &connection->job);
+}
+
+static void destroy(struct origin_http1 *connection, bool cut)
+{
+    job_cancel(&connection->job);
+    deadline_cancel(&connection->idle);
+    link_close(connection->link, cut);
+    http1_reader_free(connection->reader);
+    origin_finish(&connection->origin);
+    memory_free(connection);
+}
+
+static void fail(struct origin_http1 *connection, const char *what, const char *detail)
+{
+    struct problem message;
+    snprintf(message.text, sizeof message.text, "%s %s: %s", connection->origin.host.name, what, detail);
+    bool is_stale = connection->was_idle && !connection->has_answer;
+    const char *error = connection->link->ended ? "connection_terminated" : "http_protocol_error";
+    relay_origin_failed(
+        connection->side.relay,
+        &(struct origin_fault){ message.text, error, .kind = is_stale ? FAULT_STALE : FAULT_FINAL });
+}
+
+static void deliver(struct origin_http1 *connection, struct flow_event event)
+{
+    connection->got_end = event.kind == FLOW_END;
+    if (event.kind == FLOW_HEAD) {
+        connection->wants_close = event.head->wants_close;
+        if (event.head->status == 101) {
+            connection->is_raw = true;
+            connection->sent_end = false;
+        }
+    }
+    relay_from_origin(connection->side.relay, &event);
+}
+
+/* Returns whether it gave an event. */
+static bool parse(struct origin_http1 *connection)
+{
+    struct buf *in = &connection->link->in;
+    slice rest = buf_slice(in);
+    struct flow_event event = { rest.len > 0 ? FLOW_DATA : FLOW_NONE, .data = rest };
+    struct problem problem;
+    connection->has_answer |= rest.len > 0;
+    if (connection->is_raw) {
+        rest.len = 0;
+    } else if (failed(http1_read(connection->reader, &rest, &event, &problem))) {
+        fail(connection, "sent a malformed response", problem.text);
+        return true;
+    }
+    buf_consume(in, in->len - rest.len);
+    if (event.kind != FLOW_NONE)
+        deliver(connection, event);
+    return event.kind != FLOW_NONE;
+}
+
+static void take_close(struct origin_http1 *connection)
+{
+    struct link *link = connection->link;
+    if (!link->damaged && (connection->is_raw || http1_reader_ends_at_close(connection->reader)))
+        deliver(connection, (struct flow_event){ FLOW_END });
+    else
+        fail(connection, connection->has_answer ? "broke off its response" : "sent no response",
+             link_failure(link));
+}
+
+static void read_response(struct origin_http1 *connection)
+{
+    struct side *side = &connection->side;
+    while (side->relay && !connection->got_end && relay_wants_origin(side->relay)) {
+        if (parse(connection) || link_receive(connection->link))
+            continue;
+        if (connection->link->ended)
+            take_close(connection);
+        return;
+    }
+}
+
+static void on_turn(struct job *job)
+{
+    struct origin_http1 *connection = CONTAINER_OF(job, struct origin_http1, job);
+    struct link *link = connection->link;
+    read_response(connection);
+    if (!connection->side.relay && !connection->is_closing) {
+        link_receive(link); /* an idle connection has nothing to say but goodbye */
+        connection->is_closing = link->ended || link->in.len > 0;
+    }
+    bool is_whole = connection->sent_end && connection->got_end;
+    if (connection->is_closing && !is_whole) {
+        destroy(connection, true);
+        return;
+    }
+    link_flush(link);
+    if (connection->is_closing && (!connection->is_raw || link_is_flushed(link))) {
+        destroy(connection, false);
+    } else if (connection->side.relay && connection->got_end && link->cannot_send) {
+        fail(connection, "stopped reading", link_failure(link));
+    } else if (connection->side.relay && connection->was_full && link_has_room(link)) {
+        connection->was_full = false;
+        relay_advance(connection->side.relay);
+    }
+}
+
+static result send_event(struct side *side, const struct flow_event *event)
+{
+    struct origin_http1 *connection = connection_of(side);
+    struct link *link = connection->link;
+    ask_turn(connection);
+    connection->sent_end = event->kind == FLOW_END;
+    if (connection->is_raw) {
+        if (event->kind == FLOW_END)
+            link_shutdown(link);
+        return buf_put(&link->out, event->data);
+    }
+    if (event->kind != FLOW_HEAD)
+        return http1_write_body(&connection->writer, event, &link->out);
+    http1_reader_expect(connection->reader, event->head->method);
+    return http1_write_request(&connection->writer, event->head, false, &link->out);
+}
+
+static bool has_room(struct side *side)
+{
+    struct origin_http1 *connection = connection_of(side);
+    if (link_has_room(connection->link))
+        return true;
+    connection->was_full = true;
+    return false;
+}
+
+static void wake(struct side *side)
+{
+    ask_turn(connection_of(side));
+}
+
+static void release(struct side *side)
+{
+    struct origin_http1 *connection = connection_of(side);
+    struct link *link = connection->link;
+    connection->is_closing = connection->is_raw || !connection->sent_end || !connection->got_end ||
+                             connection->wants_close || link->ended || link->cannot_send ||
+                             link->in.len > 0 || !link_is_flushed(link);
+    connection->was_idle = true;
+    if (!connection->is_closing)
+        pool_put(&connection->origin);
+    deadline_set(&connection->origin.worker->scheduler, &connection->idle, WAIT_POOLED);
+    ask_turn(connection);
+}
+
+static const struct side_kind side_kind = { send_event, has_room, wake, release };
+
+static result open_side(struct origin *origin, const struct route *route, struct side **out)
+{
+    struct origin_http1 *connection = CONTAINER_OF(origin, struct origin_http1, origin);
+    pool_remove(origin);
+    deadline_cancel(&connection->idle);
+    connection->is_raw = route->raw;
+    connection->has_answer = connection->wants_close = connection->sent_end = connection->got_end = false;
+    ask_turn(connection);
+    *out = &connection->side;
+    return OK;
+}
+
+static void retire(struct origin *origin)
+{
+    struct origin_http1 *connection = CONTAINER_OF(origin, struct origin_http1, origin);
+    connection->is_closing = true;
+    ask_turn(connection);
+}
+
+static void on_idle(struct deadline *deadline)
+{
+    destroy(CONTAINER_OF(deadline, struct origin_http1, idle), false);
+}
+
+static const struct origin_kind origin_kind = { open_side, retire };
+
+result origin_http1_new(struct worker *worker, struct link *link, const struct route *route,
+                        const struct address *address, struct origin **out)
+{
+    struct origin_http1 *connection = NEW(struct origin_http1);
+    if (!connection || failed(http1_reader_new(false, &connection->reader))) {
+        memory_free(connection);
+        link_close(link, false);
+        return FAIL(ERR_MEMORY);
+    }
+    origin_init(&connection->origin, &origin_kind, worker, route, address);
+    connection->origin.is_http1 = true;
+    connection->side.kind = &side_kind;
+    connection->link = link;
+    connection->job.run = on_turn;
+    connection->idle.expire = on_idle;
+    link->job = &connection->job;
+    *out = &connection->origin;
+    return OK;
+}

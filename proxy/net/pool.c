@@ -1,0 +1,78 @@
+#include "proxy/net/pool.h"
+
+#include "proxy/net/worker.h"
+
+static struct list *bucket_for(struct pool *pool, const struct task *task, const struct host *host)
+{
+    return &pool->buckets[(hash_quick(host_name(host)) + (uintptr_t)task / 64) % COUNT_OF(pool->buckets)];
+}
+
+void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
+                 const struct route *route, const struct address *address)
+{
+    *origin = (struct origin){
+        kind, worker, task_hold(route->task), *route->host, route->port, route->secure, .address = *address,
+    };
+    meter_count(worker->meter, TALLY_ORIGIN_OPENED);
+}
+
+void origin_finish(struct origin *origin)
+{
+    pool_remove(origin);
+    task_release(origin->task);
+    meter_count(origin->worker->meter, TALLY_ORIGIN_CLOSED);
+}
+
+void pool_init(struct pool *pool)
+{
+    for (size_t i = 0; i < COUNT_OF(pool->buckets); i++)
+        list_init(&pool->buckets[i]);
+    list_init(&pool->by_age);
+}
+
+static void retire_oldest(struct pool *pool)
+{
+    struct origin *oldest = CONTAINER_OF(pool->by_age.next, struct origin, by_age);
+    pool_remove(oldest);
+    oldest->kind->retire(oldest);
+}
+
+void pool_close(struct pool *pool)
+{
+    while (pool->count > 0)
+        retire_oldest(pool);
+}
+
+void pool_put(struct origin *origin)
+{
+    struct pool *pool = &origin->worker->pool;
+    pool_remove(origin);
+    if (pool->count == POOL_MAX_CONNECTIONS)
+        retire_oldest(pool);
+    list_append(bucket_for(pool, origin->task, &origin->host), &origin->in_bucket);
+    list_append(&pool->by_age, &origin->by_age);
+    pool->count++;
+}
+
+void pool_remove(struct origin *origin)
+{
+    origin->worker->pool.count -= list_is_linked(&origin->by_age);
+    list_remove(&origin->in_bucket);
+    list_remove(&origin->by_age);
+}
+
+struct origin *pool_find(struct pool *pool, const struct permit *permit)
+{
+    const struct route *route = permit_route(permit);
+    if (route->raw || route->resolve_only)
+        return NULL;
+    const struct list *bucket = bucket_for(pool, route->task, route->host);
+    for (struct list *node = bucket->previous; node != bucket; node = node->previous) {
+        struct origin *origin = CONTAINER_OF(node, struct origin, in_bucket);
+        if (origin->task == route->task && origin->port == route->port && origin->secure == route->secure &&
+            (origin->is_http1 || !route->needs_http1) && host_equal(&origin->host, route->host) &&
+            permit_covers(permit, &origin->address))
+            return origin;
+    }
+    return NULL;
+}

@@ -1,0 +1,48 @@
+/* A worker's open connections to origins that can take a request. They are never shared between tasks. */
+#pragma once
+#include "base/list.h"
+#include "proxy/gate/permit.h"
+#include "proxy/net/side.h"
+
+#define POOL_MAX_CONNECTIONS 1024
+
+struct link;
+struct origin;
+struct worker;
+
+struct origin_kind {
+    /* A connection that can then take no more requests leaves the pool, until it can. */
+    result (*open_side)(struct origin *origin, const struct route *route, struct side **out);
+    void (*retire)(struct origin *origin); /* out of the pool for good: close now, or once it is idle */
+};
+
+/* What every protocol's connection to an origin starts with. */
+struct origin {
+    const struct origin_kind *kind;
+    struct worker *worker;
+    struct task *task;
+    struct host host;
+    uint16_t port;
+    bool secure, is_http1;
+    struct address address;
+    struct list in_bucket, by_age;
+};
+
+struct pool {
+    struct list buckets[256], by_age;
+    size_t count;
+};
+
+void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
+                 const struct route *route, const struct address *address);
+void origin_finish(struct origin *origin); /* takes it out of the pool too */
+
+/* Takes the link, even on failure. For a raw route it speaks no HTTP at all. */
+MUST_USE result origin_http1_new(struct worker *worker, struct link *link, const struct route *route,
+                                 const struct address *address, struct origin **out);
+
+void pool_init(struct pool *pool);
+void pool_close(struct pool *pool);
+void pool_put(struct origin *origin); /* may retire the oldest */
+void pool_remove(struct origin *origin);
+struct origin *pool_find(struct pool *pool, const struct permit *permit); /* the one used last, or NULL */

@@ -1,0 +1,293 @@
+#include "proxy/net/relay.h"
+
+#include "base/memory.h"
+#include "proxy/net/dial.h"
+#include "proxy/store/spool_file.h"
+
+struct relay {
+    struct exchange_port port;
+    struct exchange *exchange;
+    struct worker *worker;
+    struct side *client, *origin;
+    struct file_spooler spooler;
+    struct job job;
+    struct deadline idle;
+    struct list node, log_node;
+    log_ticket ticket;
+
+    const struct permit *permit; /* asked for, and not yet acted on */
+    bool needs_fresh;
+    struct dialler dialler;
+
+    bool client_waits, origin_waits;
+};
+
+static struct relay *relay_of(struct exchange_port *port)
+{
+    return CONTAINER_OF(port, struct relay, port);
+}
+
+static result to_client(struct exchange_port *port, const struct flow_event *event)
+{
+    return relay_of(port)->client->kind->send(relay_of(port)->client, event);
+}
+
+static result to_origin(struct exchange_port *port, const struct flow_event *event)
+{
+    return relay_of(port)->origin->kind->send(relay_of(port)->origin, event);
+}
+
+static bool client_has_room(struct exchange_port *port)
+{
+    return relay_of(port)->client->kind->has_room(relay_of(port)->client);
+}
+
+static bool origin_has_room(struct exchange_port *port)
+{
+    return relay_of(port)->origin->kind->has_room(relay_of(port)->origin);
+}
+
+static void ask_to_dial(struct exchange_port *port, const struct permit *permit, bool fresh)
+{
+    relay_of(port)->permit = permit;
+    relay_of(port)->needs_fresh = fresh;
+}
+
+static void release(struct side **side)
+{
+    if (!*side)
+        return;
+    (*side)->relay = NULL;
+    (*side)->kind->release(*side);
+    *side = NULL;
+}
+
+static void drop_origin(struct exchange_port *port)
+{
+    struct relay *relay = relay_of(port);
+    relay->permit = NULL;
+    dial_cancel(&relay->dialler);
+    release(&relay->origin);
+}
+
+static void record(struct exchange_port *port, const struct event *event)
+{
+    struct relay *relay = relay_of(port);
+    if (!log_is_healthy(relay->worker->commons->log) && event->status == 503) {
+        log_turn_away(relay->worker->commons->log);
+        return;
+    }
+    log_ticket ticket = worker_record(relay->worker, event);
+    relay->ticket = event_is_refusal(event) ? ticket : 0;
+}
+
+static bool is_recorded(struct exchange_port *port)
+{
+    struct relay *relay = relay_of(port);
+    struct worker *worker = relay->worker;
+    if (relay->ticket == 0 || log_await(worker->commons->log, relay->ticket, &worker->log_waiter))
+        return true;
+    list_append(&worker->awaiting_log, &relay->log_node);
+    return false;
+}
+
+static void call_later(struct exchange_port *port)
+{
+    struct relay *relay = relay_of(port);
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    scheduler_later(&relay->worker->scheduler, &relay->job);
+}
+
+static bool is_own(struct exchange_port *port, const struct endpoint *endpoint)
+{
+    return commons_is_own(relay_of(port)->worker->commons, endpoint);
+}
+
+static const struct exchange_actions actions = {
+    to_client, to_origin,   client_has_room, origin_has_room, ask_to_dial,   drop_origin,
+    record,    is_recorded, call_later,      is_own,          wall_clock_ns,
+};
+
+static void join_origin(struct relay *relay, struct origin *origin, const struct permit *permit)
+{
+    if (failed(origin->kind->open_side(origin, permit_route(permit), &relay->origin))) {
+        exchange_origin_failed(relay->exchange,
+                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+        return;
+    }
+    relay->origin->relay = relay;
+    exchange_dialled(relay->exchange, &origin->address);
+}
+
+static void act_on_permit(struct relay *relay)
+{
+    const struct permit *permit = relay->permit;
+    relay->permit = NULL;
+    struct origin *pooled = relay->needs_fresh ? NULL : pool_find(&relay->worker->pool, permit);
+    if (pooled)
+        join_origin(relay, pooled, permit);
+    else if (failed(dial_start(&relay->dialler, relay->worker, permit)))
+        exchange_origin_failed(relay->exchange,
+                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+}
+
+static void destroy(struct relay *relay)
+{
+    drop_origin(&relay->port);
+    release(&relay->client);
+    job_cancel(&relay->job);
+    deadline_cancel(&relay->idle);
+    list_remove(&relay->node);
+    list_remove(&relay->log_node);
+    exchange_free(relay->exchange);
+    memory_free(relay);
+}
+
+/* Follows every call on the exchange. */
+static void follow_up(struct relay *relay)
+{
+    while (relay->permit && !exchange_is_over(relay->exchange))
+        act_on_permit(relay);
+    if (!exchange_is_over(relay->exchange) && !log_is_healthy(relay->worker->commons->log))
+        exchange_abandon(relay->exchange, "the audit log cannot be written");
+    if (exchange_is_over(relay->exchange)) {
+        destroy(relay);
+        return;
+    }
+    if (relay->client_waits && exchange_wants_client(relay->exchange)) {
+        relay->client_waits = false;
+        relay->client->kind->wake(relay->client);
+    }
+    if (relay->origin_waits && exchange_wants_origin(relay->exchange)) {
+        relay->origin_waits = false;
+        relay->origin->kind->wake(relay->origin);
+    }
+}
+
+static void on_dialled(struct dialler *dialler, const struct dial_outcome *outcome)
+{
+    struct relay *relay = CONTAINER_OF(dialler, struct relay, dialler);
+    if (outcome->is_refused)
+        exchange_dial_refused(relay->exchange);
+    else if (outcome->fault.message)
+        exchange_origin_failed(relay->exchange, &outcome->fault);
+    else if (outcome->origin)
+        join_origin(relay, outcome->origin, outcome->permit);
+    else
+        exchange_dialled(relay->exchange, NULL);
+    follow_up(relay);
+}
+
+static void on_turn(struct job *job)
+{
+    struct relay *relay = CONTAINER_OF(job, struct relay, job);
+    exchange_review(relay->exchange);
+    follow_up(relay);
+}
+
+static void on_idle(struct deadline *deadline)
+{
+    struct relay *relay = CONTAINER_OF(deadline, struct relay, idle);
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    exchange_time_out(relay->exchange);
+    follow_up(relay);
+}
+
+result relay_open(struct worker *worker, struct side *client, const struct arrival *arrival,
+                  struct task *task)
+{
+    struct relay *relay = memory_new(sizeof *relay);
+    if (!relay)
+        return FAIL(ERR_MEMORY);
+    *relay = (struct relay){
+        .port = { &actions, worker->scanner, &relay->spooler.spooler },
+        .worker = worker,
+        .client = client,
+        .spooler = file_spooler_make(worker->commons->state, task ? task_disk(task) : NULL),
+        .job.run = on_turn,
+        .idle.expire = on_idle,
+        .dialler.done = on_dialled,
+    };
+    if (failed(exchange_new(&relay->port, arrival, task, &relay->exchange))) {
+        memory_free(relay);
+        return FAIL(ERR_MEMORY);
+    }
+    list_append(&worker->relays, &relay->node);
+    deadline_set(&worker->scheduler, &relay->idle, WAIT_IDLE);
+    client->relay = relay;
+    return OK;
+}
+
+void relay_from_client(struct relay *relay, const struct flow_event *event)
+{
+    static const struct denial no_log = { REASON_LIMIT_EXCEEDED, 503,
+                                          "the proxy's audit log cannot be written",
+                                          "tell its operator; it recovers once the log has room" };
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    if (event->kind == FLOW_HEAD && !log_is_healthy(relay->worker->commons->log))
+        exchange_refuse(relay->exchange, event->head, &no_log);
+    else
+        exchange_from_client(relay->exchange, event);
+    follow_up(relay);
+}
+
+void relay_from_origin(struct relay *relay, const struct flow_event *event)
+{
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    exchange_from_origin(relay->exchange, event);
+    follow_up(relay);
+}
+
+bool relay_wants_client(struct relay *relay)
+{
+    relay->client_waits = !exchange_wants_client(relay->exchange);
+    return !relay->client_waits;
+}
+
+bool relay_wants_origin(struct relay *relay)
+{
+    relay->origin_waits = !exchange_wants_origin(relay->exchange);
+    return !relay->origin_waits;
+}
+
+void relay_refuse(struct relay *relay, struct http_head *head, const struct denial *denial)
+{
+    exchange_refuse(relay->exchange, head, denial);
+    follow_up(relay);
+}
+
+void relay_abandon(struct relay *relay, const char *cause)
+{
+    exchange_abandon(relay->exchange, cause);
+    follow_up(relay);
+}
+
+void relay_origin_failed(struct relay *relay, const struct origin_fault *fault)
+{
+    exchange_origin_failed(relay->exchange, fault);
+    follow_up(relay);
+}
+
+void relay_advance(struct relay *relay)
+{
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    if (exchange_is_working(relay->exchange))
+        scheduler_later(&relay->worker->scheduler, &relay->job);
+    else
+        exchange_advance(relay->exchange);
+    follow_up(relay);
+}
+
+void relay_review_all(struct worker *worker)
+{
+    LIST_FOR_EACH (node, &worker->relays)
+        scheduler_soon(&worker->scheduler, &CONTAINER_OF(node, struct relay, node)->job);
+}
+
+void relay_wake_recorded(struct worker *worker)
+{
+    LIST_FOR_EACH (node, &worker->awaiting_log) {
+        list_remove(node);
+        scheduler_soon(&worker->scheduler, &CONTAINER_OF(node, struct relay, log_node)->job);
+    }
+}

@@ -1,0 +1,315 @@
+#include "proxy/net/server.h"
+
+#include "base/memory.h"
+#include "proxy/net/admin.h"
+#include "proxy/net/worker.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+enum {
+    DEFAULT_CONNECTIONS = 20000,
+    SPARE_DESCRIPTORS = 64
+};
+#define MEMORY_BUDGET (1024 * MIB)
+#define DISK_BUDGET (8192 * MIB)
+
+struct server {
+    struct server_settings settings;
+    struct commons commons;
+    struct roster *roster;
+    struct metrics *metrics;
+    struct admin *admin;
+    enum {
+        SERVER_OPEN,
+        SERVER_LOOPING,
+        SERVER_SERVING,
+        SERVER_DRAINING,
+        SERVER_STOPPED
+    } stage;
+    bool roster_started;
+    uv_loop_t loop;
+    uv_async_t drained;
+    uv_timer_t drain_limit;
+};
+
+static void order_all(struct server *server, enum order order)
+{
+    for (size_t i = 0; i < server->commons.worker_count; i++)
+        worker_order(&server->commons.workers[i], order);
+}
+
+static struct meter *main_meter(struct server *server)
+{
+    return metrics_meter(server->metrics, server->settings.workers);
+}
+
+void server_record(struct server *server, const struct event *event)
+{
+    meter_count_event(main_meter(server), event);
+    log_append(server->commons.log, event);
+}
+
+static void set_gauges(struct server *server)
+{
+    metrics_set(server->metrics, GAUGE_TASKS, roster_count(server->roster));
+    metrics_set(server->metrics, GAUGE_CA_EXPIRY, (uint64_t)keyring_ca_expiry(server->commons.keyring));
+}
+
+static void on_task_changed(void *context)
+{
+    struct server *server = context;
+    if (server->stage != SERVER_SERVING && server->stage != SERVER_DRAINING)
+        return;
+    set_gauges(server);
+    order_all(server, ORDER_REVIEW);
+}
+
+static void on_reloaded(void *context, bool good)
+{
+    struct server *server = context;
+    set_gauges(server);
+    meter_count_event(main_meter(server),
+                      &(struct event){ .action = good ? EVENT_RELOAD : EVENT_BAD_POLICY });
+}
+
+/* Each client may need a second descriptor for its origin. */
+static uint64_t connections_that_fit(void)
+{
+    struct rlimit files = { 1024, 1024 };
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    return size_min(DEFAULT_CONNECTIONS,
+                    (size_max(files.rlim_cur, SPARE_DESCRIPTORS + 2) - SPARE_DESCRIPTORS) / 2);
+}
+
+static uint64_t or_default(uint64_t given, uint64_t fallback)
+{
+    return given ? given : fallback;
+}
+
+static void fill_defaults(struct server *server)
+{
+    struct server_settings *settings = &server->settings;
+    struct commons *commons = &server->commons;
+    settings->workers = or_default(settings->workers, uv_available_parallelism());
+    settings->drain_seconds = or_default(settings->drain_seconds, 25);
+    commons->max_connections = or_default(settings->max_connections, connections_that_fit());
+    commons->state = settings->roster.state;
+    commons->dns = settings->dns;
+    commons->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, 30);
+    commons->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, 900);
+    commons->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, 30);
+    commons->wait_ms[WAIT_DRAIN] = commons->wait_ms[WAIT_HEAD];
+    commons->wait_ms[WAIT_NEXT_ADDRESS] = 250;
+    commons->wait_ms[WAIT_POOLED] = 50000; /* under the minute that most load balancers allow */
+    commons->wait_ms[WAIT_EXCESS] = 2000;
+    commons->wait_ms[WAIT_POLL] = 100;
+    settings->roster.memory_bytes = MEMORY_BUDGET;
+    settings->roster.disk_bytes = DISK_BUDGET;
+    settings->roster.connections = commons->max_connections;
+    settings->roster.changed = on_task_changed;
+    settings->roster.reloaded = on_reloaded;
+    settings->roster.context = server;
+}
+
+static result load(struct server *server, struct problem *problem)
+{
+    TRY(roster_open(&server->settings.roster, &server->roster, problem));
+    server->commons.tasks = roster_table(server->roster);
+    if (failed(keyring_new(&server->commons.keyring)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    return authority_load(&server->settings.authority, server->commons.keyring, problem);
+}
+
+result server_open(const struct server_settings *settings, struct server **out, struct problem *problem)
+{
+    struct server *server = NEW(struct server);
+    if (!server)
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    server->settings = *settings;
+    fill_defaults(server);
+    result outcome = load(server, problem);
+    if (failed(outcome))
+        (void)failed(server_free(server));
+    else
+        *out = server;
+    return outcome;
+}
+
+static result note_own(struct server *server, const struct endpoint *endpoint, struct problem *problem)
+{
+    INVARIANT(server->commons.worker_count == 0);
+    if (server->commons.own_count == MAX_OWN_ENDPOINTS)
+        return problem_set(problem, ERR_LIMIT, "more than %d listeners", MAX_OWN_ENDPOINTS);
+    server->commons.own[server->commons.own_count++] = *endpoint;
+    return OK;
+}
+
+result server_bind(struct server *server, struct endpoint *endpoint, int *descriptor, struct problem *problem)
+{
+    TRY(listener_bind(endpoint, descriptor, problem));
+    return note_own(server, endpoint, problem);
+}
+
+static void on_drained(uv_async_t *handle)
+{
+    struct server *server = CONTAINER_OF(handle, struct server, drained);
+    server->stage = SERVER_STOPPED;
+    uv_stop(&server->loop);
+}
+
+static result start_workers(struct server *server, struct problem *problem)
+{
+    struct commons *commons = &server->commons;
+    commons->workers = memory_zeroed(server->settings.workers, sizeof *commons->workers);
+    if (!commons->workers)
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    commons->worker_count = server->settings.workers;
+    commons->busy_workers = commons->worker_count;
+    commons->drained = &server->drained;
+    for (size_t i = 0; i < commons->worker_count; i++)
+        TRY(worker_start(&commons->workers[i], commons, metrics_meter(server->metrics, i), problem));
+    return OK;
+}
+
+result server_start(struct server *server, const struct endpoint *shown, struct problem *problem)
+{
+    signal(SIGPIPE, SIG_IGN);
+    /* Buffers come and go with every read, and must not cost a system call and fresh pages each time. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+    if (uv_loop_init(&server->loop) != 0 || uv_async_init(&server->loop, &server->drained, on_drained) != 0 ||
+        failed(metrics_new(server->settings.workers + 1, &server->metrics)))
+        return problem_set(problem, ERR_SYSTEM, "cannot make the main loop");
+    uv_timer_init(&server->loop, &server->drain_limit);
+    server->stage = SERVER_LOOPING;
+    TRY(log_open(&server->settings.log, &server->commons.log, problem));
+    if (server->settings.admin.address.family) {
+        TRY(admin_open(&server->loop, &server->settings.admin, server->metrics, server->commons.log,
+                       &server->admin, problem));
+        struct endpoint bound = admin_endpoint(server->admin);
+        TRY(note_own(server, &bound, problem));
+    }
+    TRY(roster_start(server->roster, &server->loop, server->commons.log, shown, problem));
+    server->roster_started = true;
+    TRY(start_workers(server, problem));
+    set_gauges(server);
+    server->stage = SERVER_SERVING;
+    return OK;
+}
+
+struct roster *server_roster(struct server *server)
+{
+    return server->roster;
+}
+
+struct keyring *server_keyring(struct server *server)
+{
+    return server->commons.keyring;
+}
+
+uv_loop_t *server_loop(struct server *server)
+{
+    return &server->loop;
+}
+
+struct endpoint server_admin_endpoint(const struct server *server)
+{
+    return admin_endpoint(server->admin);
+}
+
+struct log *server_log(struct server *server)
+{
+    return server->commons.log;
+}
+
+result server_listen(struct server *server, int descriptor, enum listener_kind kind, struct task *task,
+                     struct listener **out)
+{
+    return listener_open(&server->commons.workers[0], descriptor, kind, task, out);
+}
+
+void server_unlisten(struct server *server, struct listener *listener)
+{
+    if (server->stage == SERVER_SERVING) /* later, the acceptor closes them all */
+        listener_close(listener);
+}
+
+void server_run(struct server *server)
+{
+    if (server->stage == SERVER_SERVING)
+        admin_set_ready(server->admin, true);
+    while (server->stage != SERVER_STOPPED)
+        uv_run(&server->loop, UV_RUN_DEFAULT);
+}
+
+void server_reload(struct server *server)
+{
+    log_reopen(server->commons.log);
+    struct problem problem;
+    if (failed(authority_load(&server->settings.authority, server->commons.keyring, &problem)))
+        server_record(server, &(struct event){ EVENT_BAD_POLICY, .message = slice_of(problem.text) });
+    roster_reload(server->roster);
+    set_gauges(server);
+}
+
+static void on_drain_limit(uv_timer_t *timer)
+{
+    order_all(CONTAINER_OF(timer, struct server, drain_limit), ORDER_CUT);
+}
+
+void server_stop(struct server *server, bool at_once)
+{
+    if (server->stage == SERVER_SERVING) {
+        server->stage = SERVER_DRAINING;
+        admin_set_ready(server->admin, false);
+        worker_order(&server->commons.workers[0], ORDER_UNLISTEN);
+    } else {
+        at_once = true;
+    }
+    /* It repeats, for a connection that was still on its way to a worker. */
+    uv_timer_start(&server->drain_limit, on_drain_limit, at_once ? 0 : 1000 * server->settings.drain_seconds,
+                   20);
+}
+
+static void close_handle(uv_handle_t *handle, void *context)
+{
+    (void)context;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void close_loop(struct server *server)
+{
+    server->stage = SERVER_STOPPED;
+    for (size_t i = 0; i < server->commons.worker_count; i++)
+        worker_finish(&server->commons.workers[i]);
+    if (server->roster_started)
+        roster_stop(server->roster);
+    admin_close(server->admin);
+    uv_walk(&server->loop, close_handle, NULL);
+    while (uv_run(&server->loop, UV_RUN_DEFAULT) != 0)
+        continue;
+    uv_loop_close(&server->loop);
+}
+
+result server_free(struct server *server)
+{
+    if (!server)
+        return OK;
+    bool has_served = server->stage >= SERVER_SERVING;
+    if (server->stage != SERVER_OPEN)
+        close_loop(server);
+    if (has_served && !server->settings.roster.single)
+        server_record(server, &(struct event){ EVENT_STOP, .message = S("the proxy stopped") });
+    result outcome = log_close(server->commons.log);
+    roster_free(server->roster);
+    keyring_free(server->commons.keyring);
+    metrics_free(server->metrics);
+    memory_free(server->commons.workers);
+    memory_free(server);
+    return outcome;
+}

@@ -1,0 +1,151 @@
+#include "proxy/net/worker.h"
+
+#include "proxy/net/client.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+log_ticket worker_record(struct worker *worker, const struct event *event)
+{
+    meter_count_event(worker->meter, event);
+    return log_append(worker->commons->log, event);
+}
+
+static bool is_local(const struct address *address)
+{
+    struct sockaddr_storage place;
+    socklen_t size = endpoint_to_socket(&(struct endpoint){ *address }, &place);
+    int probe = socket(place.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return true;
+    bool can_bind = bind(probe, (struct sockaddr *)&place, size) == 0;
+    close(probe);
+    return can_bind;
+}
+
+bool commons_is_own(const struct commons *commons, const struct endpoint *endpoint)
+{
+    for (const struct endpoint *own = commons->own; own < commons->own + commons->own_count; own++)
+        if (own->port == endpoint->port &&
+            (address_equal(&own->address, &endpoint->address) || address_is_any(&endpoint->address) ||
+             (address_is_any(&own->address) && is_local(&endpoint->address))))
+            return true;
+    return false;
+}
+
+void worker_client_left(struct worker *worker)
+{
+    if (!worker->is_draining || worker->is_drained || !list_is_empty(&worker->clients))
+        return;
+    worker->is_drained = true;
+    if (atomic_fetch_sub(&worker->commons->busy_workers, 1) == 1)
+        uv_async_send(worker->commons->drained);
+}
+
+static void review(struct worker *worker)
+{
+    LIST_FOR_EACH (node, &worker->clients)
+        client_review(CONTAINER_OF(node, struct client, node));
+    relay_review_all(worker);
+}
+
+/* Orders keep their order, so each worker has taken its last connection before it drains. */
+static void unlisten(struct worker *worker)
+{
+    listener_close_all(worker);
+    for (size_t i = 0; i < worker->commons->worker_count; i++)
+        worker_order(&worker->commons->workers[i], ORDER_DRAIN);
+}
+
+static void drain(struct worker *worker)
+{
+    worker->is_draining = true;
+    LIST_FOR_EACH (node, &worker->clients)
+        scheduler_soon(&worker->scheduler, &CONTAINER_OF(node, struct client, node)->job);
+    worker_client_left(worker);
+}
+
+static void cut(struct worker *worker)
+{
+    LIST_FOR_EACH (node, &worker->clients)
+        client_close(CONTAINER_OF(node, struct client, node), "the proxy stopped");
+}
+
+static void quit(struct worker *worker)
+{
+    listener_close_all(worker);
+    cut(worker);
+    pool_close(&worker->pool);
+    resolver_close(worker->resolver);
+    log_forget(worker->commons->log, &worker->log_waiter);
+    scheduler_stop(&worker->scheduler);
+}
+
+static void obey(struct job *job)
+{
+    static void (*const steps[ORDER_COUNT])(struct worker *) = {
+        [ORDER_REVIEW] = review,     [ORDER_RECORDED] = relay_wake_recorded,
+        [ORDER_UNLISTEN] = unlisten, [ORDER_DRAIN] = drain,
+        [ORDER_CUT] = cut,           [ORDER_QUIT] = quit,
+    };
+    struct worker_order *order = CONTAINER_OF(job, struct worker_order, job);
+    steps[order - order->worker->orders](order->worker);
+}
+
+void worker_order(struct worker *worker, enum order order)
+{
+    scheduler_post(&worker->scheduler, &worker->orders[order].job);
+}
+
+static void on_log_moved(struct log_waiter *waiter)
+{
+    worker_order(CONTAINER_OF(waiter, struct worker, log_waiter), ORDER_RECORDED);
+}
+
+static void *work(void *context)
+{
+    struct worker *worker = context;
+    uv_run(&worker->scheduler.loop, UV_RUN_DEFAULT);
+    return NULL;
+}
+
+result worker_start(struct worker *worker, struct commons *commons, struct meter *meter,
+                    struct problem *problem)
+{
+    worker->meter = meter;
+    worker->log_waiter.wake = on_log_moved;
+    list_init(&worker->listeners);
+    list_init(&worker->clients);
+    list_init(&worker->relays);
+    list_init(&worker->awaiting_log);
+    pool_init(&worker->pool);
+    for (size_t order = 0; order < ORDER_COUNT; order++)
+        worker->orders[order] = (struct worker_order){ { obey }, worker };
+    if (failed(scheduler_init(&worker->scheduler, commons->wait_ms)))
+        return problem_set(problem, ERR_SYSTEM, "cannot make a worker's loop: too many open files?");
+    worker->commons = commons;
+    TRY(resolver_new(&worker->scheduler.loop, commons->dns.address.family ? &commons->dns : NULL,
+                     &worker->resolver, problem));
+    if (failed(tls_context_new(commons->keyring, &worker->tls)) || failed(scanner_new(&worker->scanner)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    worker->is_running = pthread_create(&worker->thread, NULL, work, worker) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return worker->is_running ? OK : problem_set(problem, ERR_SYSTEM, "cannot start a worker's thread");
+}
+
+void worker_finish(struct worker *worker)
+{
+    if (!worker->commons)
+        return;
+    worker_order(worker, ORDER_QUIT);
+    if (worker->is_running)
+        pthread_join(worker->thread, NULL);
+    else
+        work(worker);
+    scheduler_finish(&worker->scheduler);
+    tls_context_free(worker->tls);
+    scanner_free(worker->scanner);
+}

@@ -1,0 +1,70 @@
+/* One thread, its loop, and all that its connections share. A connection stays on its worker. */
+#pragma once
+#include "proxy/audit/metrics.h"
+#include "proxy/gate/task_table.h"
+#include "proxy/net/pool.h"
+#include "proxy/net/resolver.h"
+#include "proxy/net/scheduler.h"
+#include "proxy/store/log.h"
+
+#define MAX_OWN_ENDPOINTS 64
+
+/* What all workers share. Only the atomics change once they run. */
+struct commons {
+    struct log *log;
+    struct task_table *tasks;
+    struct keyring *keyring;
+    const char *state;
+    struct endpoint dns;
+    struct endpoint own[MAX_OWN_ENDPOINTS];
+    size_t own_count;
+    uint64_t wait_ms[WAIT_COUNT];
+    struct worker *workers;
+    size_t worker_count;
+    size_t max_connections;
+    atomic_size_t connections;
+
+    atomic_size_t busy_workers; /* that still have clients, once they drain */
+    uv_async_t *drained;        /* sent when that comes to 0 */
+};
+
+/* What another thread may ask of a worker. */
+enum order {
+    ORDER_REVIEW,   /* some task has changed */
+    ORDER_RECORDED, /* the log has moved on */
+    ORDER_UNLISTEN, /* to the first worker, which then has them all drain */
+    ORDER_DRAIN,
+    ORDER_CUT,
+    ORDER_QUIT, /* once all have drained, and no other order can come */
+    ORDER_COUNT,
+};
+
+struct worker {
+    struct scheduler scheduler;
+    struct commons *commons;
+    struct resolver *resolver;
+    struct tls_context *tls;
+    struct scanner *scanner;
+    struct meter *meter;
+    struct pool pool;
+    struct list listeners, clients, relays;
+    struct list awaiting_log; /* relays */
+    struct log_waiter log_waiter;
+    bool is_draining, is_drained, is_running;
+
+    struct worker_order {
+        struct job job;
+        struct worker *worker;
+    } orders[ORDER_COUNT];
+    pthread_t thread;
+};
+
+/* `worker` is zeroed. After success, or failure, it must be given to worker_finish(). */
+MUST_USE result worker_start(struct worker *worker, struct commons *commons, struct meter *meter,
+                             struct problem *problem);
+void worker_order(struct worker *worker, enum order order); /* from any thread */
+void worker_finish(struct worker *worker);                  /* has it quit, and waits for that */
+
+void worker_client_left(struct worker *worker);
+log_ticket worker_record(struct worker *worker, const struct event *event);
+bool commons_is_own(const struct commons *commons, const struct endpoint *endpoint);
