@@ -181,7 +181,7 @@ void handshake_free(struct handshake *handshake)
     if (!handshake)
         return;
     /* An origin that has changed its TLS version cannot take a hello that offers the old session. */
-    if (handshake->caches_session && handshake->tls->state == TLS_FAILED)
+    if (handshake->caches_session && handshake->tls->state != TLS_ESTABLISHED)
         cache_remove(&handshake->tls->context->sessions, &handshake->session_key);
     mbedtls_ssl_free(&handshake->ssl);
     mbedtls_ssl_config_free(&handshake->config);
@@ -272,6 +272,18 @@ static result explain(struct tls *tls, const mbedtls_ssl_context *ssl, int error
     return session_fail_handshake(tls, error);
 }
 
+/* mbedTLS fails some handshakes with no alert, which would leave the peer to report a bare end of file. */
+static int step(struct handshake *handshake)
+{
+    size_t sent = handshake->out->len;
+    int error = mbedtls_ssl_handshake_step(&handshake->ssl);
+    if (error != 0 && error != MBEDTLS_ERR_SSL_WANT_READ && error != MBEDTLS_ERR_SSL_FATAL_ALERT_MESSAGE &&
+        handshake->out->len == sent)
+        mbedtls_ssl_send_alert_message(&handshake->ssl, MBEDTLS_SSL_ALERT_LEVEL_FATAL,
+                                       ALERT_HANDSHAKE_FAILURE);
+    return error;
+}
+
 result handshake_read(struct tls *tls, slice *in, struct buf *cipher_out)
 {
     struct handshake *handshake = tls->handshake;
@@ -282,7 +294,7 @@ result handshake_read(struct tls *tls, slice *in, struct buf *cipher_out)
     int error = 0;
     while (error == 0 && ssl->state != MBEDTLS_SSL_HANDSHAKE_OVER) {
         note_progress(tls, ssl);
-        error = mbedtls_ssl_handshake_step(ssl);
+        error = step(handshake);
     }
     if (error == 0)
         error = mbedtls_ssl_flush_output(ssl);

@@ -33,6 +33,8 @@ time_t hooks_time(time_t *out);
 
 /* These only declare types and let the TLS layer offer what hooks/certificate.c can do. */
 #define MBEDTLS_BIGNUM_C
+#define MBEDTLS_ECP_LIGHT /* with the next, sizes the premaster secret of TLS 1.2 */
+#define MBEDTLS_ECP_DP_SECP521R1_ENABLED
 #define MBEDTLS_RSA_C
 #define MBEDTLS_PKCS1_V15
 #define MBEDTLS_PKCS1_V21

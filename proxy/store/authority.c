@@ -71,7 +71,9 @@ static result read_roots(struct texts *texts, const struct authority_options *op
     /* A host with no ca-certificates package can still reach origins under --upstream-ca. */
     const char *path = system_roots_path();
     result system = read_pem(texts, path, &files->system_roots, problem);
-    if (failed(system) && (system.code != ERR_MISSING || strcmp(path, SYSTEM_ROOTS) != 0))
+    if (system.code == ERR_MISSING && strcmp(path, SYSTEM_ROOTS) != 0)
+        return problem_set(problem, ERR_MISSING, "%s: no such file, but SSL_CERT_FILE names it", path);
+    if (failed(system) && system.code != ERR_MISSING)
         return system;
     if (files->system_roots.text.len == 0)
         files->system_roots.name = NULL;

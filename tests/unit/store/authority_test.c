@@ -54,6 +54,7 @@ TEST(starts_that_race_agree_on_one_ca)
         check_file(scratch_path(&scratch, "ca.key"), 0600, buf_slice(&starts[i].ca));
         buf_free(&starts[i].ca);
     }
+    unsetenv("SSL_CERT_FILE");
 }
 
 TEST(a_key_is_neither_overwritten_nor_published)
@@ -79,4 +80,5 @@ TEST(a_key_is_neither_overwritten_nor_published)
     load(&start);
     CHECK_FAILS(start.outcome, ERR_INVALID);
     check_file(start.options.ca_key, 0600, buf_slice(&own));
+    unsetenv("SSL_CERT_FILE");
 }
