@@ -2,6 +2,7 @@
 
 #include "base/buf.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <yaml.h>
 
@@ -300,4 +301,33 @@ void node_hash(const struct node *node, struct hasher *hasher)
         node_hash(&node->items[i], hasher);
     }
     hasher_feed(hasher, slice_at("", 1));
+}
+
+/* Without quotes, what reads as JSON's null, true, false or a number is one. */
+static json_t *json_of_text(const struct node *node)
+{
+    const char *text = (const char *)node->text.ptr;
+    if (node_is_null(node))
+        return json_null();
+    if (node->plain &&
+        (slice_equal_folded(node->text, S("true")) || slice_equal_folded(node->text, S("false"))))
+        return json_boolean(node->text.len == strlen("true"));
+    json_t *number = node->plain ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    return number ? number : json_string(text);
+}
+
+json_t *node_to_json(const struct node *node)
+{
+    if (node->kind == NODE_TEXT)
+        return json_of_text(node);
+    json_t *json = node->kind == NODE_MAP ? json_object() : json_array();
+    for (size_t i = 0; i < node->count; i++) {
+        json_t *member = node_to_json(&node->items[i]);
+        if (node->kind == NODE_MAP ? json_object_set_new(json, node->items[i].key, member)
+                                   : json_array_append_new(json, member)) {
+            json_decref(json);
+            return NULL;
+        }
+    }
+    return json;
 }

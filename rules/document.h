@@ -30,3 +30,4 @@ MUST_USE result document_parse(slice bytes, const char *name, struct arena *aren
 const struct node *node_get(const struct node *map, const char *key); /* or NULL; accepts NULL */
 bool node_is_null(const struct node *node);
 void node_hash(const struct node *node, struct hasher *hasher);
+MUST_USE struct json_t *node_to_json(const struct node *node); /* NULL without memory */

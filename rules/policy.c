@@ -99,16 +99,21 @@ static result read_version(struct reader *reader, const struct node *node)
     return version == 1 ? OK : READ_FAIL(reader, node, "this release reads policies of version 1");
 }
 
+bool task_id_is_valid(slice id)
+{
+    for (size_t i = 0; i < id.len; i++)
+        if (!ascii_is_alnum(id.ptr[i]) && (i == 0 || slice_find_byte(S("._-"), id.ptr[i]) == NOT_FOUND))
+            return false;
+    return id.len > 0 && id.len <= TASK_ID_MAX_LEN;
+}
+
 static result read_task_id(struct reader *reader, const struct node *root, struct policy *policy)
 {
     const struct node *node = node_get(root, "task_id");
     TRY(read_require(reader, root, "task_id"));
     TRY(read_text(reader, node, &policy->task_id));
     policy->place = reader_key_place(reader, node);
-    bool fit = node->text.len <= TASK_ID_MAX_LEN && ascii_is_alnum(node->text.ptr[0]);
-    for (size_t i = 0; i < node->text.len; i++)
-        fit &= ascii_is_alnum(node->text.ptr[i]) || strchr("._-", node->text.ptr[i]);
-    if (!fit)
+    if (!task_id_is_valid(node->text))
         return READ_FAIL(reader, node,
                          "task_id takes up to %d letters, digits, dots, dashes and underscores, and "
                          "starts with a letter or digit",

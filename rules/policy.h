@@ -191,6 +191,8 @@ void policy_release(const struct policy *policy);                /* accepts NULL
 
 const struct policy_tool *policy_find_tool(const struct policy *policy, slice name); /* or NULL */
 
+bool task_id_is_valid(slice id);
+
 /* Whether it names a password, a source address or a SPIFFE id. */
 static inline bool policy_has_identity(const struct policy *policy)
 {

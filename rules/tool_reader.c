@@ -2,7 +2,6 @@
 
 #include "rules/rule_reader.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #define COMMON_KEYS "enabled tier schema required_scopes max_response_bytes timeout_seconds "
@@ -29,42 +28,13 @@ static enum tool_kind kind_of(slice name)
     return TOOL_CUSTOM;
 }
 
-/* Without quotes, what reads as JSON's null, true, false or a number is one. */
-static json_t *json_of_text(const struct node *node)
-{
-    const char *text = (const char *)node->text.ptr;
-    if (node_is_null(node))
-        return json_null();
-    if (node->plain &&
-        (slice_equal_folded(node->text, S("true")) || slice_equal_folded(node->text, S("false"))))
-        return json_boolean(node->text.len == strlen("true"));
-    json_t *number = node->plain ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
-    return number ? number : json_string(text);
-}
-
-static json_t *json_of(const struct node *node)
-{
-    if (node->kind == NODE_TEXT)
-        return json_of_text(node);
-    json_t *json = node->kind == NODE_MAP ? json_object() : json_array();
-    for (size_t i = 0; i < node->count; i++) {
-        json_t *member = json_of(&node->items[i]);
-        if (node->kind == NODE_MAP ? json_object_set_new(json, node->items[i].key, member)
-                                   : json_array_append_new(json, member)) {
-            json_decref(json);
-            return NULL;
-        }
-    }
-    return json;
-}
-
 static result read_schema(struct reader *reader, const struct node *node, struct policy_tool *tool)
 {
     if (!node)
         return OK;
     TRY(read_map(reader, node));
     tool->schema_place = reader_place(reader, node);
-    tool->schema = json_of(node);
+    tool->schema = node_to_json(node);
     return tool->schema ? OK : FAIL(ERR_MEMORY);
 }
 

@@ -1,0 +1,313 @@
+#include "base/memory.h"
+#include "rules/document.h"
+#include "rules/normal_form.h"
+#include "rules/review.h"
+#include "tests/unit/rules/support.h"
+
+#include <jansson.h>
+
+#define HASH "5e884898da28047151d0e56f8dc6292773603d0d6aabbdd62a11ef721d1542d8"
+#define ALLOW "task_id: t\negress:\n  allow:\n"
+
+static const char whole[] =
+    "task_id: review-pr-4821\n"
+    "identity: {token_sha256: " HASH ", sources: [10.40.3.0/24], spiffe_id: 'spiffe://c/a',\n"
+    "  token_ttl_seconds: 900, scopes: [b, a], principal: {user_id: u-17, tenant_id: acme}}\n"
+    "egress:\n"
+    "  allow: [pypi.org, preset: npm, {host: pinned.test, inspect: false},\n"
+    "    {host: g.test, methods: get, paths: /a/**, private: 10.1.0.0/16, tier: external, untrusted: yes},\n"
+    "    {host: l.test, dlp: redact, keep_params: [api_key], mcp: true}]\n"
+    "  deny: [gist.github.com]\n"
+    "  redirects: deny\n"
+    "limits: {request_bytes: 1.5 MiB, upload_bytes: 200MB, requests: 10_000, tool_calls: 0}\n"
+    "dlp: {patterns: [{id: k, keywords: [k_], regex: 'k_[0-9]{32}'}], canaries: [{file: ./c.txt}, {env: "
+    "C}],\n"
+    "  ignore: [5D1C0A9E44B7F3A2]}\n"
+    "credentials: [{name: T, from: {file: /run/t}, hosts: [g.test], placeholder: bailiff-t}]\n"
+    "tools:\n"
+    "  read_file: {allow_paths: [../in/*.pdf]}\n"
+    "  web_fetch: {allow_domains: [docs.test], max_response_bytes: 2000000}\n"
+    "  run_shell: {enabled: false, allow_binaries: [git]}\n"
+    "  docs.search: {tier: read, sha256: " HASH "}\n"
+    "  send: {url: 'https://m.test/send', private: [10.2.0.1], schema: {maxLength: 9, const: '9', x: [~, "
+    "true]}}\n"
+    "approval_required_for: [send]\n"
+    "approvers: [alice.pub]\n"
+    "data_flow: {untrusted_sources: [web_fetch], forbid_untrusted_in: [send.to.0, docs.search.q], "
+    "trusted_values: [x]}\n"
+    "sandbox: {isolation: microvm, memory: 1Gi, mounts: ['data:/data:rw'], env: {A: b c}}\n"
+    "tests: [{url: 'https://pypi.org/', method: post, expect: deny, resolves_to: 10.0.0.1}]\n";
+
+TEST(every_key_is_read)
+{
+    const struct policy *policy = good_policy(whole, NULL);
+    const struct policy_tool *send = policy_find_tool(policy, S("send"));
+    CHECK(policy->identity.has_token && policy->identity.token_sha256.bytes[0] == 0x5e &&
+          policy->denies_redirects);
+    CHECK_NUMBER(policy->limits[LIMIT_REQUEST_BYTES].value, 1536 * KIB);
+    CHECK_NUMBER(policy->limits[LIMIT_DECODED_BYTES].value, 24 * MIB);
+    CHECK_NUMBER(policy->limits[LIMIT_UPLOAD_BYTES].value, 200000000);
+    CHECK_NUMBER(policy->limits[LIMIT_REQUESTS].value, 10000);
+    CHECK_NUMBER(policy->limits[LIMIT_TOOL_CALLS].value, 0);
+    CHECK_NUMBER(policy->limits[LIMIT_LLM_TOKENS].value, NO_LIMIT);
+    CHECK_NUMBER(policy->deny.items[0].place.line, 8);
+    CHECK_TEXT(slice_of(policy->dlp.canaries[0].file), "/etc/tasks/c.txt");
+    CHECK_TEXT(slice_of(policy->dlp.ignore.items[0]), "5d1c0a9e44b7f3a2");
+    CHECK_TEXT(slice_of(policy->credentials[0].from.file), "/run/t");
+    CHECK_TEXT(slice_of(policy_find_tool(policy, S("read_file"))->allow_paths.items[0]), "/etc/in/*.pdf");
+    CHECK_TEXT(slice_of(policy_find_tool(policy, S("docs.search"))->guarded_arguments.items[0]), "q");
+    CHECK(send->needs_approval && send->tier == TIER_EXTERNAL &&
+          texts_has(&send->guarded_arguments, S("to.0")));
+    CHECK(json_is_integer(json_object_get(send->schema, "maxLength")) &&
+          json_is_string(json_object_get(send->schema, "const")));
+    CHECK(policy_find_tool(policy, S("web_fetch"))->is_untrusted_source &&
+          !policy_find_tool(policy, S("sen")));
+    CHECK_TEXT(slice_of(policy->sandbox.mounts.items[0]), "/etc/tasks/data:/data:rw");
+    CHECK_TEXT(slice_of(policy->sandbox.env.items[0]), "A=b c");
+    CHECK_TEXT(slice_of(policy->tests[0].method), "POST");
+    policy_release(policy);
+}
+
+static void check_refused(slice text, const struct policy *baseline, const char *start)
+{
+    const struct policy *policy = NULL;
+    struct problem problem;
+    check_case("%.*s", SLICE_ARGS(slice_take(text, 200)));
+    CHECK_FAILS(policy_of(text, baseline, &policy, &problem), ERR_INVALID);
+    CHECK_TEXT(slice_take(slice_skip(slice_of(problem.text), strlen("p.yaml:")), strlen(start)), start);
+}
+
+TEST(a_mistake_is_named_with_its_place)
+{
+    static const char *const rows[][2] = {
+        { "", "1:1: the file is empty" },
+        { "mode: audit\n", "1:1: the key \"task_id\" is missing" },
+        { "task_id: a/b\n", "1:10: task_id takes" },
+        { "task_id: t\negres: {}\n", "2:1: unknown key \"egres\"; did you mean \"egress\"?" },
+        { "task_id: t\negress:\n  alow: []\n", "3:3: unknown key \"alow\"; did you mean \"allow\"?" },
+        { "task_id: t\nallow: []\n", "2:1: unknown key \"allow\"; it goes under egress" },
+        { "task_id: t\nmode: audit\nmode: enforce\n", "3:1: repeated key \"mode\"; it is already on line 2" },
+        { "task_id: t\negress:\n\tallow: []\n", "3:1: a tab" },
+        { "task_id: t\negress:\n  allow:\n  - a.test\n\t- b.test\n", "5:1: a tab" },
+        { "task_id: t\negress: {default: allow}\n", "2:19: default must be deny" },
+        { "task_id: t\n---\ntask_id: u\n", "3:1: a second YAML document" },
+        { "task_id: t\nversion: 2\nnew: 1\n", "2:10: this release reads" },
+        { "task_id: t\n# caf\xe9\n", "2:6: this is not text" },
+        { "task_id: \"t\\0\"\n", "1:10: a value cannot hold a NUL" },
+        { "task_id: !!str t\n", "1:10: a value that starts with !" },
+        { "task_id: t\negress: &e {allow: *e}\n", "2:20: no anchor above" },
+        { "task_id: t\nlimits: {request_bytes: 32M}\n", "2:25: request_bytes must be a size" },
+        { "task_id: t\nlimits: {requests: -1}\n", "2:20: requests must be a whole number" },
+        { "task_id: t\nlimits: {upload_bytes: 18446744073709551617}\n", "2:24: upload_bytes is too large" },
+        { "task_id: t\nidentity: {sources: []}\n", "2:21: sources is empty" },
+        { "task_id: t\ncredentials: [{name: T, from: hunter2, hosts: a.test}]\n",
+          "2:31: from takes {file: PATH} or {env: NAME}, never" },
+        { "task_id: t\ntools: {send_email: {}}\napproval_required_for: [send_mail]\n",
+          "3:25: approval_required_for names \"send_mail\", which is not under tools; did you mean "
+          "\"send_email\"?" },
+        { ALLOW, "3:3: allow has no value; write []" },
+        { ALLOW "  - a.test\n  -\n", "5:4: an empty item in allow" },
+        { ALLOW "  - *.a.test\n", "4:5: a wildcard needs quotes" },
+        { ALLOW "  - 'a.test\n", "4:5: this quote is not closed" },
+        { ALLOW "    [a.test, b.test\n", "4:5: this [ is not closed" },
+        { ALLOW "  - '*'\n", "4:5: \"*\": no rule covers every host" },
+        { ALLOW "  - a*.test\n", "4:5: \"a*.test\": a wildcard can only" },
+        { ALLOW "  - .a.test\n", "4:5: \".a.test\": write subdomains" },
+        { ALLOW "  - a.test, b.test\n", "4:5: \"a.test, b.test\": each host is an item" },
+        { ALLOW "  - a.test:99999\n", "4:5: \"a.test:99999\": the port must" },
+        { ALLOW "  - 10.0.0.0/8\n", "4:5: a rule names one host" },
+        { ALLOW "  - https://u:p@a.test\n", "4:5: a rule cannot hold a user name" },
+        { ALLOW "  - https://a.test/?q=1\n", "4:5: rules match the path and not the query" },
+        { ALLOW "  - localhost:3000\n", "4:5: localhost is the proxy's own loopback" },
+        { ALLOW "  - 169.254.169.254\n", "4:5: 169.254.169.254 is a cloud's metadata service" },
+        { ALLOW "  - preset: pipy\n", "4:5: unknown preset \"pipy\"; did you mean \"pypi\"?" },
+        { ALLOW "  - {host: a.test, port: 1}\n", "4:20: unknown key \"port\"; a port goes after" },
+        { ALLOW "  - {host: a.test, methods: []}\n", "4:29: methods is empty" },
+        { ALLOW "  - host: a.test\n    methods: GET, HEAD\n", "5:14: \"GET, HEAD\" is no method" },
+        { ALLOW "  - {host: a.test, paths: [a]}\n", "4:28: a path must start with /" },
+        { ALLOW "  - {host: a.test, paths: [/a**]}\n", "4:28: ** must be a whole segment" },
+        { ALLOW "  - {host: a.test, inspect: false, methods: GET}\n",
+          "4:5: inspect: false hides requests to a.test, so the method rule" },
+        { ALLOW "  - {host: '*.test', inspect: false}\n  - a.test/x\n",
+          "4:5: inspect: false hides requests to *.test, so the path rule at p.yaml:5" },
+        { ALLOW "  - {host: a.test, inspect: false}\n  - {host: '*.test', mcp: true}\n",
+          "4:5: inspect: false hides requests to a.test, so the MCP" },
+        { ALLOW "  - {host: 'a.test:81', inspect: false}\n  deny: [a.test/x]\n",
+          "4:5: inspect: false hides" },
+        { ALLOW
+          "  - {host: a.test, inspect: false}\ncredentials: [{name: T, from: {env: T}, hosts: a.test}]\n",
+          "4:5: inspect: false hides requests to a.test, so the credential" },
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        check_refused(slice_of(rows[i][0]), NULL, rows[i][1]);
+}
+
+TEST(depth_and_aliases_are_bounded)
+{
+    CLEANUP(buf_free) struct buf text = { 0 };
+    for (int i = 0; i < 100000; i++)
+        CHECK_OK(buf_put_byte(&text, '['));
+    check_refused(buf_slice(&text), NULL, "1:66: nested more than 64 deep");
+    buf_truncate(&text, 0);
+    CHECK_OK(buf_put(&text, S("a0: &a0 [x, x]\n")));
+    for (int i = 1; i < 40; i++)
+        CHECK_OK(buf_format(&text, "a%d: &a%d [*a%d, *a%d]\n", i, i, i - 1, i - 1));
+    check_refused(buf_slice(&text), NULL, "19:18: more than 2000000 values");
+}
+
+static json_t *normal_form_of(slice text)
+{
+    const struct policy *policy = NULL;
+    check_case("%.*s", SLICE_ARGS(text));
+    CHECK_OK(policy_of(text, NULL, &policy, NULL));
+    json_t *form = policy_normal_form(policy);
+    CHECK(form);
+    policy_release(policy);
+    return form;
+}
+
+TEST(the_normal_form_is_a_policy_with_the_same_normal_form)
+{
+    CLEANUP(buf_free) struct buf text = { 0 };
+    json_auto_t *form = normal_form_of(slice_of(whole));
+    CHECK_OK(buf_reserve(&text, 8 * KIB));
+    buf_commit(&text, json_dumpb(form, (char *)text.ptr, 8 * KIB, JSON_INDENT(2)));
+    json_auto_t *again = normal_form_of(buf_slice(&text));
+    CHECK(json_equal(form, again));
+    CHECK_NUMBER(json_object_size(form), 13);
+}
+
+TEST(two_spellings_have_one_normal_form)
+{
+    json_auto_t *plain =
+        normal_form_of(S(ALLOW "  - preset: pypi\n  - {host: 'xn--bcher-kva.test:443', paths: [/a/**]}\n"));
+    json_auto_t *other = normal_form_of(
+        S("---\nlimits: {request_bytes: 33554432}\nmode: Enforce\n" ALLOW "  - HTTPS://Bücher.test./%61/\n"
+          "  - {host: PyPI.org, methods: &m [head, get, GET], paths: [/**], dlp: deny, inspect: true}\n"
+          "  - {host: files.pythonhosted.org, methods: *m}\n  - preset:pypi\n---\n"));
+    CHECK(json_equal(plain, other));
+}
+
+TEST(the_hash_follows_meaning_and_not_layout)
+{
+    const struct policy *policies[] = {
+        good_policy(ALLOW "  - a.test\n", NULL),
+        good_policy("# note\r\ntask_id: t\r\n\r\negress: {allow: [a.test]}", NULL),
+        good_policy(ALLOW "  - b.test\n", NULL),
+    };
+    CHECK(strlen(policies[0]->version) == 8 && strcmp(policies[0]->version, policies[1]->version) == 0);
+    CHECK(strcmp(policies[0]->version, policies[2]->version) != 0);
+    CHECK(!policies[0]->ends_mid_line && policies[1]->ends_mid_line);
+    for (size_t i = 0; i < COUNT_OF(policies); i++)
+        policy_release(policies[i]);
+}
+
+TEST(no_task_loosens_the_baseline)
+{
+    const struct policy *baseline = good_baseline(
+        "limits: {requests: 10, request_bytes: 1GB, upload_bytes: 1MB}\negress: {deny: [preset: npm]}\n"
+        "dlp: {canaries: [{env: C}], allow_uninspected: ['*.pinned.test']}\n");
+    const struct policy *policy =
+        good_policy("mode: audit\nlimits: {requests: 99, upload_bytes: 5}\n" ALLOW
+                    "  - registry.npmjs.org\n  - {host: a.pinned.test, inspect: false}\n",
+                    baseline);
+    struct request request;
+    CHECK_NUMBER(policy->limits[LIMIT_REQUESTS].value, 10);
+    CHECK_TEXT(slice_of(policy->limits[LIMIT_REQUESTS].place.file), "base.yaml");
+    CHECK_NUMBER(policy->limits[LIMIT_UPLOAD_BYTES].value, 5);
+    CHECK_NUMBER(policy->limits[LIMIT_REQUEST_BYTES].value, 32 * MIB);
+    CHECK_NUMBER(verdict_for(policy, request_of(S("PUT https://registry.npmjs.org/a"), &request)).refusal,
+                 REFUSAL_BASELINE);
+    check_refused(S(ALLOW "  - {host: a.test, inspect: false}\n"), baseline,
+                  "4:5: inspect: false would get past the dlp");
+    policy_release(policy);
+    policy_release(baseline);
+}
+
+TEST(flags_make_a_policy)
+{
+    const char *const rules[] = { "*.a.test", "preset:go", "{host: b.test, methods: [PUT]}", "a b" };
+    const struct policy *policy = NULL;
+    struct request request;
+    struct problem problem;
+    CHECK_OK(policy_from_rules(rules, 3, NULL, &policy, NULL));
+    CHECK_NUMBER(verdict_for(policy, request_of(S("PUT https://b.test/"), &request)).rule->place.line, 3);
+    CHECK(verdict_for(policy, request_of(S("GET https://x.a.test/"), &request)).allowed);
+    CHECK(!verdict_for(policy, request_of(S("GET https://pypi.org/"), &request)).allowed);
+    policy_release(policy);
+    CHECK_FAILS(policy_from_rules(rules, 4, NULL, &policy, &problem), ERR_INVALID);
+    CHECK(slice_starts(slice_of(problem.text), S("--allow: \"a b\"")));
+    CHECK_OK(policy_from_rules(NULL, 0, NULL, &policy, NULL));
+    CHECK(verdict_for(policy, &request.facts).allowed);
+    CHECK(!verdict_for(policy, request_of(S("POST https://pypi.org/"), &request)).allowed);
+    policy_release(policy);
+}
+
+TEST(each_allocation_may_fail)
+{
+    for (size_t count = 1;; count++) {
+        const struct policy *policy = NULL;
+        memory_fail_after(count);
+        result outcome = policy_of(slice_of(whole), NULL, &policy, NULL);
+        bool reached = memory_fail_after(0) == 0;
+        check_case("allocation %zu", count);
+        CHECK_FAILS(outcome, reached ? ERR_MEMORY : ERR_NONE);
+        policy_release(policy);
+        if (!reached)
+            break;
+    }
+}
+
+TEST(a_cut_or_damaged_file_is_read_or_refused)
+{
+    for (size_t at = 0; at < 2 * (sizeof whole - 1); at++) {
+        char text[sizeof whole];
+        const struct policy *policy = NULL;
+        memcpy(text, whole, sizeof whole);
+        if (at >= sizeof whole)
+            text[at - sizeof whole] = "[]{}:,-*&' \n\t~."[check_random(15)];
+        result outcome = policy_of(slice_at(text, size_min(at, sizeof whole - 1)), NULL, &policy, NULL);
+        CHECK(outcome.code == ERR_INVALID || at >= sizeof whole - 1 || policy->ends_mid_line ||
+              whole[at - 1] == '\n');
+        policy_release(policy);
+    }
+}
+
+static void collect(void *context, struct place place, const char *text)
+{
+    CHECK_OK(buf_format(context, "%u: %s\n", place.line, text));
+}
+
+TEST(review_warns_of_what_does_nothing_or_too_much)
+{
+    static const char *const rows[][2] = {
+        { "[a.test, a.test]", "the rule for a.test is shadowed" },
+        { "[a.test, {host: a.test, methods: GET}]", "already allows every method and path" },
+        { "['*.test', 'a.test:443']", "the rule for a.test is shadowed" },
+        { "[a.test/x, a.test/x/*/y]", "is shadowed" },
+        { "[a.test], deny: ['*.test']", "the deny rule at p.yaml:2" },
+        { "[{host: a.test, dlp: redact}, '*.test']", "dlp: redact on a.test is shadowed" },
+        { "['*.github.io']", "anyone can receive" },
+        { "['*.com']", "anyone can receive" },
+        { "['*.amazonaws.com']", "anyone can receive" },
+        { "[s3.amazonaws.com]", "anyone can receive" },
+        { "['*.pythonhosted.org', me.github.io, s3.amazonaws.com/mine, '*.corp']" },
+        { "[a.test, 'a.test:81', '*.a.test', {host: a.test, paths: /w, tier: external}]" },
+        { "[{host: a.test, paths: /x/*}, {host: a.test, paths: /x/**, methods: GET}], deny: [a.test/x/y]" },
+        { "['*.test', {host: a.test, private: 10.0.0.1}, {host: b.test, inspect: false}]" },
+        { "[preset: containers, preset: anthropic, preset: openai, preset: github, preset: huggingface]" },
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        CLEANUP(arena_free) struct arena arena = { 0 };
+        CLEANUP(buf_free) struct buf warnings = { 0 };
+        const struct policy *policy =
+            good_policy(arena_format(&arena, "task_id: t\negress: {allow: %s}\n", rows[i][0]), NULL);
+        policy_review(policy, collect, &warnings);
+        slice text = buf_slice(&warnings);
+        check_case("%s gave %.*s", rows[i][0], SLICE_ARGS(text));
+        CHECK(rows[i][1]
+                  ? slice_contains(text, slice_of(rows[i][1])) && slice_find_byte(text, '\n') + 1 == text.len
+                  : text.len == 0);
+        policy_release(policy);
+    }
+}
