@@ -186,7 +186,7 @@ bench)
     PYTHONPATH=$root exec "$python" -m bench "$@"
     ;;
 package)
-    install_packages build
+    install_packages build package
     build_release
     exec "$root/packaging/package.sh" "$@"
     ;;
