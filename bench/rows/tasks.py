@@ -1,0 +1,56 @@
+"""A thousand tasks with a hundred rules each: how long they take to load, and what they add to a request."""
+import hashlib
+import json
+import time
+from functools import partial
+
+from ..lab import HOST, Lab
+from ..process import free_ports, serving
+from ..proxies import bailiff
+from ..row import Goal, Row
+from ..traffic import SMALL_GET, Traffic, cpu_per_request
+
+TASKS, RULES = 1000, 100
+PASSWORD = "bench"
+
+
+def rule(task: int, number: int) -> object:
+    """A third each of bare names, wildcards, and rules with methods and paths."""
+    host = f"service-{number}.team-{task}.example"
+    return [host, f"*.{host}", {"host": host, "methods": ["GET", "HEAD"], "paths": ["/v1/**"]}][number % 3]
+
+
+def policies(lab: Lab, tasks: int, rules: int) -> list[dict[str, object]]:
+    origin = {"host": f"{HOST}:{lab.http_port}", "private": ["127.0.0.1/32", "::1/128"]}
+    identity = {"token_sha256": hashlib.sha256(PASSWORD.encode()).hexdigest()}
+    return [{"task_id": f"task-{task}", "identity": identity,
+             "egress": {"allow": [*(rule(task, number) for number in range(rules - 1)), origin]}}
+            for task in range(tasks)]
+
+
+def load_seconds(lab: Lab) -> float:
+    """From the start of the process until its port is open."""
+    [port] = free_ports(1)
+    folder = lab.folder / "many-policies"
+    folder.mkdir(exist_ok=True)
+    for policy in policies(lab, TASKS, RULES):
+        (folder / f"{policy['task_id']}.yaml").write_text(json.dumps(policy, indent=1))
+    started = time.monotonic()
+    with serving(port, lab.bailiff, "serve", "--listen", f"127.0.0.1:{port}", "--policy", folder,
+                 "--state", lab.folder / f"state-{port}", "--log", lab.folder / "many.log"):
+        return time.monotonic() - started
+
+
+def request_cost(tasks: int, rules: int, lab: Lab) -> float:
+    """Plain HTTP, where each request must prove its task anew."""
+    with bailiff(lab, "http", policies=policies(lab, tasks, rules)) as proxy:
+        traffic = Traffic(SMALL_GET, lab.scaled(100_000), login=(f"task-{tasks // 2}", PASSWORD))
+        return 1e6 * cpu_per_request(lab, proxy, traffic)
+
+
+ROWS = [
+    Row("tasks-load", "Loading 1,000 tasks with 100,000 rules", "s", {"Bailiff": load_seconds}, Goal(1)),
+    Row("tasks-request", "HTTP GET among 1,000 tasks with 100,000 rules", "µs CPU",
+        {"Bailiff": partial(request_cost, TASKS, RULES), "Bailiff, one rule": partial(request_cost, 1, 1)},
+        Goal(1 / 1.1, "Bailiff, one rule")),
+]

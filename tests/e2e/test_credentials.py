@@ -1,0 +1,199 @@
+"""The credential broker, and `bailiff env`."""
+import base64
+import gzip
+import json
+import secrets
+import zlib
+
+import pytest
+
+from harness import BAILIFF, Response, bailiff, fresh_github_token, request_bytes, run, wait_until
+from harness.client import basic
+from harness.tasks import login, policy_folder, task_policy
+
+STAND_IN = "bailiff-stand-in"
+BEARER = {"Authorization": f"Bearer {STAND_IN}"}
+
+
+@pytest.fixture
+def real():
+    return fresh_github_token()
+
+
+def credential(*origins, **keys):
+    return {"name": "CODE_TOKEN", "from": {"env": "REAL"}, "hosts": [each.host for each in origins], **keys}
+
+
+def start(proxy, real, bound, *rules):
+    allow = [origin.rule() for origin in bound] + list(rules)
+    proxy.start({"egress": {"allow": allow}, "credentials": [credential(*bound, placeholder=STAND_IN)]},
+                env={"REAL": real})
+
+
+def settings(proxy, *flags, **options):
+    return json.loads(bailiff("env", "--json", "--state", proxy.state, *flags, check=True, **options).stdout)
+
+
+def test_git_pushes_with_only_a_placeholder(proxy, git_server, repo, real):
+    git_server.login = ("agent", real)
+    origin = git_server.origin
+    proxy.start({"egress": {"allow": [origin.rule()]}, "credentials": [credential(origin)]},
+                env={"REAL": real})
+    env = settings(proxy)
+    placeholder = env["CODE_TOKEN"]
+    assert placeholder != real and (placeholder[:4], len(placeholder)) == (real[:4], len(real))
+    commit = repo.commit({"notes.txt": f"my token is {placeholder}"})
+    url = git_server.url.replace("//", f"//agent:{placeholder}@")
+    push = run("git", "-C", repo.path, "push", url, "main", env=env)
+    assert git_server.refs() == {"refs/heads/main": commit}, push.stderr
+    proxy.stop()
+    assert "CODE_TOKEN" in proxy.log.read_text()
+    assert real not in proxy.log.read_text() + proxy.stderr + json.dumps(env)
+
+
+def test_the_value_goes_only_in_authentication_headers_over_tls_to_a_bound_host(
+        proxy, origin, tls_origin, new_origin, real):
+    unbound = new_origin("unbound.test", tls=True)
+    start(proxy, real, [tls_origin, origin], unbound.rule())
+    headers = {**BEARER, "X-Api-Key": STAND_IN, "X-Note": STAND_IN}
+    for each in tls_origin, origin, unbound:
+        assert proxy.post(f"{each.url}/{STAND_IN}?q={STAND_IN}", STAND_IN, headers).status == 200
+    [request] = tls_origin.requests
+    assert (request.headers["Authorization"], request.headers["X-Api-Key"]) == (f"Bearer {real}", real)
+    assert tls_origin.received.count(real.encode()) == 2
+    assert real.encode() not in origin.received + unbound.received
+
+
+def test_an_origin_that_fails_verification_gets_nothing(proxy, new_origin, authority, real):
+    misnamed = new_origin("secure.test", tls=authority.server_context("elsewhere.test"))
+    start(proxy, real, [misnamed])
+    assert proxy.get(misnamed.url, BEARER).status == 502
+    assert misnamed.received == b""
+
+
+def test_the_value_is_a_canary_everywhere(proxy, tls_origin, new_origin):
+    real = secrets.token_urlsafe(24)
+    model = new_origin("model.test", tls=True)
+    start(proxy, real, [tls_origin], model.rule(dlp="redact"))
+    assert proxy.get(tls_origin.url, {"Authorization": f"Bearer {real}"}).reason == "secret_found"
+    assert proxy.post(tls_origin.url, base64.b64encode(real[5:].encode())).reason == "secret_found"
+    assert proxy.get(f"{tls_origin.url}/{real}").reason == "secret_found"
+    assert tls_origin.received == b""
+
+    assert proxy.post(model.url, json.dumps({"history": [STAND_IN, real]})).status == 200
+    assert json.loads(model.requests[0].body)["history"] == [STAND_IN, "*" * len(real)]
+    assert proxy.event({"bailiff.decision": "redact"})["event"]["kind"] == "alert"
+    assert real not in proxy.log.read_text()
+
+
+def test_an_echo_is_masked_however_it_comes_back(proxy, tls_origin, real):
+    def echo(request):
+        heard = request.headers["Authorization"]
+        coding = request.path[1:]
+        body = {"gzip": gzip.compress, "deflate": zlib.compress}.get(coding, bytes)
+        return Response(200, body(f"<{heard}>".encode()), {"X-Heard": heard, "Content-Encoding": coding})
+
+    def trickle(request):
+        yield b"HTTP/1.1 200 %s\r\nTransfer-Encoding: chunked\r\n\r\n" % real.encode()
+        yield from (b"1\r\n%c\r\n" % byte for byte in real.encode())
+        yield b"0\r\nX-Heard: %s\r\n\r\n" % real.encode()
+
+    tls_origin.fallback, tls_origin.routes["/trickle"] = echo, trickle
+    start(proxy, real, [tls_origin])
+    for path in "identity", "gzip", "deflate", "trickle":
+        for header in BEARER["Authorization"], basic("me", STAND_IN):
+            shown = proxy.run("curl", "-fi", "--compressed", "-H", f"Authorization: {header}",
+                              f"{tls_origin.url}/{path}", check=True).stdout
+            assert real[4:20] not in shown and basic("me", real)[16:32] not in shown
+            assert shown.count("*" * len(real)) >= 2
+    assert proxy.get(f"{tls_origin.url}/unheard-of", BEARER).status == 502
+    proxy.get(f"{tls_origin.url}/identity", {**BEARER, "Range": "bytes=8-12"})
+    assert "Range" not in tls_origin.requests[-1].headers
+
+
+def test_events_from_a_bound_host_are_not_delayed(proxy, tls_origin, real):
+    def events(request):
+        yield b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+        yield b"b\r\ndata: ghp\n\n\r\n"
+        tls_origin.closing.wait()
+
+    tls_origin.fallback = events
+    start(proxy, real, [tls_origin])
+    client = proxy.tunnel(tls_origin).send(request_bytes("GET", "/", tls_origin.authority, BEARER, None))
+    assert next(client.reader.pieces(client.response_head())) == b"data: ghp\n\n"
+
+
+def test_another_credential_is_foreign_unless_the_host_gave_it_to_the_task(proxy, tls_origin, tmp_path, real):
+    issued, theirs = secrets.token_urlsafe(30), secrets.token_urlsafe(30)
+    tls_origin.routes["/token"] = Response(200, gzip.compress(json.dumps({"token": issued}).encode()),
+                                           {"Content-Encoding": "gzip"})
+    tls_origin.routes["/gists/1"] = Response(200, json.dumps({"token": theirs}))
+    proxy.start(policy_folder(tmp_path, *(task_policy(name, tls_origin, credentials=[credential(tls_origin)])
+                                          for name in "ab")), env={"REAL": real})
+    own = settings(proxy, "--task", "a")["CODE_TOKEN"]
+
+    def ask(token, path="/", name="a"):
+        return proxy.get(tls_origin.url + path, {"Authorization": f"Bearer {token}"}, auth=login(name))
+
+    assert ask(issued).reason == "foreign_credential" and tls_origin.connections == []
+    assert ask(own, "/token").status == ask(own, "/gists/1").status == ask(issued).status == 200
+    for refusal in ask(theirs), ask(fresh_github_token()), ask(issued, name="b"), ask(own, name="b"):
+        assert refusal.reason in ("foreign_credential", "secret_found") and refusal.status == 403
+    assert "CODE_TOKEN" in ask(theirs).text and theirs not in proxy.log.read_text()
+    assert len(tls_origin.requests) == 3
+
+
+def test_a_task_without_the_credential_gains_nothing_from_its_placeholder(proxy, tls_origin, tmp_path, real):
+    holder = task_policy("a", tls_origin, credentials=[credential(tls_origin, placeholder=STAND_IN)])
+    proxy.start(policy_folder(tmp_path, holder, task_policy("b", tls_origin)), env={"REAL": real})
+    for name in "ab":
+        proxy.get(tls_origin.url, BEARER, auth=login(name))
+    assert [request.headers["Authorization"][7:] for request in tls_origin.requests] == [real, STAND_IN]
+
+
+def test_a_file_is_read_again_when_it_changes_and_its_placeholder_stays(proxy, tls_origin, tmp_path, real):
+    (tmp_path / "token").write_text(f"\ufeff{real}\r\n")
+    source = {"from": {"file": str(tmp_path / "token")}}
+    proxy.allow(tls_origin, credentials=[credential(tls_origin, **source)])
+    headers = {"X-Api-Key": settings(proxy)["CODE_TOKEN"]}
+
+    def sent():
+        assert proxy.get(tls_origin.url, headers).status == 200
+        return tls_origin.requests[-1].headers["X-Api-Key"]
+
+    assert sent() == real
+    (tmp_path / "token").write_text("")
+    assert "empty" in proxy.event(action="bad_policy")["message"] and sent() == real
+    (tmp_path / "token").write_text(f"{(rotated := secrets.token_hex(30))}\n", encoding="utf-16")
+    wait_until(lambda: sent() == rotated)
+
+
+@pytest.mark.parametrize("value, cause", [
+    (None, "not set"), ("tiny", "under 8"), ("first line\nsecond", "lines")])
+def test_a_bad_credential_stops_the_start_and_is_not_shown(tmp_path, tls_origin, value, cause):
+    folder = policy_folder(tmp_path, task_policy("a", tls_origin, credentials=[credential(tls_origin)]))
+    done = bailiff("serve", "--policy", folder, "--state", tmp_path / "state", "--listen", "127.0.0.1:0",
+                   env={"REAL": value} if value else {}, timeout=30)
+    assert done.returncode == 2 and "a.yaml:" in done.stderr and cause in done.stderr
+    assert not value or value[:4] not in done.stderr
+
+
+@pytest.mark.parametrize("client", [
+    'curl -fsS "$0"',
+    'wget -qO- "$0"',
+    '/usr/bin/python3 -c "import urllib.request as r; print(r.urlopen(\'$0\').read().decode())"'])
+def test_env_is_all_that_a_client_needs(proxy, tls_origin, tmp_path, client):
+    proxy.state = tmp_path / "it's a state"
+    proxy.start(policy_folder(tmp_path, task_policy("a", tls_origin)), "--state", proxy.state)
+    (tmp_path / "password").write_text(login("a")[1] + "\n")
+    done = run("sh", "-c", f'eval "$("$1" env --state "$2" --password-file "$3")" && {client}',
+               tls_origin.url, BAILIFF, proxy.state, tmp_path / "password", check=True)
+    assert done.stdout.strip() == tls_origin.GREETING.strip()
+
+
+def test_env_gives_the_same_before_the_proxy_runs_again(proxy, tls_origin, real):
+    assert "no CA yet" in bailiff("env", "--state", proxy.state).stderr
+    proxy.start({"credentials": [credential(tls_origin)]}, env={"REAL": real})
+    running = settings(proxy)
+    proxy.stop()
+    assert settings(proxy, "--policy", proxy.policy, "--proxy", proxy.url, env={"REAL": real}) == running
