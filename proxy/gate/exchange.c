@@ -2,6 +2,10 @@
 #include "base/memory.h"
 #include "proxy/gate/exchange_parts.h"
 
+enum {
+    MAX_RETRIES = 3
+};
+
 static bool is_own(const struct gate *gate, const struct endpoint *endpoint)
 {
     struct exchange_port *port = CONTAINER_OF(gate, struct exchange, gate)->port;
@@ -197,8 +201,8 @@ static bool can_retry(const struct exchange *exchange, const struct origin_fault
     slice method = exchange->gate.head->method;
     bool is_safe =
         slice_equal(method, S("GET")) || slice_equal(method, S("HEAD")) || slice_equal(method, S("OPTIONS"));
-    return !exchange->was_retried && exchange->response == RESPONSE_AWAITED &&
-           exchange->bytes_forwarded == 0 &&
+    return exchange->retries < MAX_RETRIES && exchange->response == RESPONSE_AWAITED &&
+           (exchange->bytes_forwarded == 0 || exchange->keeps_body) &&
            (fault->kind == FAULT_UNSEEN || (fault->kind == FAULT_STALE && is_safe));
 }
 
@@ -208,12 +212,13 @@ void exchange_origin_failed(struct exchange *exchange, const struct origin_fault
         return;
     struct gate *gate = &exchange->gate;
     if (can_retry(exchange, fault)) {
-        exchange->was_retried = true;
+        exchange->retries++;
+        exchange->bytes_forwarded = 0;
         exchange->stage = STAGE_DIALLING;
         if (exchange->request == REQUEST_SENT)
             exchange->request = REQUEST_CLEAR;
         exchange->port->actions->drop_origin(exchange->port);
-        exchange->port->actions->dial(exchange->port, exchange->permit, true);
+        exchange->port->actions->dial(exchange->port, exchange->permit, fault->kind == FAULT_STALE);
         return;
     }
     result refused = gate_refuse(gate, REASON_UPSTREAM_ERROR, NULL, "%s", fault->message);

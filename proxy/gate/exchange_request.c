@@ -207,8 +207,10 @@ static result forward(struct exchange *exchange)
     if (data.len > 0) {
         TRY(exchange_spend(exchange, BUDGET_UPLOAD_BYTES, data.len));
         TRY(send_on(exchange, FLOW_DATA, NULL, data));
+        exchange->keeps_body = is_last && exchange->bytes_forwarded == 0;
         exchange->bytes_forwarded += data.len;
-        buf_consume(cleared, data.len);
+        if (!exchange->keeps_body)
+            buf_consume(cleared, data.len);
     }
     if (cleared->len == 0)
         buf_free(cleared);

@@ -72,6 +72,8 @@ static result take_upgrade(struct exchange *exchange, struct http_head *head)
 static result take_final_head(struct exchange *exchange, struct http_head *head)
 {
     exchange->held_response = head;
+    if (exchange->keeps_body)
+        buf_free(&exchange->inspector->cleared);
     if (head->status == 101)
         TRY(take_upgrade(exchange, head));
     response_taint(exchange); /* first, since even a refusal may quote the origin */

@@ -24,8 +24,10 @@ result permit_new(struct gate *gate, const struct permit **out)
         .port = head->url.port,
         .secure = head->url.secure && !gate_is_connect(gate),
         .raw = gate_is_connect(gate),
-        .needs_http1 = head->upgrade.len > 0,
+        .comes_in_bursts = head->version == HTTP_2,
     };
+    if (head->upgrade.len > 0 || !permit->route.secure)
+        permit->route.speaks = head->version == HTTP_2 ? SPEAKS_HTTP2 : SPEAKS_HTTP1;
     *out = permit;
     return OK;
 }

@@ -6,10 +6,15 @@ struct route {
     struct task *task;
     const struct host *host;
     uint16_t port;
-    bool secure;       /* TLS, with the origin's certificate verified */
-    bool raw;          /* an opaque tunnel */
-    bool needs_http1;  /* an upgrade */
-    bool resolve_only; /* a redirect's target, which is checked and never dialled */
+    bool secure;          /* TLS, with the origin's certificate verified */
+    bool raw;             /* an opaque tunnel */
+    bool resolve_only;    /* a redirect's target, which is checked and never dialled */
+    bool comes_in_bursts; /* the client multiplexes, so one connection may soon serve many */
+    enum {
+        SPEAKS_EITHER,
+        SPEAKS_HTTP1, /* for an upgrade, and with no TLS to agree on another */
+        SPEAKS_HTTP2, /* with no TLS, as the client does */
+    } speaks;
 };
 
 struct permit; /* lives in the gate's arena, and borrows the gate */

@@ -67,5 +67,6 @@ void client_start_listener_tls(struct client *client);
 void client_start_tunnel(
     struct client *client); /* the arrival names its host, but for a transparent listener */
 void client_start_http1(struct client *client);
+void client_start_http2(struct client *client);
 void client_start_opaque(
     struct client *client); /* a tunnel to the arrival's host that no CONNECT asked for */

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "proxy/net/client.h"
 #include "proxy/wire/hello.h"
+#include "proxy/wire/http2.h"
 
 static void give_up(struct client *client, enum reason reason, const char *message)
 {
@@ -17,7 +18,7 @@ static void shake_hands(struct client *client)
     struct tls *tls = link_tls(link);
     if (tls_is_established(tls) && !link->damaged) {
         client->arrival.tls_version = tls_version(tls);
-        client_start_http1(client);
+        (slice_equal(tls_alpn(tls), S("h2")) ? client_start_http2 : client_start_http1)(client);
     } else if (link->ended && (client->has_spoken || link->failed_layer)) {
         give_up(client, REASON_CLIENT_TLS_FAILED, link_failure(link));
     } else if (link->ended || client->worker->is_draining) {
@@ -37,7 +38,8 @@ static void on_slow_handshake(struct client *client)
 }
 
 static const struct phase handshaking = { shake_hands, on_slow_handshake };
-static const char *const http1_only[] = { "http/1.1", "http/1.0", NULL };
+static const char *const protocols[] = { "h2", "http/1.1", "http/1.0", NULL };
+static const char *const *const http1_only = protocols + 1;
 
 void client_start_listener_tls(struct client *client)
 {
@@ -75,7 +77,7 @@ static void intercept(struct client *client, const struct host *named)
     arrival->secure = client->has_spoken = true;
     struct tls *tls = NULL;
     if ((differs && !client->other_name) ||
-        failed(tls_accept(client->worker->tls, named, http1_only, wall_clock_ms(), &tls))) {
+        failed(tls_accept(client->worker->tls, named, protocols, wall_clock_ms(), &tls))) {
         give_up(client, REASON_CLIENT_TLS_FAILED, "the proxy could not make a certificate for the host");
         return;
     }
@@ -110,7 +112,12 @@ static void sniff(struct client *client)
     link_receive(link);
     struct hello hello;
     enum hello_status status = link->in.len > 0 ? hello_read(buf_slice(&link->in), &hello) : HELLO_NEED_MORE;
-    if (status == HELLO_DONE)
+    slice start = slice_take(buf_slice(&link->in), S(HTTP2_PREFACE).len);
+    if (slice_starts(S(HTTP2_PREFACE), start))
+        status = HELLO_NEED_MORE;
+    if (slice_equal(start, S(HTTP2_PREFACE)))
+        client_start_http2(client);
+    else if (status == HELLO_DONE)
         take_hello(client, &hello);
     else if (status == HELLO_NOT_TLS)
         client_start_http1(client);

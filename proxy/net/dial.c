@@ -19,6 +19,9 @@ struct dial {
     struct job job;
     struct deadline limit, stagger;
     struct lookup lookup;
+    struct list node, followers; /* in the worker's leading dials, or among one's followers */
+    bool needs_fresh;
+    bool is_alone; /* its leader got no connection that can be shared */
 
     struct address addresses[MAX_ATTEMPTS];
     struct link *links[MAX_ATTEMPTS];
@@ -26,12 +29,24 @@ struct dial {
     const char *last_failure; /* static */
 };
 
+static void dismiss_followers(struct dial *dial, bool alone)
+{
+    list_remove(&dial->node);
+    LIST_FOR_EACH (node, &dial->followers) {
+        struct dial *follower = CONTAINER_OF(node, struct dial, node);
+        list_remove(node);
+        follower->is_alone = alone;
+        scheduler_soon(&dial->worker->scheduler, &follower->job);
+    }
+}
+
 void dial_cancel(struct dialler *dialler)
 {
     struct dial *dial = dialler->dial;
     if (!dial)
         return;
     dialler->dial = NULL;
+    dismiss_followers(dial, false);
     job_cancel(&dial->job);
     deadline_cancel(&dial->limit);
     deadline_cancel(&dial->stagger);
@@ -45,6 +60,7 @@ static void finish(struct dial *dial, struct dial_outcome outcome)
 {
     struct dialler *dialler = dial->dialler;
     outcome.permit = dial->permit;
+    dismiss_followers(dial, !outcome.origin || outcome.origin->is_http1);
     dial_cancel(dialler);
     dialler->done(dialler, &outcome);
 }
@@ -63,7 +79,10 @@ static void hand_over(struct dial *dial)
     struct link *link = dial->links[dial->winner];
     dial->links[dial->winner] = NULL;
     struct origin *origin = NULL;
-    if (failed(origin_http1_new(dial->worker, link, dial->route, &dial->addresses[dial->winner], &origin)))
+    bool is_http2 = dial->route->secure ? slice_equal(tls_alpn(link_tls(link)), S("h2"))
+                                        : dial->route->speaks == SPEAKS_HTTP2;
+    if (failed((is_http2 ? origin_http2_new : origin_http1_new)(dial->worker, link, dial->route,
+                                                                &dial->addresses[dial->winner], &origin)))
         fail(dial, "proxy_internal_error", "connect to", "out of memory");
     else
         finish(dial, (struct dial_outcome){ .origin = origin });
@@ -84,7 +103,8 @@ static void shake_hands(struct dial *dial)
 
 static void start_tls(struct dial *dial)
 {
-    static const char *const protocols[] = { "http/1.1", NULL };
+    static const char *const either[] = { "h2", "http/1.1", NULL };
+    const char *const *protocols = either + (dial->route->speaks == SPEAKS_HTTP1);
     struct link *link = dial->links[dial->winner];
     char key[TASK_ID_MAX_LEN + 8];
     snprintf(key, sizeof key, "%.*s:%u", SLICE_ARGS(task_id(dial->route->task)), dial->route->port);
@@ -195,6 +215,30 @@ static void resolve(struct dial *dial)
         fail(dial, "dns_error", "look up", "too many lookups are under way");
 }
 
+/* Of a burst of streams to one origin, the first dials and the rest wait to see if it speaks HTTP/2. */
+static void lead_or_follow(struct dial *dial)
+{
+    struct pool *pool = &dial->worker->pool;
+    const struct route *route = dial->route;
+    struct origin *shared = pool_find(pool, dial->permit);
+    if (shared && !(shared->is_http1 && dial->needs_fresh)) {
+        finish(dial, (struct dial_outcome){ .origin = shared });
+        return;
+    }
+    if (!dial->is_alone) {
+        LIST_FOR_EACH (node, &pool->leading_dials) {
+            struct dial *leader = CONTAINER_OF(node, struct dial, node);
+            if (leader->route->task == route->task && leader->route->port == route->port &&
+                leader->route->secure == route->secure && host_equal(leader->route->host, route->host)) {
+                list_append(&leader->followers, &dial->node);
+                return;
+            }
+        }
+        list_append(&pool->leading_dials, &dial->node);
+    }
+    resolve(dial);
+}
+
 static void on_turn(struct job *job)
 {
     struct dial *dial = CONTAINER_OF(job, struct dial, job);
@@ -212,7 +256,7 @@ static void on_limit(struct deadline *deadline)
          "no answer within --connect-timeout");
 }
 
-result dial_start(struct dialler *dialler, struct worker *worker, const struct permit *permit)
+result dial_start(struct dialler *dialler, struct worker *worker, const struct permit *permit, bool fresh)
 {
     INVARIANT(!dialler->dial);
     struct dial *dial = NEW(struct dial);
@@ -223,13 +267,15 @@ result dial_start(struct dialler *dialler, struct worker *worker, const struct p
         .worker = worker,
         .permit = permit,
         .route = permit_route(permit),
-        .step = resolve,
+        .step = permit_route(permit)->comes_in_bursts ? lead_or_follow : resolve,
+        .needs_fresh = fresh,
         .job.run = on_turn,
         .limit.expire = on_limit,
         .stagger.expire = on_stagger,
         .lookup.done = on_resolved,
     };
     dialler->dial = dial;
+    list_init(&dial->followers);
     deadline_set(&worker->scheduler, &dial->limit, WAIT_DIAL);
     scheduler_soon(&worker->scheduler, &dial->job);
     return OK;

@@ -8,7 +8,7 @@ struct dial_outcome {
     const struct permit *permit;
     bool is_refused;           /* by the address guard */
     struct origin_fault fault; /* if it has a message */
-    struct origin *origin;     /* new, and in no pool: open a side on it */
+    struct origin *origin;     /* open a side on it at once */
 };
 
 /* Embedded in its owner, zeroed but for `done`, which is called once, from the loop, unless it is cancelled.
@@ -18,6 +18,7 @@ struct dialler {
     struct dial *dial;
 };
 
-/* Borrows `permit` until then. */
-MUST_USE result dial_start(struct dialler *dialler, struct worker *worker, const struct permit *permit);
+/* Borrows `permit` until then. With `fresh`, it takes no connection that has been idle. */
+MUST_USE result dial_start(struct dialler *dialler, struct worker *worker, const struct permit *permit,
+                           bool fresh);
 void dial_cancel(struct dialler *dialler); /* does nothing unless one is under way */

@@ -28,6 +28,7 @@ void pool_init(struct pool *pool)
     for (size_t i = 0; i < COUNT_OF(pool->buckets); i++)
         list_init(&pool->buckets[i]);
     list_init(&pool->by_age);
+    list_init(&pool->leading_dials);
 }
 
 static void retire_oldest(struct pool *pool)
@@ -39,6 +40,7 @@ static void retire_oldest(struct pool *pool)
 
 void pool_close(struct pool *pool)
 {
+    pool->is_closed = true;
     while (pool->count > 0)
         retire_oldest(pool);
 }
@@ -47,6 +49,10 @@ void pool_put(struct origin *origin)
 {
     struct pool *pool = &origin->worker->pool;
     pool_remove(origin);
+    if (pool->is_closed) {
+        origin->kind->retire(origin);
+        return;
+    }
     if (pool->count == POOL_MAX_CONNECTIONS)
         retire_oldest(pool);
     list_append(bucket_for(pool, origin->task, &origin->host), &origin->in_bucket);
@@ -70,8 +76,8 @@ struct origin *pool_find(struct pool *pool, const struct permit *permit)
     for (struct list *node = bucket->previous; node != bucket; node = node->previous) {
         struct origin *origin = CONTAINER_OF(node, struct origin, in_bucket);
         if (origin->task == route->task && origin->port == route->port && origin->secure == route->secure &&
-            (origin->is_http1 || !route->needs_http1) && host_equal(&origin->host, route->host) &&
-            permit_covers(permit, &origin->address))
+            route->speaks != (origin->is_http1 ? SPEAKS_HTTP2 : SPEAKS_HTTP1) &&
+            host_equal(&origin->host, route->host) && permit_covers(permit, &origin->address))
             return origin;
     }
     return NULL;

@@ -31,6 +31,8 @@ struct origin {
 struct pool {
     struct list buckets[256], by_age;
     size_t count;
+    struct list leading_dials; /* whose connections others hope to share */
+    bool is_closed;
 };
 
 void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
@@ -39,6 +41,9 @@ void origin_finish(struct origin *origin); /* takes it out of the pool too */
 
 /* Takes the link, even on failure. For a raw route it speaks no HTTP at all. */
 MUST_USE result origin_http1_new(struct worker *worker, struct link *link, const struct route *route,
+                                 const struct address *address, struct origin **out);
+
+MUST_USE result origin_http2_new(struct worker *worker, struct link *link, const struct route *route,
                                  const struct address *address, struct origin **out);
 
 void pool_init(struct pool *pool);

@@ -126,7 +126,7 @@ static void act_on_permit(struct relay *relay)
     struct origin *pooled = relay->needs_fresh ? NULL : pool_find(&relay->worker->pool, permit);
     if (pooled)
         join_origin(relay, pooled, permit);
-    else if (failed(dial_start(&relay->dialler, relay->worker, permit)))
+    else if (failed(dial_start(&relay->dialler, relay->worker, permit, relay->needs_fresh)))
         exchange_origin_failed(relay->exchange,
                                &(struct origin_fault){ "out of memory", "proxy_internal_error" });
 }

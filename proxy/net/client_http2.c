@@ -1,0 +1,130 @@
+/* A client that speaks HTTP/2 inside a tunnel. Each stream is an exchange of its own. */
+#include "base/memory.h"
+#include "proxy/net/client.h"
+#include "proxy/net/http2_link.h"
+
+struct client_http2 {
+    struct http2_link connection;
+    struct client *client;
+    enum wait waits; /* WAIT_COUNT while streams are open, which have deadlines of their own */
+};
+
+static void take_fault(struct client *client, struct http2_side *side, struct http2_fault fault)
+{
+    if (!fault.is_malformed) {
+        if (side->side.relay)
+            relay_abandon(side->side.relay, "the client reset its stream");
+        return;
+    }
+    if (!side->side.relay && failed(relay_open(client->worker, &side->side, &client->arrival, client->task)))
+        return;
+    struct problem message;
+    (void)failed(problem_set(&message, ERR_INVALID, "malformed request: %s", fault.text));
+    relay_refuse(side->side.relay, NULL,
+                 &(struct denial){ REASON_BAD_REQUEST, fault.is_too_large ? 431 : 400, message.text });
+}
+
+static void read_request(struct http2_side *side)
+{
+    if (side->side.relay)
+        relay_advance(side->side.relay);
+    while (side->side.relay && relay_wants_client(side->side.relay)) {
+        struct flow_event event = http2_stream_next(side->stream);
+        if (event.kind == FLOW_NONE)
+            return;
+        relay_from_client(side->side.relay, &event);
+    }
+}
+
+static void serve(struct http2_link *connection, struct http2_stream *stream)
+{
+    struct client *client = CONTAINER_OF(connection, struct client_http2, connection)->client;
+    struct http2_side *side = *http2_stream_owner(stream);
+    struct http2_fault fault = http2_stream_fault(stream);
+    struct flow_event first = side ? (struct flow_event){ FLOW_NONE } : http2_stream_next(stream);
+    if (!side && !first.head && !fault.text)
+        return;
+    if (!side && failed(http2_side_new(connection, stream, &side))) {
+        http_head_free(first.head);
+        return;
+    }
+    side->is_in_use = true;
+    bool is_answered =
+        first.head && (failed(client_open_relay(client, &side->side, first.head)) || !side->side.relay);
+    if (!fault.text)
+        read_request(side);
+    else if (!is_answered)
+        take_fault(client, side, fault);
+    side->is_in_use = false;
+    if (!side->side.relay)
+        http2_side_free(side);
+}
+
+static void keep_deadline(struct client_http2 *http2)
+{
+    struct client *client = http2->client;
+    enum wait waits = list_is_empty(&http2->connection.sides) ? WAIT_IDLE : WAIT_COUNT;
+    if (http2_is_in_head(http2->connection.session) || !client->has_asked)
+        waits = WAIT_HEAD;
+    if (waits == WAIT_COUNT)
+        deadline_cancel(&client->deadline);
+    else if (waits != http2->waits || (waits == WAIT_IDLE && !link_is_flushed(client->link)))
+        client_wait(client, waits);
+    http2->waits = waits;
+}
+
+static void turn(struct client *client)
+{
+    struct client_http2 *http2 = client->state;
+    struct http2_link *connection = &http2->connection;
+    struct link *link = client->link;
+    struct problem problem;
+    bool is_broken = failed(http2_link_read(connection, serve, &problem));
+    if (is_broken) {
+        (void)failed(problem_set(&problem, ERR_INVALID, "malformed HTTP/2: %s", problem.text));
+        client_report(client, &(struct denial){ REASON_BAD_REQUEST, .message = problem.text });
+    }
+    if (client->worker->is_draining || client->is_excess)
+        http2_go_away(connection->session);
+    if (is_broken || link->ended || failed(http2_link_write(connection)) || link->cannot_send)
+        client_close(client, "the client closed its connection");
+    else if (http2_is_finished(connection->session))
+        client_finish(client);
+    else
+        keep_deadline(http2);
+}
+
+static void leave(struct client *client, const char *cause)
+{
+    struct client_http2 *http2 = client->state;
+    LIST_FOR_EACH (node, &http2->connection.sides)
+        relay_abandon(CONTAINER_OF(node, struct http2_side, node)->side.relay, cause);
+    http2_free(http2->connection.session);
+    memory_free(http2);
+}
+
+static void refuse_all(struct client *client, const struct denial *denial)
+{
+    struct client_http2 *http2 = client->state;
+    LIST_FOR_EACH (node, &http2->connection.sides)
+        relay_refuse(CONTAINER_OF(node, struct http2_side, node)->side.relay, NULL, denial);
+}
+
+void client_start_http2(struct client *client)
+{
+    static const struct phase speaking = { turn, NULL, leave, refuse_all };
+    if (!client->task)
+        client_identify(client, S(""));
+    struct quota *quota = client->task ? task_memory(client->task) : NULL;
+    struct client_http2 *http2 = NEW(struct client_http2);
+    if (!http2 || failed(http2_new(true, quota, &http2->connection.session))) {
+        memory_free(http2);
+        client_close(client, NULL);
+        return;
+    }
+    http2->client = client;
+    http2->waits = WAIT_HEAD;
+    http2->connection.link = client->link;
+    list_init(&http2->connection.sides);
+    client_set_phase(client, &speaking, http2);
+}

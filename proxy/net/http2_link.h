@@ -1,0 +1,31 @@
+/* An HTTP/2 session on a link: what clients' and origins' connections do alike. */
+#pragma once
+#include "proxy/net/link.h"
+#include "proxy/net/side.h"
+#include "proxy/wire/http2.h"
+
+struct http2_link {
+    struct link *link;
+    struct http2 *session;
+    struct list sides; /* those that have a relay */
+};
+
+struct http2_side {
+    struct side side;
+    struct http2_link *connection;
+    struct http2_stream *stream;
+    struct list node;
+    bool is_in_use; /* by a caller up the stack, who will free it if its relay goes meanwhile */
+};
+
+MUST_USE result http2_side_new(struct http2_link *connection, struct http2_stream *stream,
+                               struct http2_side **out);
+void http2_side_free(struct http2_side *side); /* releases the stream */
+
+/* Reads once, and calls `serve` for each stream with news. */
+MUST_USE result http2_link_read(struct http2_link *connection,
+                                void (*serve)(struct http2_link *connection, struct http2_stream *stream),
+                                struct problem *problem);
+
+/* Sends as far as the socket has room, and asks for another turn if that left anything to do. */
+MUST_USE result http2_link_write(struct http2_link *connection);

@@ -1,0 +1,45 @@
+/* What the HTTP/2 files share. */
+#pragma once
+#include "base/list.h"
+#include "proxy/wire/http2.h"
+
+#include <nghttp2/nghttp2.h>
+
+struct http2 {
+    nghttp2_session *session;
+    struct quota *quota;
+    struct list streams, news;
+    size_t stream_count;
+    bool is_server, is_going_away;
+    struct http_head *building; /* one at a time: a header block is never interleaved */
+    struct buf cookies;
+};
+
+struct http2_stream {
+    struct http2 *http2;
+    void *owner;
+    int32_t id;
+    struct list node, news_node;
+    size_t charged;
+    bool is_released, is_closed; /* it goes when both are true */
+    struct http2_fault fault;
+    char *fault_text;
+
+    struct http_head *heads[4], *trailers_in;
+    size_t head_count;
+    struct buf in;
+    size_t lent; /* bytes at the front of `in` that the last event points to */
+    uint64_t discarded;
+    bool has_final_head, got_end, gave_end, asked_for_head;
+
+    struct buf out;
+    struct http_head *trailers_out;
+    bool is_ending, has_ended, is_abandoned, was_full;
+};
+
+MUST_USE result stream_new(struct http2 *http2, struct http2_stream **out);
+void stream_free(struct http2_stream *stream);
+MUST_USE result stream_recharge(struct http2_stream *stream);
+void stream_reset(struct http2_stream *stream, uint32_t code);
+
+void http2_set_callbacks(nghttp2_session_callbacks *callbacks);

@@ -1,0 +1,262 @@
+/* What arrives: nghttp2's callbacks queue it on its stream, where the owner takes it as events. */
+#include "base/memory.h"
+#include "proxy/wire/http2_parts.h"
+
+enum {
+    EVENT_BYTES = 64 * KIB,
+    MAX_DISCARDED = 64 * MIB, /* of an upload that has had its answer */
+};
+
+static struct http2_stream *stream_for(const struct http2 *http2, int32_t id)
+{
+    return nghttp2_session_get_stream_user_data(http2->session, id);
+}
+
+static void set_fault(struct http2_stream *stream, struct http2_fault fault)
+{
+    if (!stream->fault.text)
+        stream->fault = fault;
+    http2_stream_mark(stream);
+}
+
+static void set_malformed(struct http2_stream *stream, result failure, const char *text)
+{
+    if (stream->fault.text)
+        return;
+    stream->fault_text = memory_new(strlen(text) + 1);
+    if (stream->fault_text)
+        memcpy(stream->fault_text, text, strlen(text) + 1);
+    set_fault(stream, (struct http2_fault){ stream->fault_text ? stream->fault_text : "out of memory", true,
+                                            failure.code == ERR_LIMIT });
+}
+
+static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    struct http2 *http2 = context;
+    struct http2_stream *stream = NULL;
+    if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
+        if (failed(stream_new(http2, &stream)))
+            return NGHTTP2_ERR_CALLBACK_FAILURE;
+        stream->id = frame->hd.stream_id;
+        nghttp2_session_set_stream_user_data(session, stream->id, stream);
+    }
+    http_head_free(http2->building);
+    http2->building = NULL;
+    buf_free(&http2->cookies);
+    return failed(http_head_new(HTTP_2, &http2->building)) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+}
+
+static result take_field(struct http2 *http2, slice name, slice value)
+{
+    struct http_head *head = http2->building;
+    if (slice_equal(name, S(":method")))
+        return http_head_keep(head, value, &head->method);
+    if (slice_equal(name, S(":path")))
+        return http_head_keep(head, value, &head->target);
+    if (slice_equal(name, S(":authority")))
+        return http_head_keep(head, value, &head->authority);
+    if (slice_equal(name, S(":status"))) {
+        uint64_t status = 0;
+        TRY(slice_to_number(value, &status));
+        head->status = (int)size_min(status, 1000);
+    }
+    if (slice_starts(name, S(":")))
+        return OK; /* the scheme is the connection's */
+    if (!slice_equal(name, S("cookie")))
+        return http_head_add(head, name, value);
+    TRY(buf_put(&http2->cookies, http2->cookies.len ? S("; ") : S(""))); /* RFC 9113, 8.2.3 */
+    return buf_put(&http2->cookies, value);
+}
+
+static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                     size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags, void *context)
+{
+    (void)session;
+    (void)flags;
+    struct http2 *http2 = context;
+    struct http2_stream *stream = stream_for(http2, frame->hd.stream_id);
+    if (!stream || stream->fault.text || !http2->building)
+        return 0;
+    result outcome = take_field(http2, slice_at(name, name_len), slice_at(value, value_len));
+    if (failed(outcome))
+        set_malformed(stream, outcome,
+                      outcome.code == ERR_LIMIT ? "the head is too large" : error_text(outcome.code));
+    return 0;
+}
+
+/* nghttp2 would drop a field that holds a forbidden byte, and pass the rest. */
+static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                             size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
+                             void *context)
+{
+    return on_header(session, frame, name, name_len, value, value_len, flags, context);
+}
+
+static result finish_head(struct http2_stream *stream, struct http_head *head, bool ends,
+                          struct problem *problem)
+{
+    struct http2 *http2 = stream->http2;
+    if (http2->cookies.len > 0 && failed(http_head_add(head, S("cookie"), buf_slice(&http2->cookies))))
+        return problem_set(problem, ERR_LIMIT, "the head is too large");
+    if (stream->has_final_head) {
+        http_trailers_finish(head);
+        return OK;
+    }
+    if (http2->is_server && !slice_starts(head->target, S("/")))
+        return problem_set(problem, ERR_INVALID, ":path must start with /");
+    if (http2->is_server)
+        return http_request_finish(head, !ends, problem);
+    TRY(http_response_finish(head, stream->asked_for_head ? S("HEAD") : S("GET"), problem));
+    if (ends && head->has_body && head->length == HTTP_LENGTH_UNKNOWN) {
+        head->has_body = false;
+        head->length = 0;
+    }
+    return OK;
+}
+
+static void take_head(struct http2_stream *stream, bool ends)
+{
+    struct http_head *head = stream->http2->building;
+    struct problem problem;
+    result outcome = finish_head(stream, head, ends, &problem);
+    if (failed(outcome)) {
+        set_malformed(stream, outcome, problem.text);
+        return;
+    }
+    bool is_informational = head->status / 100 == 1;
+    if (stream->has_final_head)
+        stream->trailers_in = head;
+    else if (stream->head_count + is_informational < COUNT_OF(stream->heads))
+        stream->heads[stream->head_count++] = head;
+    else
+        return; /* hints that nobody has had time to read */
+    stream->has_final_head |= !is_informational;
+    stream->http2->building = NULL;
+}
+
+static void drop_building(struct http2 *http2)
+{
+    http_head_free(http2->building);
+    http2->building = NULL;
+    buf_free(&http2->cookies);
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    struct http2 *http2 = context;
+    struct http2_stream *stream = stream_for(http2, frame->hd.stream_id);
+    bool is_head = frame->hd.type == NGHTTP2_HEADERS;
+    bool ends = (is_head || frame->hd.type == NGHTTP2_DATA) && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+    if (stream && is_head && http2->building && !stream->fault.text)
+        take_head(stream, ends);
+    if (is_head)
+        drop_building(http2);
+    if (stream) {
+        stream->got_end |= ends;
+        http2_stream_mark(stream);
+    }
+    return 0;
+}
+
+static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame, int error, void *context)
+{
+    (void)session;
+    struct http2_stream *stream = stream_for(context, frame->hd.stream_id);
+    if (stream)
+        set_fault(stream, (struct http2_fault){ nghttp2_strerror(error), true });
+    drop_building(context);
+    return 0;
+}
+
+static void take_back_loan(struct http2_stream *stream)
+{
+    buf_consume(&stream->in, stream->lent);
+    stream->lent = 0;
+}
+
+/* The connection's window is returned at once, so that one stalled stream holds up no other. */
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data, size_t len,
+                   void *context)
+{
+    (void)flags;
+    struct http2_stream *stream = stream_for(context, id);
+    if (nghttp2_session_consume_connection(session, len))
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
+    if (!stream)
+        return 0;
+    if (stream->is_released || stream->fault.text) {
+        stream->discarded += len;
+        if (stream->discarded > MAX_DISCARDED && stream->has_ended)
+            stream_reset(stream, NGHTTP2_NO_ERROR);
+        return nghttp2_session_consume_stream(session, id, len) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+    }
+    take_back_loan(stream);
+    if (failed(buf_put(&stream->in, slice_at(data, len))) || failed(stream_recharge(stream))) {
+        buf_free(&stream->in);
+        set_fault(stream, (struct http2_fault){ "the task's share of memory is full" });
+    }
+    http2_stream_mark(stream);
+    return 0;
+}
+
+static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, void *context)
+{
+    (void)session;
+    struct http2 *http2 = context;
+    struct http2_stream *stream = stream_for(http2, id);
+    if (!stream)
+        return 0;
+    stream->is_closed = true;
+    if (stream->is_released) {
+        stream_free(stream);
+        return 0;
+    }
+    /* An origin that has answered in full may reset what is left of the request (RFC 9113, 8.1). */
+    if (http2->is_server || !stream->got_end)
+        set_fault(stream, (struct http2_fault){ nghttp2_http2_strerror(code),
+                                                .is_unseen = code == NGHTTP2_REFUSED_STREAM });
+    buf_free(&stream->out);
+    http2_stream_mark(stream);
+    return 0;
+}
+
+void http2_set_callbacks(nghttp2_session_callbacks *callbacks)
+{
+    nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+}
+
+struct flow_event http2_stream_next(struct http2_stream *stream)
+{
+    take_back_loan(stream);
+    if (stream->head_count > 0) {
+        struct http_head *head = stream->heads[0];
+        stream->head_count--;
+        for (size_t i = 0; i < stream->head_count; i++)
+            stream->heads[i] = stream->heads[i + 1];
+        return (struct flow_event){ FLOW_HEAD, head };
+    }
+    if (stream->in.len > 0) {
+        stream->lent = size_min(stream->in.len, EVENT_BYTES);
+        if (!stream->is_closed)
+            nghttp2_session_consume_stream(stream->http2->session, stream->id, stream->lent);
+        return (struct flow_event){ FLOW_DATA, .data = slice_take(buf_slice(&stream->in), stream->lent) };
+    }
+    buf_free(&stream->in);
+    (void)failed(stream_recharge(stream)); /* it only gives */
+    if (stream->fault.text)
+        return (struct flow_event){ FLOW_NONE };
+    struct http_head *trailers = stream->trailers_in;
+    stream->trailers_in = NULL;
+    if (trailers)
+        return (struct flow_event){ FLOW_TRAILERS, trailers };
+    bool ends = stream->got_end && !stream->gave_end;
+    stream->gave_end |= ends;
+    return (struct flow_event){ ends ? FLOW_END : FLOW_NONE };
+}
