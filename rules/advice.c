@@ -159,14 +159,16 @@ static void write_addition(const struct policy *policy, const struct policy_tool
 {
     bool narrowed = verdict->rule && rule_is_narrowed(verdict->rule);
     write_rule(facts, verdict->rule, narrowed, out);
+    const char *quote = *out->rule == '{' ? "'" : ""; /* for a shell */
     if (tool && tool->url)
         APPEND(out->change, "give tools.%s the private key of this rule: %s", tool->name, out->rule);
     else if (tool)
         APPEND(out->change, "add to tools.%s.allow_domains: %s", tool->name, out->rule);
-    else if (strcmp(policy->place.file, POLICY_FLAGS) == 0 ||
-             strcmp(policy->place.file, POLICY_BUILT_IN) == 0)
-        APPEND(out->change, "add to egress.allow, or pass --allow %s%s%s", *out->rule == '{' ? "'" : "",
-               out->rule, *out->rule == '{' ? "'" : "");
+    else if (strcmp(policy->place.file, POLICY_FLAGS) == 0)
+        APPEND(out->change, "add to egress.allow, or pass --allow %s%s%s", quote, out->rule, quote);
+    else if (strcmp(policy->place.file, POLICY_BUILT_IN) == 0)
+        APPEND(out->change, "add to egress.allow, or in place of the built-in policy pass --allow %s%s%s",
+               quote, out->rule, quote);
     else
         APPEND(out->change, "add to egress.allow: %s", out->rule);
 }

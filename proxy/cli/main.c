@@ -1,4 +1,5 @@
 #include "proxy/cli/command.h"
+#include "proxy/cli/config.h"
 
 #include <stdio.h>
 
@@ -33,7 +34,7 @@ static int run(const struct command *command, int argc, char **argv)
         if (args_has(&args, "help") && command->summary) {
             command_print_help(command);
             status = EXIT_DONE;
-        } else {
+        } else if (!failed(config_apply(&args))) {
             status = command->run(&args);
         }
     }

@@ -1,0 +1,136 @@
+#include "base/embed.h"
+#include "proxy/cli/policy_set.h"
+#include "proxy/cli/rehearsal.h"
+#include "rules/normal_form.h"
+#include "rules/review.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+EMBEDDED(policy_schema)
+
+struct tally {
+    size_t warnings, failures;
+};
+
+static void print_at(struct place place, const char *kind, const char *text)
+{
+    struct problem line;
+    if (failed(place_fail(place, &line, "%s: %s", kind, text)))
+        fprintf(stderr, "%s\n", line.text);
+}
+
+static void warn(void *context, struct place place, const char *text)
+{
+    ((struct tally *)context)->warnings++;
+    print_at(place, "warning", text);
+}
+
+/* A test asks what the proxy would do, so one that expects a denial fails while audit mode lets it by. */
+static result run_test(const struct charter *charter, const struct policy_test *test,
+                       struct rehearsal *rehearsal, struct tally *tally)
+{
+    char place[PLACE_TEXT_SIZE];
+    TRY(rehearse(rehearsal, charter, slice_of(test->method), slice_of(test->url), &test->resolves_to,
+                 test->resolves_to.family != 0));
+    const struct denial *refusal = rehearsal_refusal(rehearsal);
+    bool passes = rehearsal_passes(rehearsal);
+    if (passes == test->expects_allow &&
+        (!test->reason || strcmp(test->reason, reason_name(refusal->reason)) == 0))
+        return OK;
+    struct arena *arena = &rehearsal->arena;
+    const char *outcome = "mode: audit lets it by";
+    if (!refusal)
+        outcome =
+            arena_format(arena, "the rule at %s allows it", place_format(rehearsal_place(rehearsal), place));
+    else if (!passes)
+        outcome = arena_format(arena, "got %s: %s%s%s", reason_name(refusal->reason), refusal->message,
+                               refusal->advice ? "; " : "", refusal->advice ? refusal->advice : "");
+    const char *expected = test->expects_allow ? "allow" : "deny";
+    const char *text = outcome ? arena_format(arena, "%s %.*s: expected %s, but %s", test->method,
+                                              (int)strcspn(test->url, "?"), test->url,
+                                              test->reason ? test->reason : expected, outcome)
+                               : NULL;
+    if (!text)
+        return FAIL(ERR_MEMORY);
+    print_at(test->place, "test failed", text);
+    tally->failures++;
+    return OK;
+}
+
+static result check_one(const struct charter *charter, struct rehearsal *rehearsal, json_t *forms,
+                        struct tally *total)
+{
+    const struct policy *policy = charter->policy;
+    struct tally own = { 0 };
+    policy_review(policy, warn, &own);
+    for (size_t i = 0; i < policy->test_count; i++)
+        TRY(run_test(charter, &policy->tests[i], rehearsal, &own));
+    total->warnings += own.warnings;
+    total->failures += own.failures;
+    if (forms)
+        return json_array_append_new(forms, policy_normal_form(policy)) ? FAIL(ERR_MEMORY) : OK;
+    size_t rules = policy->allow.count + policy->deny.count;
+    printf("%s: %s: task %s, %zu rule%s", policy->place.file, own.failures ? "failed" : "ok", policy->task_id,
+           rules, rules == 1 ? "" : "s");
+    if (policy->test_count > 0)
+        printf(", %zu of %zu tests passed", policy->test_count - own.failures, policy->test_count);
+    if (own.warnings > 0)
+        printf(", %zu warning%s", own.warnings, own.warnings == 1 ? "" : "s");
+    putchar('\n');
+    return OK;
+}
+
+static result check_all(const struct policy_set *set, json_t *forms, struct tally *tally)
+{
+    CLEANUP(rehearsal_free) struct rehearsal rehearsal = { 0 };
+    for (size_t i = 0; i < policy_set_count(set); i++)
+        TRY(check_one(policy_set_at(set, i), &rehearsal, forms, tally));
+    if (forms && set->faults == 0) {
+        json_dumpf(json_array_size(forms) == 1 ? json_array_get(forms, 0) : forms, stdout, JSON_INDENT(2));
+        putchar('\n');
+    }
+    return OK;
+}
+
+static int run(struct args *args)
+{
+    CLEANUP(policy_set_free) struct policy_set set = { 0 };
+    struct tally tally = { 0 };
+    if (args_has(args, "schema")) {
+        printf("%.*s", SLICE_ARGS(policy_schema()));
+        return EXIT_DONE;
+    }
+    for (size_t i = 0; i < args->operand_count; i++)
+        if (failed(args_add(args, "policy", args->operands[i])))
+            return complain("%s", error_text(ERR_MEMORY));
+    if (!args_has(args, "policy") && !args_has(args, "allow") && !args_has(args, "baseline") &&
+        !args_has(args, "json"))
+        return complain("name a policy file or folder to check; see 'bailiff check --help'");
+    policy_set_load(&set, args);
+    json_auto_t *forms = args_has(args, "json") ? json_array() : NULL;
+    if ((args_has(args, "json") && !forms) || failed(check_all(&set, forms, &tally)))
+        return complain("%s", error_text(ERR_MEMORY));
+    if (set.faults > 0)
+        return EXIT_USAGE;
+    return tally.failures > 0 || (tally.warnings > 0 && args_has(args, "strict")) ? EXIT_DENIED : EXIT_DONE;
+}
+
+const struct command command_check = {
+    .name = "check",
+    .summary = "Validate policies and run their tests",
+    .usage = "[flags] PATH...",
+    .details =
+        "Loads each file, or folder of files, as serve would, but needs no credential's value.\n"
+        "Exits 1 if a test fails and 2 if a file is bad. With --json alone, prints the built-in policy.",
+    .example = "bailiff check --baseline baseline.yaml policies/",
+    .flags =
+        (const struct flag[]){
+            POLICY_SET_FLAGS,
+            { "json", NULL, "Print the effective policy in its normal form; several make an array" },
+            { "strict", NULL, "Exit 1 on a warning too" },
+            { "schema", NULL, "Print the JSON Schema of a policy, for editors" },
+            { 0 },
+        },
+    .run = run,
+};

@@ -1,0 +1,198 @@
+#include "proxy/cli/policy_set.h"
+#include "proxy/cli/rehearsal.h"
+#include "proxy/gate/screen.h"
+#include "rules/advice.h"
+
+#include <ctype.h>
+#include <jansson.h>
+#include <stdio.h>
+
+enum {
+    MAX_ADDRESSES = 16
+};
+
+struct question {
+    const struct charter *charter;
+    char *method;
+    const char *url;
+    struct address addresses[MAX_ADDRESSES];
+    size_t address_count;
+};
+
+static result choose_charter(const struct policy_set *set, const char *task, struct question *out,
+                             struct problem *problem)
+{
+    if (!task && policy_set_count(set) > 1)
+        return problem_set(problem, ERR_INVALID, "there are %zu policies; choose one with --task",
+                           policy_set_count(set));
+    out->charter = task ? policy_set_find(set, slice_of(task)) : policy_set_at(set, 0);
+    return out->charter ? OK : problem_set(problem, ERR_MISSING, "no policy has the task_id '%s'", task);
+}
+
+/* An http URL that is malformed is the gate's to refuse; anything else is a slip on the command line. */
+static result read_question(struct args *args, struct question *out, struct problem *problem)
+{
+    const char *method = args_has(args, "method") ? args_value(args, "method") : "GET";
+    slice text = slice_trim(slice_of(args->operands[0]));
+    bool has_scheme = slice_find(text, S("://")) < slice_find_byte(text, '/');
+    struct url url;
+    out->url = arena_format(&args->arena, "%s%.*s", has_scheme ? "" : "https://", SLICE_ARGS(text));
+    out->method = (char *)arena_text(&args->arena, slice_of(method));
+    if (!out->url || !out->method)
+        return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
+    for (char *at = out->method; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+    bool connects = strcmp(out->method, "CONNECT") == 0;
+    if (connects || (!slice_starts_folded(text, S("http://")) && !slice_starts_folded(text, S("https://"))))
+        TRY(url_parse(slice_of(out->url), &url, problem));
+    char host[RULE_HOST_TEXT_SIZE];
+    if (connects && !(out->url = arena_text(
+                          &args->arena, slice_of(rule_host_format(host_name(&url.host), url.port, host)))))
+        return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
+    for (const char *address; (address = args_at(args, "resolves-to", out->address_count));
+         out->address_count++)
+        if (out->address_count == MAX_ADDRESSES ||
+            failed(address_parse(slice_of(address), &out->addresses[out->address_count])))
+            return problem_set(problem, ERR_INVALID, "--resolves-to takes one IP address, up to %d times",
+                               MAX_ADDRESSES);
+    return OK;
+}
+
+/* The rule alone, where the gate's advice is to add one. A host's rule also opens the addresses given. */
+static void advise(const struct question *question, struct gate *gate, struct advice *out)
+{
+    const struct policy *policy = question->charter->policy;
+    struct facts facts = gate_facts(gate);
+    facts.addresses = question->addresses;
+    facts.address_count = question->address_count;
+    struct verdict verdict = verdict_for(policy, &facts);
+    struct host host = screen_host(gate, facts.host);
+    facts.host = &host;
+    facts.path = screen_text(gate, facts.path);
+    if (!verdict.allowed)
+        advice_for(policy, NULL, &facts, &verdict, out);
+}
+
+static json_t *treatment_json(const struct gate *gate)
+{
+    const struct treatment *treatment = &gate->verdict.treatment;
+    return json_pack("{sb ss ss sb sb}", "inspect", !treatment->opaque, "dlp",
+                     treatment->redact ? "redact" : "deny", "tier", tier_name(treatment->tier), "untrusted",
+                     treatment->untrusted, "mcp", treatment->mcp);
+}
+
+static json_t *answer_json(const struct question *question, struct rehearsal *rehearsal)
+{
+    struct gate *gate = &rehearsal->gate;
+    const struct denial *refusal = rehearsal_refusal(rehearsal);
+    const struct rule *rule = gate->verdict.rule;
+    struct place place = rehearsal_place(rehearsal);
+    struct advice advice = { 0 };
+    char where[PLACE_TEXT_SIZE];
+    if (refusal && refusal->advice && refusal->reason <= REASON_PRIVATE_ADDRESS)
+        advise(question, gate, &advice);
+    const char *decision = gate->redacted ? "redact" : "allow";
+    const char *change = refusal ? refusal->advice : NULL;
+    return json_pack(
+        "{ss ss? sb ss ss* ss* so* so* ss* ss* ss* so* ss*}", "decision", refusal ? "deny" : decision,
+        "reason", refusal ? reason_name(refusal->reason) : NULL, "enforced",
+        !refusal || !rehearsal_passes(rehearsal), "task_id", question->charter->policy->task_id, "message",
+        refusal ? refusal->message : NULL, "rule", place.file ? place_format(place, where) : NULL, "file",
+        place.file ? json_string(place.file) : NULL, "line", place.file ? json_integer(place.line) : NULL,
+        "preset", rule ? rule->preset : NULL, "advice", *advice.change ? advice.change : change,
+        "suggested_rule", *advice.rule ? advice.rule : NULL, "treatment",
+        rehearsal_passes(rehearsal) ? treatment_json(gate) : NULL, "dropped_params",
+        gate->dropped.len ? arena_text(gate->arena, gate->dropped) : NULL);
+}
+
+static const char *text_in(const json_t *answer, const char *key)
+{
+    return json_string_value(json_object_get(answer, key));
+}
+
+static void print_treatment(const struct question *question, const struct gate *gate)
+{
+    const struct treatment *treatment = &gate->verdict.treatment;
+    if (gate->dropped.len > 0)
+        printf("  note:    dropped on the way: %.*s\n", SLICE_ARGS(gate->dropped));
+    if (treatment->opaque)
+        puts("  note:    a tunnel to it is not inspected");
+    if (treatment->redact)
+        puts("  note:    secrets are masked, and the request goes on");
+    if (treatment->untrusted)
+        puts("  note:    its response taints the task");
+    if (treatment->tier == TIER_EXTERNAL)
+        puts("  note:    once the task is tainted, anything but a plain GET or HEAD needs approval");
+    if (treatment->mcp)
+        puts("  note:    MCP calls are checked against the task's tools");
+    if (question->address_count == 0 && gate->head->url.host.address.family == 0)
+        puts("  note:    the name was not resolved; --resolves-to IP checks an address too");
+}
+
+static void print_answer(const struct question *question, const struct rehearsal *rehearsal,
+                         const json_t *answer)
+{
+    const char *reason = text_in(answer, "reason");
+    const char *preset = text_in(answer, "preset");
+    bool came_closest =
+        reason && !rehearsal->gate.verdict.allowed && rehearsal->gate.verdict.refusal == REFUSAL_UNLISTED;
+    if (reason)
+        printf("deny: %s\n  reason:  %s\n", text_in(answer, "message"), reason);
+    else
+        puts(text_in(answer, "decision"));
+    if (text_in(answer, "file"))
+        printf("  %s %s:%u%s%s\n", came_closest ? "nearest:" : "rule:   ", text_in(answer, "file"),
+               rehearsal_place(rehearsal).line, preset ? ", preset " : "", preset ? preset : "");
+    if (text_in(answer, "advice"))
+        printf("  change:  %s\n", text_in(answer, "advice"));
+    if (reason && rehearsal_passes(rehearsal))
+        puts("  note:    not enforced: mode: audit logs it and lets it by");
+    if (rehearsal_passes(rehearsal))
+        print_treatment(question, &rehearsal->gate);
+}
+
+static int run(struct args *args)
+{
+    CLEANUP(policy_set_free) struct policy_set set = { 0 };
+    CLEANUP(rehearsal_free) struct rehearsal rehearsal = { 0 };
+    struct question question = { 0 };
+    struct problem problem;
+    if (args->operand_count != 1)
+        return complain("name one URL; see 'bailiff explain --help'");
+    policy_set_load(&set, args);
+    if (set.faults > 0)
+        return EXIT_USAGE;
+    if (failed(choose_charter(&set, args_value(args, "task"), &question, &problem)) ||
+        failed(read_question(args, &question, &problem)))
+        return complain("%s", problem.text);
+    result outcome = rehearse(&rehearsal, question.charter, slice_of(question.method), slice_of(question.url),
+                              question.addresses, question.address_count);
+    json_auto_t *answer = failed(outcome) ? NULL : answer_json(&question, &rehearsal);
+    if (!answer)
+        return complain("%s", error_text(ERR_MEMORY));
+    if (args_has(args, "json")) {
+        json_dumpf(answer, stdout, JSON_INDENT(2));
+        putchar('\n');
+    } else {
+        print_answer(&question, &rehearsal, answer);
+    }
+    return rehearsal_passes(&rehearsal) ? EXIT_DONE : EXIT_DENIED;
+}
+
+const struct command command_explain = {
+    .name = "explain",
+    .summary = "Say what the proxy would do with a request, and why",
+    .usage = "[flags] URL",
+    .details = "Sends nothing and resolves nothing. Exits 0 if the request would pass and 1 if it would not.",
+    .example = "bailiff explain --policy review.yaml --method POST https://api.github.com/gists",
+    .flags =
+        (const struct flag[]){
+            POLICY_SET_FLAGS,
+            { "task", "ID", "Which of several policies to ask" },
+            { "method", "METHOD", "The request's method (default: GET)" },
+            { "resolves-to", "IP", "Take the host to resolve to this address", true },
+            { "json", NULL, "Print the answer as JSON" },
+            { 0 },
+        },
+    .run = run,
+};

@@ -1,0 +1,266 @@
+#include "proxy/cli/policy_set.h"
+#include "proxy/cli/rehearsal.h"
+#include "proxy/cli/traffic.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+enum {
+    MAX_CHANGES = 10000 /* that are listed; the rest are only counted */
+};
+
+struct tally {
+    json_t *changes; /* one object for each distinct request, in the order first seen */
+    size_t requests, now_denied, now_allowed, unlisted;
+    size_t waived, unjudged;
+};
+
+struct replay {
+    const struct policy_set *set;
+    slice task; /* the only one to read, or empty */
+    struct rehearsal rehearsal;
+    struct tally own;     /* requests of the tasks that the candidates name */
+    struct tally foreign; /* the rest, by a lone candidate; shown only if the log has none of its own */
+    size_t other_tasks;
+};
+
+/* What the candidate does with a request. */
+struct outcome {
+    bool passes;
+    struct denial refusal;
+};
+
+static bool is_redirect(int status)
+{
+    return (status >= 301 && status <= 303) || status == 307 || status == 308;
+}
+
+/* For the eye and for JSON, whatever the log held. */
+static const char *printable(struct arena *arena, slice text)
+{
+    char *copy = (char *)arena_text(arena, text);
+    for (size_t i = 0; copy && i < text.len; i++)
+        if (text.ptr[i] < ' ' || text.ptr[i] > '~')
+            copy[i] = '?';
+    return copy;
+}
+
+static result target_write(const struct logged *logged, struct buf *out)
+{
+    const struct facts *facts = &logged->facts;
+    bool secure = !slice_equal(logged->event->scheme, S("http"));
+    if (facts->method.len == 0)
+        return authority_write(facts->host, facts->port, out);
+    TRY(buf_put(out, secure ? S("https://") : S("http://")));
+    TRY(authority_write(facts->host, facts->port == (secure ? 443 : 80) ? 0 : facts->port, out));
+    return buf_put(out, slice_starts(facts->path, S("/")) ? facts->path : S("/"));
+}
+
+/* The gate judges the head. Of the rest, the log holds the size of the body and the answer's status. */
+static result decide(struct rehearsal *rehearsal, const struct charter *charter, const struct logged *logged,
+                     slice target, struct outcome *out)
+{
+    const struct policy *policy = charter->policy;
+    const struct facts *facts = &logged->facts;
+    if (facts->port == 0) {
+        struct verdict verdict = verdict_for(policy, facts);
+        *out = (struct outcome){ verdict_passes(&verdict), { .reason = verdict.reason } };
+        return OK;
+    }
+    TRY(rehearse(rehearsal, charter, facts->method.len ? facts->method : S("CONNECT"), target,
+                 facts->addresses, facts->address_count));
+    const struct denial *refusal = rehearsal_refusal(rehearsal);
+    *out = (struct outcome){ rehearsal_passes(rehearsal), refusal ? *refusal : (struct denial){ 0 } };
+    out->refusal.place = rehearsal_place(rehearsal);
+    const struct policy_limit *limit = &policy->limits[LIMIT_REQUEST_BYTES];
+    bool is_one_message = facts->method.len > 0 && logged->event->protocol.len == 0;
+    if (out->passes && is_one_message && logged->event->request_bytes > limit->value)
+        *out = (struct outcome){
+            false, { REASON_LIMIT_EXCEEDED, .advice = "raise limits.request_bytes", .place = limit->place }
+        };
+    if (out->passes && policy->denies_redirects && is_redirect(logged->event->status))
+        *out = (struct outcome){ false,
+                                 { REASON_REDIRECT_NOT_ALLOWED, .advice = "set egress.redirects: revalidate",
+                                   .place = policy->redirects_place } };
+    return OK;
+}
+
+static result note_change(struct tally *tally, const struct logged *logged, slice target,
+                          const struct outcome *outcome)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    const struct event *event = logged->event;
+    char place[PLACE_TEXT_SIZE];
+    slice verb = logged->facts.port == 0 ? S("DNS") : S("CONNECT");
+    const char *task = printable(&arena, event->task);
+    const char *method = printable(&arena, logged->facts.method.len ? logged->facts.method : verb);
+    const char *url = printable(&arena, target);
+    const char *reason = reason_name(outcome->passes ? event->reason : outcome->refusal.reason);
+    const char *key = task && method && url
+                          ? arena_format(&arena, "%d %s %s %s %s", outcome->passes, reason, task, method, url)
+                          : NULL;
+    if (!key)
+        return FAIL(ERR_MEMORY);
+    *(outcome->passes ? &tally->now_allowed : &tally->now_denied) += 1;
+    json_t *count = json_object_get(json_object_get(tally->changes, key), "count");
+    if (count)
+        return json_integer_set(count, json_integer_value(count) + 1) ? FAIL(ERR_MEMORY) : OK;
+    if (json_object_size(tally->changes) == MAX_CHANGES) {
+        tally->unlisted++;
+        return OK;
+    }
+    json_t *change = json_pack("{ss ss ss ss ss ss si ss* ss*}", "task_id", task, "method", method, "url",
+                               url, "was", outcome->passes ? "deny" : "allow", "now",
+                               outcome->passes ? "allow" : "deny", "reason", reason, "count", 1, "rule",
+                               outcome->refusal.place.file
+                                   ? printable(&arena, slice_of(place_format(outcome->refusal.place, place)))
+                                   : NULL,
+                               "advice", outcome->passes ? NULL : outcome->refusal.advice);
+    return json_object_set_new(tally->changes, key, change) ? FAIL(ERR_MEMORY) : OK;
+}
+
+/* The log holds no headers or bodies, so a refusal that rested on them cannot be judged again. */
+static bool can_judge(const struct event *event)
+{
+    return !event_is_refusal(event) ||
+           (event->finding_count == 0 &&
+            (reason_is_unlisted(event->reason) || event->reason == REASON_PRIVATE_ADDRESS));
+}
+
+static result replay_one(void *context, const struct logged *logged)
+{
+    CLEANUP(buf_free) struct buf target = { 0 };
+    struct replay *replay = context;
+    const struct event *event = logged->event;
+    if (replay->task.len > 0 && !slice_equal(replay->task, event->task))
+        return OK;
+    const struct charter *charter = policy_set_find(replay->set, event->task);
+    struct tally *tally = charter ? &replay->own : &replay->foreign;
+    replay->other_tasks += !charter;
+    if (!charter && (policy_set_count(replay->set) > 1 || replay->own.requests > 0))
+        return OK;
+    tally->requests++;
+    if (!can_judge(event)) {
+        tally->unjudged++;
+        return OK;
+    }
+    struct outcome outcome;
+    TRY(target_write(logged, &target));
+    TRY(decide(&replay->rehearsal, charter ? charter : policy_set_at(replay->set, 0), logged,
+               buf_slice(&target), &outcome));
+    tally->waived += outcome.passes && outcome.refusal.reason != REASON_NONE;
+    return outcome.passes == !event_is_refusal(event)
+               ? OK
+               : note_change(tally, logged, buf_slice(&target), &outcome);
+}
+
+static const char *text_in(const json_t *change, const char *key)
+{
+    return json_string_value(json_object_get(change, key));
+}
+
+static void print_changes(const struct tally *tally, const char *now, const char *title, bool names_tasks)
+{
+    for (void *at = json_object_iter(tally->changes); at; at = json_object_iter_next(tally->changes, at)) {
+        const json_t *change = json_object_iter_value(at);
+        if (strcmp(text_in(change, "now"), now) != 0)
+            continue;
+        fputs(title, stdout);
+        title = "";
+        printf("%7lld  %s%s%s %s  (%s%s%s%s)\n", json_integer_value(json_object_get(change, "count")),
+               names_tasks ? text_in(change, "task_id") : "", names_tasks ? ": " : "",
+               text_in(change, "method"), text_in(change, "url"), strcmp(now, "allow") == 0 ? "was " : "",
+               text_in(change, "reason"), text_in(change, "rule") ? ", " : "",
+               text_in(change, "rule") ? text_in(change, "rule") : "");
+    }
+}
+
+static void print_text(const struct tally *tally, bool names_tasks)
+{
+    print_changes(tally, "deny", "Passed then, denied now:\n", names_tasks);
+    print_changes(tally, "allow", "Denied then, passes now:\n", names_tasks);
+    if (tally->unlisted > 0)
+        printf("%7zu  more are not listed\n", tally->unlisted);
+    printf("%zu of %zu requests would be decided differently: %zu denied, %zu let by.\n",
+           tally->now_denied + tally->now_allowed, tally->requests, tally->now_denied, tally->now_allowed);
+    if (tally->waived > 0)
+        printf("%zu would pass only because of mode: audit.\n", tally->waived);
+    if (tally->unjudged > 0)
+        printf("%zu had been refused for what the log does not hold, such as a body, and cannot be judged "
+               "again.\n",
+               tally->unjudged);
+}
+
+static result print_json(const struct tally *tally)
+{
+    json_auto_t *changes = json_array();
+    for (void *at = json_object_iter(tally->changes); at; at = json_object_iter_next(tally->changes, at))
+        if (json_array_append(changes, json_object_iter_value(at)))
+            return FAIL(ERR_MEMORY);
+    json_auto_t *answer = json_pack("{sI sI sI sI sI sI sO}", "requests", (json_int_t)tally->requests,
+                                    "changed", (json_int_t)tally->now_denied + (json_int_t)tally->now_allowed,
+                                    "now_denied", (json_int_t)tally->now_denied, "now_allowed",
+                                    (json_int_t)tally->now_allowed, "not_enforced", (json_int_t)tally->waived,
+                                    "not_judged", (json_int_t)tally->unjudged, "changes", changes);
+    if (!answer)
+        return FAIL(ERR_MEMORY);
+    json_dumpf(answer, stdout, JSON_INDENT(2));
+    putchar('\n');
+    return OK;
+}
+
+static int replay_logs(struct replay *replay, const struct args *args)
+{
+    struct problem problem = { "out of memory" };
+    if (!replay->own.changes || !replay->foreign.changes ||
+        failed(traffic_each(args->operands, replay_one, replay, &problem)))
+        return complain("%s", problem.text);
+    bool shows_own = replay->own.requests > 0 || replay->foreign.requests == 0;
+    const struct tally *tally = shows_own ? &replay->own : &replay->foreign;
+    if (!shows_own)
+        fprintf(stderr, "The log has no request of task %s, so every task's were judged by its policy.\n",
+                policy_set_at(replay->set, 0)->policy->task_id);
+    else if (replay->other_tasks > 0)
+        fprintf(stderr, "Passed over %zu requests of tasks that have no candidate policy.\n",
+                replay->other_tasks);
+    if (!args_has(args, "json"))
+        print_text(tally, !shows_own || policy_set_count(replay->set) > 1);
+    else if (failed(print_json(tally)))
+        return complain("%s", problem.text);
+    return tally->now_denied + tally->now_allowed > 0 ? EXIT_DENIED : EXIT_DONE;
+}
+
+static int run(struct args *args)
+{
+    CLEANUP(policy_set_free) struct policy_set set = { 0 };
+    if (args->operand_count == 0 || (!args_has(args, "policy") && !args_has(args, "allow")))
+        return complain("name a --policy and an audit log; see 'bailiff replay --help'");
+    policy_set_load(&set, args);
+    if (set.faults > 0)
+        return EXIT_USAGE;
+    struct replay replay = { &set, slice_of(args_value(args, "task")), .own.changes = json_object(),
+                             .foreign.changes = json_object() };
+    int status = replay_logs(&replay, args);
+    rehearsal_free(&replay.rehearsal);
+    json_decref(replay.own.changes);
+    json_decref(replay.foreign.changes);
+    return status;
+}
+
+const struct command command_replay = {
+    .name = "replay",
+    .summary = "Show which logged requests a candidate policy would decide differently",
+    .usage = "--policy FILE [flags] LOG...",
+    .details = "Judges each logged request again by its task's candidate, and lists those that passed and "
+               "now would\n"
+               "not, or the reverse. Sends nothing. Exits 1 if there are any.",
+    .example = "bailiff replay --policy candidate.yaml audit.log audit.log.1.gz",
+    .flags =
+        (const struct flag[]){
+            POLICY_SET_FLAGS,
+            { "task", "ID", "Only this task's requests" },
+            { "json", NULL, "Print the differences as JSON" },
+            { 0 },
+        },
+    .run = run,
+};
