@@ -177,6 +177,11 @@ static result mark_prefixes(slice padded, size_t len, bool *is_public)
             continue; /* chance, inside random text */
         if (slice_starts_folded(slice_skip(padded, hit->offset), prefix))
             public_len = size_max(public_len, prefix.len);
+        const char *start = (const char *)padded.ptr + hit->offset;
+        size_t word =
+            start[public_len - 1] == '/' ? strspn(start + public_len, "abcdefghijklmnopqrstuvwxyz") : 0;
+        if (word > 0 && start[public_len + word] == '/') /* as a webhook's URL goes on */
+            public_len += word + 1;
         memset(is_public + hit->offset, true, size_min(public_len, len - hit->offset));
     }
     return OK;

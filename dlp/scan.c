@@ -92,6 +92,7 @@ void scan_free(struct scan *scan)
     hold_free(&scan->input);
     hold_free(&scan->decoded);
     buf_free(&scan->search.findings);
+    memory_free(scan->search.places);
     quota_give(scan->search.means.quota, scan->charged);
     memory_free(scan);
 }
@@ -145,6 +146,8 @@ static void note_what_is_clear(struct scan *scan)
         view_free(scan->message);
         scan->message = NULL;
         scan->search.decoded = 0;
+        scan->search.boundary = scan->received;
+        scan->search.masked_by_boundary = scan->search.masked_until;
         scan->state = SCAN_OPEN;
     }
     scan->clear_until = size_max(scan->clear_until, clear);
@@ -184,8 +187,11 @@ static result take_turn(struct scan *scan, struct buf *cleared)
         TRY(view_advance(scan->message));
     if (scan->stream->is_busy)
         TRY(view_advance(scan->stream));
-    if (search->is_refused)
-        return OK;
+    if (search->is_refused) { /* nothing more will leave */
+        hold_free(&scan->input);
+        scan->clear_until = 0;
+        return charge_memory(scan);
+    }
     note_what_is_clear(scan);
     if (search->goes_on)
         scan->clear_until = 0;
@@ -194,11 +200,18 @@ static result take_turn(struct scan *scan, struct buf *cleared)
     return charge_memory(scan);
 }
 
+/* A refusal waits for a decoder that has yet to name the member, as a git pack's does only at its end. */
+static bool may_learn_more(const struct scan *scan)
+{
+    return !scan->search.is_explained && !scan->search.canvas && !failed(scan->failure) &&
+           scan->stream->packed.layer && (scan->state == SCAN_OPEN || is_searching(scan));
+}
+
 result scan_resume(struct scan *scan, struct buf *cleared)
 {
     TRY(scan->failure);
     scan->failure = take_turn(scan, cleared);
-    if (scan->search.is_refused && scan->search.findings.len > 0)
+    if (scan->search.is_refused && scan->search.findings.len > 0 && !may_learn_more(scan))
         scan->failure = FAIL(ERR_SECRET);
     return scan->failure;
 }

@@ -46,6 +46,8 @@ static size_t format_len(slice rest)
             len += rest.ptr[len] == '\\' ? 2 : 1;
         return len + (rest.ptr[5] == 'B' ? key_header_len(slice_skip(rest, len)) : 0);
     }
+    if (slice_starts(rest, S("https://")))
+        return 8;
     if (slice_starts(rest, S("eyJ"))) {
         size_t dot = slice_find(slice_take(rest, 256), S(".eyJ"));
         return dot == NOT_FOUND ? 0 : dot + 4;

@@ -168,7 +168,7 @@ static result open_around(struct view *view, enum escape_kind kind, uint64_t off
         return OK;
     while (start > view->base && alphabets.token.has[*view_at(view, start - 1)])
         start--;
-    window->cursor = start;
+    window->cursor = view->escapes_reach = start;
     TRY(view_open(view, VIEW_ESCAPES, escape_layers[kind].name, start, &window->child));
     window->child->kind = (uint8_t)kind;
     /* Dropped bytes join their neighbours, which may uncover anything. */

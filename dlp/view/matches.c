@@ -18,9 +18,9 @@ static result find_canaries(struct view *view, const struct step *step)
         struct sighting sighting = { .canary = run.canary, .match = { run.from, run.to, run.from, run.to } };
         bool is_secret = false;
         TRY(sighting_report(view, &sighting, &is_secret));
-        /* A run that the view's end cuts short is found again by its next gram. */
         from = size_max(run.to, from + 1);
-        view->canary_until = is_secret ? view->base + from : view->canary_until;
+        if (is_secret && run.to < view->bytes.len) /* else it may go on, and its next gram finds it again */
+            view->canary_until = view->base + from;
     }
     return OK;
 }
@@ -107,6 +107,20 @@ static result try_as_form(struct view *view, const struct pattern *pattern, size
     return try_subject(view, pattern, buf_slice(&copy), shift, first - shift, last - shift, &is_found);
 }
 
+/* The ends of a file in an archive are edges, though the archive's own bytes touch them. */
+static result try_in_member(struct view *view, const struct keyword_hit *hit, size_t first, size_t end,
+                            bool *is_found)
+{
+    uint64_t from = view->base;
+    uint64_t to = view->base + end;
+    packed_clip(view, hit->offset, &from, &to);
+    size_t shift = from - view->base;
+    if (to == view->base + end && (shift == 0 || shift + SHAPE_MAX_LOOKBEHIND < first))
+        return OK;
+    return try_subject(view, hit->pattern, slice_at(view_at(view, from), to - from), shift,
+                       size_max(first, shift) - shift, hit->offset + hit->pattern->trail - from, is_found);
+}
+
 static result confirm(struct view *view, const struct keyword_hit *hit)
 {
     const struct pattern *pattern = hit->pattern;
@@ -116,7 +130,10 @@ static result confirm(struct view *view, const struct keyword_hit *hit)
     size_t last = at + pattern->trail;
     size_t end = size_min(view->bytes.len, at + pattern->reach);
     bool is_found = first > last;
-    TRY(try_subject(view, pattern, slice_at(view->bytes.ptr, end), 0, first, last, &is_found));
+    if (!is_found && view->containers)
+        TRY(try_in_member(view, hit, first, end, &is_found));
+    if (!is_found)
+        TRY(try_subject(view, pattern, slice_at(view->bytes.ptr, end), 0, first, last, &is_found));
     if (!is_found && pattern->shape.has_space)
         TRY(try_as_form(view, pattern, first, last, end));
     return !is_found && view->is_loose && first == at ? try_loosely(view, pattern, at, end) : OK;

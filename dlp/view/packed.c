@@ -122,7 +122,7 @@ static result end_declared(struct view *view, enum layer_status status)
 static result end_recognised(struct view *view, enum layer_status status)
 {
     struct unpacking *packed = &view->packed;
-    bool was_real = status == LAYER_DONE || packed->members > 1;
+    bool was_real = packed->was_real = status == LAYER_DONE || packed->members > 1;
     if (was_real && view->depth >= SCAN_MAX_LAYERS && packed->produced > 0)
         return search_refuse_depth(view->search);
     view->sought = size_max(view->sought, was_real ? packed->cursor : view->base);
@@ -347,22 +347,56 @@ void packed_close(struct view *view)
     }
 }
 
-static const struct label *label_at(const struct container *container, uint64_t offset)
+bool packed_is_open_below(const struct view *view)
 {
-    const struct label *labels = NULL;
-    size_t count = labels_of(container, &labels);
-    while (count > 0 && labels[count - 1].offset > offset)
-        count--;
-    return count > 0 && *labels[count - 1].name ? &labels[count - 1] : NULL;
+    bool is_open = view->packed.layer != NULL;
+    for (const struct container *container = view->containers; container; container = container->next)
+        is_open |= container->unpacking.layer != NULL;
+    for (const struct view *child = view->children; child && !is_open; child = child->next)
+        is_open = packed_is_open_below(child);
+    return is_open;
+}
+
+bool packed_covers(const struct view *view, uint64_t offset)
+{
+    const struct unpacking *packed = &view->packed;
+    return offset >= packed->start && (packed->layer || (packed->was_real && offset < packed->cursor));
+}
+
+/* How many of a container's labels start at or before `offset`. */
+static size_t labels_until(const struct container *container, uint64_t offset, const struct label **labels)
+{
+    size_t low = 0;
+    for (size_t high = labels_of(container, labels); low < high;) {
+        size_t middle = (low + high) / 2;
+        if ((*labels)[middle].offset <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void packed_clip(const struct view *view, uint64_t offset, uint64_t *from, uint64_t *to)
+{
+    for (const struct container *container = view->containers; container; container = container->next) {
+        const struct label *labels = NULL;
+        size_t count = labels_until(container, offset, &labels);
+        if (count > 0)
+            *from = size_max(*from, labels[count - 1].offset);
+        if (count < labels_of(container, &labels))
+            *to = size_min(*to, labels[count].offset);
+    }
 }
 
 void packed_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member)
 {
     for (const struct container *container = view->containers; container; container = container->next) {
-        const struct label *label = label_at(container, offset);
-        if (!label || finding->layer_count == FINDING_MAX_LAYERS)
+        const struct label *labels = NULL;
+        size_t count = labels_until(container, offset, &labels);
+        if (count == 0 || !*labels[count - 1].name || finding->layer_count == FINDING_MAX_LAYERS)
             continue;
         finding->layers[finding->layer_count++] = container->unpacking.kind->name;
-        *member = slice_of(label->name);
+        *member = slice_of(labels[count - 1].name);
     }
 }

@@ -1,8 +1,10 @@
 /* Finds runs of base64, base32 and hex, wrapped or not, and decodes each at every alignment. */
 #include "dlp/view/stages.h"
+#include "dlp/view/unescape.h"
 
 #define INDENTED_LINE_DIGITS 20 /* a shorter line is not taken to go on after an indent */
 #define SHORT_RUN_WORDS 2
+#define FILL_DIGITS 1024 /* that are decoded of a step that holds one digit over and over */
 
 static const struct {
     const char *name;
@@ -144,6 +146,37 @@ static result decode_more(struct view *view, enum run_kind kind, slice digits, s
     return view_mark(child, (struct mark){ bytes_touched, run->cursor, total });
 }
 
+static bool run_is_unpacking(const struct run *run)
+{
+    for (size_t alignment = 0; alignment < MAX_ALIGNMENTS && run->children[alignment]; alignment++)
+        if (packed_is_open_below(run->children[alignment]))
+            return true;
+    return false;
+}
+
+/* Fill is the same at every alignment, and 333... is even the hex of itself. Only a decoder needs it all. */
+static slice squeeze(const struct run *run, slice digits)
+{
+    if (digits.len <= FILL_DIGITS || run->digits < FILL_DIGITS ||
+        memcmp(digits.ptr - sizeof run->latest, digits.ptr - sizeof run->latest + 1, digits.len + 7) != 0 ||
+        run_is_unpacking(run))
+        return digits;
+    return slice_take(digits, FILL_DIGITS + digits.len % MAX_ALIGNMENTS);
+}
+
+/* An escape has cut a compressed stream, so far from its start that no window reached back to there. */
+static bool is_cut_by_escape(const struct view *view, enum run_kind run_kind)
+{
+    const struct run *run = &view->runs[run_kind];
+    bool is_cut = false;
+    for (enum escape_kind kind = ESCAPE_ZERO_WIDTH; kind < ESCAPE_KINDS; kind++) {
+        struct escape escape = escape_layers[kind].read(view_at(view, run->cursor));
+        is_cut |= escape.len > 0 && (escape.out_len == 0 || is_digit_of(run_kind, escape.out[0]));
+    }
+    return is_cut && run->cursor - run->children[0]->start > VIEW_HISTORY_BYTES && run_is_unpacking(run) &&
+           view->escapes_reach > run->children[0]->start;
+}
+
 static result decode_long(struct view *view, enum run_kind kind, uint64_t start, slice digits, bool has_ended)
 {
     struct run *run = &view->runs[kind];
@@ -154,10 +187,14 @@ static result decode_long(struct view *view, enum run_kind kind, uint64_t start,
             TRY(open_child(view, kind, alignment, start, &run->children[alignment]));
     }
     memcpy((uint8_t *)digits.ptr - sizeof run->latest, run->latest, sizeof run->latest);
+    digits = squeeze(run, digits);
     for (size_t alignment = 0; alignment < group; alignment++)
         TRY(decode_more(view, kind, digits, alignment));
     memcpy(run->latest, digits.ptr + digits.len - sizeof run->latest, sizeof run->latest);
     run->digits += digits.len;
+    if (has_ended && is_cut_by_escape(view, kind))
+        return problem_set(view->search->cause, ERR_UNSCANNABLE,
+                           "compressed data in %s is broken up by a stray escape", layers[kind].name);
     for (size_t alignment = 0; alignment < group; alignment++)
         TRY(has_ended ? view_end_child(&run->children[alignment])
                       : view_advance_child(run->children[alignment]));

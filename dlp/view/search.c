@@ -1,6 +1,11 @@
 #include "dlp/view/search.h"
 
+#include "base/hash.h"
+#include "base/memory.h"
+
 #include <inttypes.h>
+
+#define PLACES 8192 /* several times the findings that fit in one step */
 
 result search_charge(struct search *search, uint64_t work)
 {
@@ -41,33 +46,43 @@ static int gravity(const struct finding *finding)
     return !finding->is_generic;
 }
 
-/* Overlapping views find one secret several times, and so do the runs of one canary. A survey still tells
- * apart the places of a value that is really repeated. */
-static bool is_repeat(const struct search *search, const struct finding *old, const struct finding *new)
+/* Overlapping views find one secret several times, but a survey must tell apart the places of a value that
+ * is really repeated. */
+static result note_place(struct search *search, const struct finding *finding, bool *is_new)
 {
-    if (old->pattern != new->pattern || strcmp(old->fingerprint, new->fingerprint) != 0)
-        return false;
-    if (!search->goes_on)
-        return true;
-    uint64_t distance = old->offset > new->offset ? old->offset - new->offset : new->offset - old->offset;
-    return distance < CANARY_MIN_BYTES && (!*new->member || strcmp(old->member, new->member) == 0);
+    if (!search->places)
+        search->places = memory_zeroed(PLACES, sizeof *search->places);
+    if (!search->places)
+        return FAIL(ERR_MEMORY);
+    const uint64_t parts[] = { hash_quick(slice_of(finding->fingerprint)),
+                               hash_quick(slice_of(finding->member)), (uintptr_t)finding->pattern,
+                               finding->offset };
+    uint64_t hash = hash_quick(slice_at(parts, sizeof parts));
+    uint64_t *pair = &search->places[hash % (PLACES / 2) * 2];
+    *is_new = pair[0] != hash && pair[1] != hash;
+    if (*is_new) {
+        pair[1] = pair[0];
+        pair[0] = hash;
+    }
+    return OK;
 }
 
-result search_note(struct search *search, const struct finding *finding)
+static result keep(struct search *search, const struct finding *finding, bool *is_new)
 {
     struct finding *list = (void *)search->findings.ptr;
     size_t count = search->findings.len / sizeof *list;
-    for (size_t i = 0; i < count; i++)
-        if (is_repeat(search, &list[i], finding))
-            return OK;
-    if (search->report)
-        search->report(finding, search->context);
+    for (size_t i = 0; i < count; i++) {
+        if (list[i].pattern != finding->pattern || strcmp(list[i].fingerprint, finding->fingerprint) != 0)
+            continue;
+        if (*finding->member && !*list[i].member)
+            list[i] = *finding;
+        *is_new = false;
+        return OK;
+    }
     if (count < SCAN_MAX_FINDINGS) {
         TRY(buf_put(&search->findings, slice_at(finding, sizeof *finding)));
         list = (void *)search->findings.ptr;
         count++;
-    } else if (search->goes_on) { /* the latest are the ones that may be found again */
-        memmove(list, list + 1, (count - 1) * sizeof *list);
     } else if (gravity(finding) <= gravity(&list[count - 1])) {
         return OK;
     }
@@ -75,5 +90,16 @@ result search_note(struct search *search, const struct finding *finding)
     for (; at > 0 && gravity(&list[at - 1]) < gravity(finding); at--)
         list[at] = list[at - 1];
     list[at] = *finding;
+    return OK;
+}
+
+result search_note(struct search *search, const struct finding *finding)
+{
+    bool is_new = true;
+    TRY(keep(search, finding, &is_new));
+    if (search->goes_on)
+        TRY(note_place(search, finding, &is_new));
+    if (is_new && search->report)
+        search->report(finding, search->context);
     return OK;
 }

@@ -27,9 +27,10 @@ struct search {
 
     /* Masking changes the bytes of `body`, in their copy here. It is NULL when nothing is to be masked. */
     struct hold *canvas;
-    bool masks_all;        /* canaries and packed layers too */
-    bool is_masked;        /* something was */
-    uint64_t masked_until; /* the end of the furthest mask */
+    bool masks_all;                        /* canaries and packed layers too */
+    bool is_masked;                        /* something was */
+    uint64_t masked_until;                 /* the end of the furthest mask */
+    uint64_t boundary, masked_by_boundary; /* where the last message ended, and `masked_until` then */
 
     const struct layer_kind *codings[SCAN_MAX_LAYERS]; /* as declared, so the last is outermost */
     size_t coding_count;
@@ -41,7 +42,9 @@ struct search {
     bool has_messages; /* so each byte is read twice: in its message, and in the stream */
 
     struct buf findings;
-    bool is_refused; /* the turn runs on after that, in case a graver finding is near */
+    bool is_refused;   /* the turn runs on after that, in case a graver finding is near */
+    bool is_explained; /* and no decoder could yet say more of where the secret is */
+    uint64_t *places;  /* hashes of what a survey has reported lately */
     struct problem *cause;
 };
 

@@ -118,8 +118,10 @@ static result paint(const struct view *body, uint64_t offset, slice patch)
     struct search *search = body->search;
     struct hold *canvas = search->canvas;
     uint64_t from = offset + (body->parent ? 0 : body->start);
-    if (from < canvas->base && from >= search->masked_until)
-        return FAIL(ERR_MISSING); /* its start left with an earlier message */
+    /* Overlapping views find a secret again, maybe after its mask has left. Else its start left unmasked. */
+    if (from < canvas->base &&
+        from >= (from < search->boundary ? search->masked_by_boundary : search->masked_until))
+        return FAIL(ERR_MISSING);
     for (size_t i = 0; i < patch.len; i++)
         if (from + i >= canvas->base && patch.ptr[i] != *view_at(body, offset + i))
             canvas->recent.ptr[from + i - canvas->base] = patch.ptr[i];
@@ -185,7 +187,12 @@ result sighting_report(struct view *view, const struct sighting *sighting, bool 
     identify(view, sighting, &finding);
     if (pattern && patterns_ignores(search->patterns, finding.fingerprint, pattern->is_baseline))
         return OK;
-    locate(view, view->base + sighting->match.secret_from, &finding, &member);
+    uint64_t offset = view->base + sighting->match.secret_from;
+    /* A stored block shows its bytes as they are, but only the decoder can tell which member they are. */
+    bool is_vague = view->codings_left == 0 && packed_covers(view, offset);
+    locate(view, is_vague ? view->packed.start : offset, &finding, &member);
+    if (is_vague && finding.layer_count < FINDING_MAX_LAYERS)
+        finding.layers[finding.layer_count++] = view->packed.kind->name;
     if (pattern && search->exemption && search->exemption->covers(&finding, search->exemption->context))
         return OK;
     *is_secret = true;
@@ -198,5 +205,6 @@ result sighting_report(struct view *view, const struct sighting *sighting, bool 
     if (masked.code != ERR_MISSING)
         TRY(masked);
     search->is_refused |= failed(masked);
+    search->is_explained |= failed(masked) && !is_vague;
     return search_note(search, &finding);
 }

@@ -9,6 +9,11 @@ uint64_t packed_hold(const struct view *view);
 uint64_t packed_first_needed(const struct view *view);
 void packed_forget(struct view *view); /* what lies before the view's base */
 void packed_close(struct view *view);
+bool packed_is_open_below(const struct view *view);
+bool packed_covers(const struct view *view, uint64_t offset); /* it lies in the latest decoder's input */
+
+/* Narrows a range to the in-place member that holds `offset`. */
+void packed_clip(const struct view *view, uint64_t offset, uint64_t *from, uint64_t *to);
 
 /* Adds to a finding's layers the in-place ones that hold `offset`, and sets `*member` if there are any. */
 void packed_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member);

@@ -1,7 +1,6 @@
 #include "base/memory.h"
 #include "dlp/view/stages.h"
 
-#define HISTORY_BYTES (8 * KIB)      /* that an escape's window can reach back over */
 #define MAX_SOURCE_BYTES (512 * KIB) /* kept so that a child's bytes can be traced */
 #define MAX_MARKS 1024
 #define MAX_SPARES 24
@@ -314,7 +313,7 @@ static void settle(struct view *view)
     const struct patterns *patterns = view->search->patterns;
     uint64_t open = size_min(view->seen, matches_first_waiting(view));
     uint64_t keep =
-        offset_before(size_min(open, packed_first_needed(view)), HISTORY_BYTES + patterns->lead, 0);
+        offset_before(size_min(open, packed_first_needed(view)), VIEW_HISTORY_BYTES + patterns->lead, 0);
     view->text_hold = offset_before(open, 2 * patterns->margin + patterns->lead, 0);
     view->hold = size_min(view->text_hold, packed_hold(view));
     for (const struct view *child = view->children; child; child = child->next) {

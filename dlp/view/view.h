@@ -11,6 +11,7 @@
 #define STEP_WORDS (STEP_BYTES / 64)
 #define STEP_LOOKAHEAD 32 /* a step ends this far from the last byte, unless no more will come */
 #define MAX_ALIGNMENTS 8
+#define VIEW_HISTORY_BYTES (8 * KIB) /* that an escape's window can reach back over */
 
 /* In the order in which they are undone when they are mixed. */
 enum escape_kind {
@@ -56,6 +57,7 @@ struct unpacking {
     struct view *child;
     uint64_t produced;
     size_t members;
+    bool was_real; /* it has ended, and was no false start */
 };
 
 struct view {
@@ -90,6 +92,7 @@ struct view {
     uint64_t canary_until;
 
     struct window windows[ESCAPE_KINDS];
+    uint64_t escapes_reach; /* where the latest of them started */
     struct run runs[RUN_KINDS];
 
     uint64_t sought; /* where the search for magics goes on */

@@ -1,0 +1,68 @@
+#include "dlp/match/set.h"
+#include "dlp/view/alphabets.h"
+#include "tests/unit/check.h"
+
+enum {
+    WORDS = 8,
+    BYTES = WORDS * 64
+};
+
+TEST(the_fastest_kernels_give_what_the_portable_ones_do)
+{
+    alphabets_prepare();
+    const struct byte_class *classes[] = { &alphabets.text, &alphabets.nul, &alphabets.digits[RUN_BASE64] };
+    const struct sieve *sieves[] = { &alphabets.escapes, &alphabets.magics, &alphabets.leading_magics };
+    slice likely = S("%\\u/n0a\xe2\x80\x8b\x1f\x08x\x9cPK\3\4-");
+    for (int round = 0; round < 600; round++) {
+        uint8_t bytes[BYTES + KERNEL_PADDING];
+        uint64_t fast[WORDS], portable[WORDS];
+        for (size_t i = 0; i < sizeof bytes; i++)
+            bytes[i] = round % 2 ? likely.ptr[check_random(likely.len)] : check_random(256);
+        kernels_fastest()->classify(classes[round % 3], bytes, WORDS, fast);
+        kernels_portable.classify(classes[round % 3], bytes, WORDS, portable);
+        CHECK(memcmp(fast, portable, sizeof fast) == 0);
+        kernels_fastest()->sift(sieves[round % 3], bytes, WORDS, fast);
+        kernels_portable.sift(sieves[round % 3], bytes, WORDS, portable);
+        CHECK(memcmp(fast, portable, sizeof fast) == 0);
+    }
+}
+
+TEST(and_decode_the_same)
+{
+    static const enum radix radixes[RUN_KINDS] = { RADIX_BASE64, RADIX_HEX, RADIX_BASE32, RADIX_BASE32 };
+    alphabets_prepare();
+    for (int round = 0; round < 400; round++) {
+        enum run_kind kind = round % RUN_KINDS;
+        uint8_t digits[BYTES + KERNEL_PADDING], fast[BYTES], portable[BYTES];
+        size_t count = check_random(BYTES);
+        for (size_t i = 0; i < sizeof digits; i++)
+            do
+                digits[i] = check_random(256);
+            while (i < count && !is_digit_of(kind, digits[i]));
+        kernels_fastest()->decode(radixes[kind], digits, count, fast);
+        kernels_portable.decode(radixes[kind], digits, count, portable);
+        CHECK_SLICE(slice_at(fast, count * radixes[kind] / 8), slice_at(portable, count * radixes[kind] / 8));
+    }
+}
+
+TEST(the_prefilter_finds_each_keyword_at_each_offset_in_any_case)
+{
+    const struct patterns *builtin = patterns_builtin();
+    const struct pattern *list = (const void *)builtin->list.ptr;
+    for (size_t i = 0; i < builtin->list.len / sizeof *list; i++) {
+        for (const char *const *keyword = list[i].spec->keywords; *keyword; keyword++) {
+            uint8_t text[BYTES] = { 0 };
+            size_t at = check_random(100);
+            check_case("%s at %zu", *keyword, at);
+            for (size_t j = 0; (*keyword)[j]; j++)
+                text[at + j] = check_random(2) ? ascii_lower((*keyword)[j]) : (*keyword)[j];
+            CLEANUP(buf_free) struct buf hits = { 0 };
+            CHECK_OK(keywords_find(builtin->keywords, slice_at(text, at + 1), 0, &hits));
+            size_t own = 0;
+            for (const struct keyword_hit *hit = (void *)hits.ptr; hit && (uint8_t *)hit < buf_end(&hits);
+                 hit++)
+                own += hit->pattern == &list[i] && hit->offset == at;
+            CHECK(own > 0);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+/* Runs whole bodies through a scan, and keeps what came of it. */
+#pragma once
+#include "dlp/scan.h"
+#include "tests/unit/dlp/wrap.h"
+
+struct trial {
+    enum error code;
+    struct buf released;
+    struct finding finding; /* the gravest */
+    size_t finding_count;
+    struct problem cause;
+    bool is_recoded;
+    size_t calls;
+    size_t most_memory; /* that the quota was charged */
+};
+
+struct scanner *trial_scanner(void);
+
+/* Feeds `body` in pieces of random sizes up to `most`. The built-in patterns, a quota and a spooler in memory
+ * stand in for those that `options` leaves out. */
+struct trial trial_run(struct scan_options options, slice body, size_t most);
+
+/* Feeds `body` in two pieces. With `is_boundary` they are two messages. */
+struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary);
+
+void trial_free(struct trial *trial);
+
+void rewrap(wrapper *wrap, struct buf *body);
+void put_prose(size_t len, struct buf *out); /* at least `len` bytes of whole lines */
+
+wrapper wrap_json, wrap_json_unicode, wrap_form, wrap_utf16le, wrap_utf16be, wrap_zero_width;
+wrapper wrap_base64_url, wrap_base64_lines, wrap_base64_indented, wrap_base32_lower;
