@@ -3,6 +3,7 @@
 #include "proxy/store/state.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 result flag_number(const struct args *args, const char *name, uint64_t most, uint64_t *number,
                    struct problem *problem)
@@ -55,6 +56,38 @@ static result read_numbers(const struct args *args, struct server_settings *sett
     return flag_number(args, "idle-timeout", day, &settings->idle_seconds, problem);
 }
 
+static result read_upstream(struct args *args, struct server_settings *settings, struct problem *problem)
+{
+    static const char *const targets[] = {
+        [UPSTREAM_GETS_ADDRESS] = "address",
+        [UPSTREAM_GETS_NAME] = "name",
+        [UPSTREAM_RESOLVES] = "unresolved",
+    };
+    const char *url = args_value(args, "upstream-proxy"), *target = args_value(args, "upstream-target");
+    if (!url && (target || args_has(args, "upstream-bypass")))
+        return problem_set(problem, ERR_INVALID,
+                           "--upstream-target and --upstream-bypass need --upstream-proxy");
+    if (!url) {
+        if (slice_of(getenv("HTTPS_PROXY")).len > 0 || slice_of(getenv("https_proxy")).len > 0)
+            complain(
+                "HTTPS_PROXY is set and is not used; to go out through that proxy, pass --upstream-proxy");
+        return OK;
+    }
+    const char *const *bypass = NULL;
+    size_t bypass_count = 0;
+    struct upstream *upstream = NULL;
+    TRY(flag_list(args, "upstream-bypass", &bypass, &bypass_count, problem));
+    TRY(upstream_parse(url, bypass, bypass_count, &args->arena, &upstream, problem));
+    settings->upstream = upstream;
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        upstream->target = (enum upstream_target)i;
+        if (!target || strcmp(target, targets[i]) == 0)
+            return OK;
+    }
+    return problem_set(problem, ERR_INVALID, "--upstream-target is address, name or unresolved, not '%s'",
+                       target);
+}
+
 result proxy_flags_read(struct args *args, struct server_settings *settings, struct problem *problem)
 {
     *settings = (struct server_settings){
@@ -72,6 +105,7 @@ result proxy_flags_read(struct args *args, struct server_settings *settings, str
     TRY(flag_list(args, "allow", &roster->rules, &roster->rule_count, problem));
     TRY(flag_list(args, "upstream-ca", &authority->upstream_ca, &authority->upstream_ca_count, problem));
     TRY(read_numbers(args, settings, problem));
+    TRY(read_upstream(args, settings, problem));
     if (args_has(args, "dns"))
         TRY(flag_endpoint("dns", args_value(args, "dns"), 53, &settings->dns, problem));
     if (args_has(args, "admin"))

@@ -15,6 +15,9 @@
     { "ca-cert", "FILE", "Your own CA's certificate, in place of the one that Bailiff makes" }, \
     { "ca-key", "FILE", "Its key" }, \
     { "dns", "ADDR[:PORT]", "The DNS server to ask (default: resolv.conf)" }, \
+    { "upstream-proxy", "URL", "Go out through this proxy: http://user:password@host:port" }, \
+    { "upstream-bypass", "LIST", "Names and ranges to reach without it: corp.example,10.0.0.0/8", true }, \
+    { "upstream-target", "WHAT", "What it is asked for: address (the one checked; default), name, or unresolved" }, \
     { "workers", "N", "Threads that serve traffic" }, \
     { "max-connections", "N", "Clients served at once (default: 20000, as far as descriptors allow)" }, \
     { "head-timeout", "SECONDS", "For a client's handshake or request head (default: 30)" }, \

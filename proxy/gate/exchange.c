@@ -28,6 +28,7 @@ result exchange_new(struct exchange_port *port, const struct arrival *arrival, s
     gate->tool = arrival->tool;
     gate->now = (uint64_t)exchange->started / 1000000;
     gate->is_own = is_own;
+    gate->hops = arrival->hops;
     if (task) {
         gate->task = task_hold(task);
         exchange->generation = arrival->charter ? UINT64_MAX : task_generation(task);
@@ -238,6 +239,7 @@ void exchange_refuse(struct exchange *exchange, struct http_head *head, const st
     if (exchange_is_live(exchange)) {
         result refused = gate_refuse(gate, denial->reason, denial->advice, "%s", denial->message);
         gate->denial.status = denial->status;
+        gate->denial.proxy_error = denial->proxy_error;
         exchange_settle(exchange, refused);
     }
     exchange->may_answer = true;

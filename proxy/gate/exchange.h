@@ -40,6 +40,7 @@ struct arrival {
     uint16_t port;
     bool secure;
     const char *tls_version;
+    unsigned hops;                  /* Bailiffs that the request has passed before this one */
     const struct host *other_name;  /* what TLS asked for, if that was not `host` */
     const struct policy_tool *tool; /* Bailiff makes the request itself, for this tool of `charter` */
     const struct charter *charter;

@@ -19,6 +19,7 @@ struct gate {
     struct task *task;      /* NULL where nothing will be sent */
     const struct policy_tool *tool; /* a tool whose reach stands in for egress.allow, or NULL */
     uint64_t now;                   /* Unix milliseconds */
+    unsigned hops;
     bool (*is_own)(const struct gate *gate, const struct endpoint *endpoint); /* optional: our listeners */
 
     struct verdict verdict;

@@ -25,6 +25,9 @@ result permit_new(struct gate *gate, const struct permit **out)
         .secure = head->url.secure && !gate_is_connect(gate),
         .raw = gate_is_connect(gate),
         .comes_in_bursts = head->version == HTTP_2,
+        .is_plain_http1 =
+            !head->url.secure && !gate_is_connect(gate) && head->version != HTTP_2 && head->upgrade.len == 0,
+        .hops = gate->hops,
     };
     if (head->upgrade.len > 0 || !permit->route.secure)
         permit->route.speaks = head->version == HTTP_2 ? SPEAKS_HTTP2 : SPEAKS_HTTP1;
@@ -64,7 +67,7 @@ bool permit_covers(const struct permit *permit, const struct address *address)
 {
     struct facts facts = permit->facts;
     facts.addresses = address;
-    facts.address_count = 1;
+    facts.address_count = address->family ? 1 : 0;
     struct verdict verdict = gate_verdict(permit->gate, permit->gate->charter->policy, &facts);
     return verdict_passes(&verdict);
 }

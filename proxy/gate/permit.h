@@ -10,6 +10,8 @@ struct route {
     bool raw;             /* an opaque tunnel */
     bool resolve_only;    /* a redirect's target, which is checked and never dialled */
     bool comes_in_bursts; /* the client multiplexes, so one connection may soon serve many */
+    bool is_plain_http1;  /* with no TLS and no upgrade: an upstream proxy can fetch it with no tunnel */
+    unsigned hops;        /* Bailiffs that it has passed */
     enum {
         SPEAKS_EITHER,
         SPEAKS_HTTP1, /* for an upgrade, and with no TLS to agree on another */

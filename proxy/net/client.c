@@ -12,6 +12,15 @@ static void set_task(struct client *client, struct task *task)
     client->task = task;
 }
 
+/* It stays only to be told so, and briefly, in a place that is not counted: else it would crowd others out.
+ */
+static void make_excess(struct client *client)
+{
+    if (!client->is_excess)
+        atomic_fetch_sub(&client->worker->commons->connections, 1);
+    client->is_excess = true;
+}
+
 void client_close(struct client *client, const char *cause)
 {
     static const struct denial mismatch = { REASON_HOST_MISMATCH, 0,
@@ -28,7 +37,7 @@ void client_close(struct client *client, const char *cause)
     set_task(client, NULL);
     memory_free(client->other_name);
     memory_free(client);
-    atomic_fetch_sub(&worker->commons->connections, 1);
+    make_excess(client);
     meter_count(worker->meter, TALLY_CLIENT_CLOSED);
     worker_client_left(worker);
 }
@@ -49,7 +58,7 @@ void client_set_phase(struct client *client, const struct phase *phase, void *st
 
 void client_wait(struct client *client, enum wait wait)
 {
-    deadline_set(&client->worker->scheduler, &client->deadline, wait);
+    deadline_set(&client->worker->scheduler, &client->deadline, client->is_excess ? WAIT_EXCESS : wait);
 }
 
 /* Closing with unread input would reset the connection, and could take the last answer with it. */
@@ -99,7 +108,15 @@ result client_open_relay(struct client *client, struct side *side, struct http_h
     static const struct denial full = { REASON_LIMIT_EXCEEDED, 503,
                                         "the proxy has all the connections it may take",
                                         "try again, or raise --max-connections" };
+    static const struct denial loop = { REASON_UPSTREAM_ERROR, 508, "the request is in a loop of proxies",
+                                        "check --upstream-proxy", "proxy_loop_detected" };
     struct task *task = client_identify(client, head->proxy_authorization);
+    if (!client->arrival.takes_origin_form) {
+        uint64_t hops = 0;
+        (void)failed(slice_to_number(http_head_get(head, S(HOPS_FIELD)), &hops));
+        client->arrival.hops = (unsigned)size_min(hops, MAX_HOPS);
+        http_head_remove(head, S(HOPS_FIELD));
+    }
     if (failed(relay_open(client->worker, side, &client->arrival, task))) {
         http_head_free(head);
         return FAIL(ERR_MEMORY);
@@ -108,8 +125,10 @@ result client_open_relay(struct client *client, struct side *side, struct http_h
     struct task_refusal refusal;
     if (client->is_excess) {
         relay_refuse(side->relay, head, &full);
+    } else if (client->arrival.hops == MAX_HOPS) {
+        relay_refuse(side->relay, head, &loop);
     } else if (task && !client->has_place && failed(task_enter(task, &refusal))) {
-        client->is_excess = true;
+        make_excess(client);
         relay_refuse(side->relay, head,
                      &(struct denial){ refusal.reason, 429, refusal.message, refusal.advice });
     } else {
@@ -183,7 +202,7 @@ static void welcome(struct job *job)
         client_close(client, NULL);
         return;
     }
-    client_wait(client, client->is_excess ? WAIT_EXCESS : WAIT_HEAD);
+    client_wait(client, WAIT_HEAD);
     if (client->kind == LISTENER_PROXY_TLS)
         client_start_listener_tls(client);
     else if (client->kind == LISTENER_TRANSPARENT_TLS)
@@ -203,8 +222,8 @@ struct job *client_new(struct worker *worker, int descriptor, const struct endpo
     client->kind = kind;
     client->task = task ? task_hold(task) : NULL;
     client->is_bound = task != NULL;
-    client->is_excess =
-        atomic_fetch_add(&worker->commons->connections, 1) >= worker->commons->max_connections;
+    if (atomic_fetch_add(&worker->commons->connections, 1) >= worker->commons->max_connections)
+        make_excess(client);
     client->job.run = welcome;
     client->deadline.expire = on_deadline;
     client->arrival.source = *source;

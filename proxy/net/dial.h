@@ -6,9 +6,10 @@
 /* All empty but `permit` means that a resolve_only route has passed. */
 struct dial_outcome {
     const struct permit *permit;
-    bool is_refused;           /* by the address guard */
-    struct origin_fault fault; /* if it has a message */
-    struct origin *origin;     /* open a side on it at once */
+    const struct upstream *upstream; /* that was tried, or NULL */
+    bool is_refused;                 /* by the address guard */
+    struct origin_fault fault;       /* if it has a message */
+    struct origin *origin;           /* open a side on it at once */
 };
 
 /* Embedded in its owner, zeroed but for `done`, which is called once, from the loop, unless it is cancelled.

@@ -14,6 +14,7 @@ struct origin_http1 {
     struct deadline idle;
     struct http1_reader *reader;
     struct http1_writer writer;
+    unsigned hops;
     bool is_raw, was_idle, was_full, is_closing;
     bool has_answer, wants_close, sent_end, got_end; /* of the current exchange */
 };
@@ -41,7 +42,7 @@ static void destroy(struct origin_http1 *connection, bool cut)
 static void fail(struct origin_http1 *connection, const char *what, const char *detail)
 {
     struct problem message;
-    snprintf(message.text, sizeof message.text, "%s %s: %s", connection->origin.host.name, what, detail);
+    snprintf(message.text, sizeof message.text, "%s %s: %.400s", connection->origin.host.name, what, detail);
     bool is_stale = connection->was_idle && !connection->has_answer;
     const char *error = connection->link->ended ? "connection_terminated" : "http_protocol_error";
     relay_origin_failed(
@@ -51,6 +52,14 @@ static void fail(struct origin_http1 *connection, const char *what, const char *
 
 static void deliver(struct origin_http1 *connection, struct flow_event event)
 {
+    const struct reach *reach = &connection->origin.reach;
+    if (reach->takes_whole_urls && event.kind == FLOW_HEAD && event.head->status == 407) {
+        struct problem refusal;
+        upstream_word_refusal(reach->upstream, event.head, &refusal);
+        http_head_free(event.head);
+        fail(connection, "cannot be reached", refusal.text);
+        return;
+    }
     connection->got_end = event.kind == FLOW_END;
     if (event.kind == FLOW_HEAD) {
         connection->wants_close = event.head->wants_close;
@@ -143,7 +152,11 @@ static result send_event(struct side *side, const struct flow_event *event)
     if (event->kind != FLOW_HEAD)
         return http1_write_body(&connection->writer, event, &link->out);
     http1_reader_expect(connection->reader, event->head->method);
-    return http1_write_request(&connection->writer, event->head, false, &link->out);
+    const struct reach *reach = &connection->origin.reach;
+    CLEANUP(buf_wipe) struct buf proxy_fields = { 0 };
+    if (reach->takes_whole_urls)
+        TRY(upstream_put_fields(reach->upstream, connection->hops, &proxy_fields));
+    return http1_write_request(&connection->writer, event->head, buf_slice(&proxy_fields), &link->out);
 }
 
 static bool has_room(struct side *side)
@@ -182,6 +195,7 @@ static result open_side(struct origin *origin, const struct route *route, struct
     pool_remove(origin);
     deadline_cancel(&connection->idle);
     connection->is_raw = route->raw;
+    connection->hops = route->hops;
     connection->has_answer = connection->wants_close = connection->sent_end = connection->got_end = false;
     ask_turn(connection);
     *out = &connection->side;
@@ -203,7 +217,7 @@ static void on_idle(struct deadline *deadline)
 static const struct origin_kind origin_kind = { open_side, retire };
 
 result origin_http1_new(struct worker *worker, struct link *link, const struct route *route,
-                        const struct address *address, struct origin **out)
+                        const struct reach *reach, struct origin **out)
 {
     struct origin_http1 *connection = NEW(struct origin_http1);
     if (!connection || failed(http1_reader_new(false, &connection->reader))) {
@@ -211,7 +225,7 @@ result origin_http1_new(struct worker *worker, struct link *link, const struct r
         link_close(link, false);
         return FAIL(ERR_MEMORY);
     }
-    origin_init(&connection->origin, &origin_kind, worker, route, address);
+    origin_init(&connection->origin, &origin_kind, worker, route, reach);
     connection->origin.is_http1 = true;
     connection->side.kind = &side_kind;
     connection->link = link;

@@ -144,7 +144,7 @@ static void on_idle(struct deadline *deadline)
 }
 
 result origin_http2_new(struct worker *worker, struct link *link, const struct route *route,
-                        const struct address *address, struct origin **out)
+                        const struct reach *reach, struct origin **out)
 {
     static const struct origin_kind kind = { open_side, retire };
     struct origin_http2 *origin = NEW(struct origin_http2);
@@ -153,7 +153,7 @@ result origin_http2_new(struct worker *worker, struct link *link, const struct r
         link_close(link, false);
         return FAIL(ERR_MEMORY);
     }
-    origin_init(&origin->origin, &kind, worker, route, address);
+    origin_init(&origin->origin, &kind, worker, route, reach);
     origin->connection.link = link;
     list_init(&origin->connection.sides);
     origin->job.run = on_turn;

@@ -8,10 +8,10 @@ static struct list *bucket_for(struct pool *pool, const struct task *task, const
 }
 
 void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
-                 const struct route *route, const struct address *address)
+                 const struct route *route, const struct reach *reach)
 {
     *origin = (struct origin){
-        kind, worker, task_hold(route->task), *route->host, route->port, route->secure, .address = *address,
+        kind, worker, task_hold(route->task), *route->host, route->port, route->secure, .reach = *reach,
     };
     meter_count(worker->meter, TALLY_ORIGIN_OPENED);
 }
@@ -76,8 +76,9 @@ struct origin *pool_find(struct pool *pool, const struct permit *permit)
     for (struct list *node = bucket->previous; node != bucket; node = node->previous) {
         struct origin *origin = CONTAINER_OF(node, struct origin, in_bucket);
         if (origin->task == route->task && origin->port == route->port && origin->secure == route->secure &&
+            (route->is_plain_http1 || !origin->reach.takes_whole_urls) &&
             route->speaks != (origin->is_http1 ? SPEAKS_HTTP2 : SPEAKS_HTTP1) &&
-            host_equal(&origin->host, route->host) && permit_covers(permit, &origin->address))
+            host_equal(&origin->host, route->host) && permit_covers(permit, &origin->reach.address))
             return origin;
     }
     return NULL;

@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "proxy/gate/permit.h"
 #include "proxy/net/side.h"
+#include "proxy/net/upstream.h"
 
 #define POOL_MAX_CONNECTIONS 1024
 
@@ -16,6 +17,13 @@ struct origin_kind {
     void (*retire)(struct origin *origin); /* out of the pool for good: close now, or once it is idle */
 };
 
+/* How an origin was reached. */
+struct reach {
+    struct address address;          /* its family is 0 if only the upstream proxy knows it */
+    const struct upstream *upstream; /* or NULL */
+    bool takes_whole_urls;           /* the connection is to that proxy itself, and no tunnel through it */
+};
+
 /* What every protocol's connection to an origin starts with. */
 struct origin {
     const struct origin_kind *kind;
@@ -24,7 +32,7 @@ struct origin {
     struct host host;
     uint16_t port;
     bool secure, is_http1;
-    struct address address;
+    struct reach reach;
     struct list in_bucket, by_age;
 };
 
@@ -36,15 +44,15 @@ struct pool {
 };
 
 void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
-                 const struct route *route, const struct address *address);
+                 const struct route *route, const struct reach *reach);
 void origin_finish(struct origin *origin); /* takes it out of the pool too */
 
 /* Takes the link, even on failure. For a raw route it speaks no HTTP at all. */
 MUST_USE result origin_http1_new(struct worker *worker, struct link *link, const struct route *route,
-                                 const struct address *address, struct origin **out);
+                                 const struct reach *reach, struct origin **out);
 
 MUST_USE result origin_http2_new(struct worker *worker, struct link *link, const struct route *route,
-                                 const struct address *address, struct origin **out);
+                                 const struct reach *reach, struct origin **out);
 
 void pool_init(struct pool *pool);
 void pool_close(struct pool *pool);

@@ -19,6 +19,7 @@ struct relay {
     bool needs_fresh;
     struct dialler dialler;
 
+    const struct upstream *upstream; /* that it went through */
     bool client_waits, origin_waits;
 };
 
@@ -77,6 +78,13 @@ static void record(struct exchange_port *port, const struct event *event)
         log_turn_away(relay->worker->commons->log);
         return;
     }
+    struct event routed;
+    if (relay->upstream) {
+        routed = *event;
+        routed.upstream_proxy = relay->upstream->label;
+        routed.unresolved = relay->upstream->target == UPSTREAM_RESOLVES && !event->address.family;
+        event = &routed;
+    }
     log_ticket ticket = worker_record(relay->worker, event);
     relay->ticket = event_is_refusal(event) ? ticket : 0;
 }
@@ -116,7 +124,8 @@ static void join_origin(struct relay *relay, struct origin *origin, const struct
         return;
     }
     relay->origin->relay = relay;
-    exchange_dialled(relay->exchange, &origin->address);
+    relay->upstream = origin->reach.upstream;
+    exchange_dialled(relay->exchange, &origin->reach.address);
 }
 
 static void act_on_permit(struct relay *relay)
@@ -167,6 +176,8 @@ static void follow_up(struct relay *relay)
 static void on_dialled(struct dialler *dialler, const struct dial_outcome *outcome)
 {
     struct relay *relay = CONTAINER_OF(dialler, struct relay, dialler);
+    if (outcome->upstream)
+        relay->upstream = outcome->upstream;
     if (outcome->is_refused)
         exchange_dial_refused(relay->exchange);
     else if (outcome->fault.message)

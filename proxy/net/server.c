@@ -99,6 +99,7 @@ static void fill_defaults(struct server *server)
     commons->max_connections = or_default(settings->max_connections, connections_that_fit());
     commons->state = settings->roster.state;
     commons->dns = settings->dns;
+    commons->upstream = settings->upstream;
     commons->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, 30);
     commons->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, 900);
     commons->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, 30);

@@ -3,6 +3,7 @@
 #pragma once
 #include "proxy/net/listener.h"
 #include "proxy/net/roster.h"
+#include "proxy/net/upstream.h"
 #include "proxy/store/authority.h"
 #include "proxy/store/log.h"
 
@@ -11,7 +12,8 @@ struct server_settings {
     struct roster_options roster; /* the server sets the callbacks and the shared limits */
     struct authority_options authority;
     struct log_options log;
-    struct endpoint dns, admin; /* an address of family 0 means none */
+    struct endpoint dns, admin;      /* an address of family 0 means none */
+    const struct upstream *upstream; /* or NULL */
     uint64_t workers, max_connections;
     uint64_t head_seconds, idle_seconds, connect_seconds, drain_seconds;
 };

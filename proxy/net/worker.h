@@ -16,6 +16,7 @@ struct commons {
     struct keyring *keyring;
     const char *state;
     struct endpoint dns;
+    const struct upstream *upstream; /* or NULL */
     struct endpoint own[MAX_OWN_ENDPOINTS];
     size_t own_count;
     uint64_t wait_ms[WAIT_COUNT];

@@ -33,9 +33,10 @@ struct http1_writer {
     uint64_t left;
 };
 
-/* The target is written in origin form, from `head->url`, unless `absolute`; Host is `head->authority`. */
-MUST_USE result http1_write_request(struct http1_writer *writer, const struct http_head *head, bool absolute,
-                                    struct buf *out);
+/* The target is written from `head->url`, and Host from `head->authority`. With `proxy_fields`, which are
+ * whole header lines, it is a request to a proxy and has an absolute target. */
+MUST_USE result http1_write_request(struct http1_writer *writer, const struct http_head *head,
+                                    slice proxy_fields, struct buf *out);
 
 /* `*keep_alive` says whether the connection may go on, and is cleared where the framing forbids it. */
 MUST_USE result http1_write_response(struct http1_writer *writer, const struct http_head *head,

@@ -36,9 +36,10 @@ static result put_framing(struct http1_writer *writer, const struct http_head *h
     return can_chunk ? buf_put(out, S("Transfer-Encoding: chunked\r\n")) : OK;
 }
 
-result http1_write_request(struct http1_writer *writer, const struct http_head *head, bool absolute,
+result http1_write_request(struct http1_writer *writer, const struct http_head *head, slice proxy_fields,
                            struct buf *out)
 {
+    bool absolute = proxy_fields.len > 0;
     TRY(buf_reserve(out, head->bytes + 4 * head->field_count + 128));
     TRY(buf_put(out, head->method));
     TRY(buf_put(out, absolute ? S(" http://") : S(" ")));
@@ -49,6 +50,7 @@ result http1_write_request(struct http1_writer *writer, const struct http_head *
     TRY(buf_put(out, S(" HTTP/1.1\r\n")));
     TRY(put_field(out, S("Host"), head->authority));
     TRY(put_fields(out, head));
+    TRY(buf_put(out, proxy_fields));
     if (head->accepts_trailers)
         TRY(buf_put(out, S("TE: trailers\r\nConnection: TE\r\n")));
     TRY(put_framing(writer, head, true, out));

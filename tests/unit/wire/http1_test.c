@@ -19,7 +19,7 @@ static result rewrite(slice in, size_t piece, const char *answers, struct buf *o
             else if (answers)
                 CHECK_OK(http1_write_response(&writer, event.head, HTTP_1_1, &keep_alive, out));
             else
-                CHECK_OK(http1_write_request(&writer, event.head, false, out));
+                CHECK_OK(http1_write_request(&writer, event.head, S(""), out));
             http_head_free(event.head);
         }
         CHECK(failed(outcome) || part.len == 0);
