@@ -124,6 +124,8 @@ result session_fail_handshake(struct tls *tls, int error)
                             peer);
     case MBEDTLS_ERR_SSL_NO_APPLICATION_PROTOCOL:
         return session_fail_alert(tls, ALERT_NO_APPLICATION_PROTOCOL);
+    case MBEDTLS_ERR_PK_BAD_INPUT_DATA:
+        return session_fail(tls, "the %s does not hold its certificate's key", peer);
     case MBEDTLS_ERR_SSL_INVALID_RECORD:
         return session_fail(tls, "the %s sent something that is not TLS: check the URL's scheme and port",
                             peer);

@@ -142,6 +142,8 @@ int mbedtls_pk_verify_ext(mbedtls_pk_type_t type, const void *options, mbedtls_p
                           const unsigned char *sig, size_t sig_len)
 {
     (void)options;
+    if (hash_len == 0) /* as TLS 1.2's check of a client leaves it */
+        hash_len = mbedtls_md_get_size_from_type(md_alg);
     EVP_PKEY_CTX *operation = operation_new(ctx, type, md_alg, EVP_PKEY_verify_init);
     bool valid = operation && EVP_PKEY_verify(operation, sig, sig_len, hash, hash_len) == 1;
     EVP_PKEY_CTX_free(operation);

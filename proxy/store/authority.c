@@ -2,7 +2,10 @@
 
 #include "base/arena.h"
 #include "proxy/store/file.h"
+#include "proxy/store/state.h"
 
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -15,10 +18,20 @@ static result out_of_memory(struct problem *problem)
     return problem_set(problem, ERR_MEMORY, "out of memory while loading certificates");
 }
 
+static bool is_in_state_folder(const char *path)
+{
+    char copy[PATH_MAX];
+    struct digest unused;
+    snprintf(copy, sizeof copy, "%s", path);
+    return !failed(state_key(dirname(copy), "", &unused, NULL));
+}
+
+/* In a shell that is set up as a client, SSL_CERT_FILE names a file of Bailiff's own. Taking that for the
+ * system's roots would lose them, or keep trusting a CA that has been replaced. */
 static const char *system_roots_path(void)
 {
     const char *chosen = getenv("SSL_CERT_FILE");
-    return chosen && *chosen ? chosen : SYSTEM_ROOTS;
+    return chosen && *chosen && !is_in_state_folder(chosen) ? chosen : SYSTEM_ROOTS;
 }
 
 result authority_system_roots(struct buf *out, struct problem *problem)

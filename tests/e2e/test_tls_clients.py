@@ -1,16 +1,20 @@
 """The proxy as a TLS server: real OpenSSL and GnuTLS clients, and what they make of its certificates."""
 import hashlib
 import os
+import re
 import signal
+import socket
 import ssl
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import rsa
 
-from harness import Response, run, wait_until
+from harness import Response, bailiff, run, wait_until
 from harness.authority import Authority
+from harness.client import Client
 from harness.tls_peers import (client_hello, get_request, gnutls_client, handshake_records, openssl_client,
-                               read_record)
+                               read_record, vector)
+from harness.waiting import PATIENCE
 
 X25519, X25519_MLKEM768 = 0x001D, 0x11EC
 RETRY = hashlib.sha256(b"HelloRetryRequest").digest()
@@ -125,27 +129,63 @@ def test_the_ca_is_replaced_without_an_outage(proxy, tls_origin, tmp_path):
     assert open_all_along.request("GET", "/", tls_origin.authority).status == 200
 
 
+def test_a_deleted_ca_leaves_the_bundle_of_a_shell_that_trusted_it(proxy, tls_origin):
+    proxy.allow(tls_origin)
+    bundle, leaked = proxy.state / "ca-bundle.pem", proxy.ca.read_text()
+    bailiff("env", "--state", proxy.state, check=True)
+    assert leaked in bundle.read_text()
+    (proxy.state / "ca.key").unlink()
+    proxy.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: proxy.ca.read_text() != leaked, "a new CA")
+    bailiff("env", "--state", proxy.state, env={"SSL_CERT_FILE": bundle}, check=True)
+    assert leaked not in bundle.read_text() and proxy.ca.read_text() in bundle.read_text()
+    assert proxy.get(tls_origin.url).status == 200
+
+
+@pytest.mark.parametrize("second_name", ["secure.test", "other.test"])
+def test_a_tunnel_checks_the_name_in_a_second_hello(proxy, second_name):
+    retry = b"\2" + vector(3, b"\3\3", RETRY, b"\0\x13\1\0", vector(2, b"\0\x2b\0\2\3\4\0\x33\0\2\0\x1d"))
+    first = client_hello("secure.test", [X25519], {})
+    second = client_hello(second_name, [X25519], {X25519: bytes(range(32))})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        authority = f"secure.test:{listener.getsockname()[1]}"
+        client = proxy.allow({"host": authority, "private": ["127.0.0.1/32"], "inspect": False}).client()
+        client.connect(authority)
+        client.send(handshake_records(first) + handshake_records(second))
+        with listener.accept()[0] as origin:
+            origin.settimeout(PATIENCE)
+            assert read_record(origin) == first
+            origin.sendall(handshake_records(retry))
+            assert read_record(origin) == (second if second_name == "secure.test" else b"")
+    if second_name != "secure.test":
+        proxy.event(reason="host_mismatch")
+
+
 def test_the_tls_listener_takes_only_certificates_from_its_bundle(proxy, origin, authority, tmp_path):
     identity, bundle = "spiffe://corp.test/ns/agents/sa/reviewer", Authority(tmp_path)
-    own = authority.issue("127.0.0.1", key=ec.generate_private_key(ec.SECP384R1()))
-    proxy.defaults["--listen"] = None
+    rsa_key = rsa.generate_private_key(65537, 2048)
+    own = authority.issue("127.0.0.1", key=rsa_key)
     proxy.allow(origin, task_id="reviewer", identity={"spiffe_id": identity},
                 flags=["--listen-tls", "127.0.0.1:0", "--tls-cert", own, "--tls-key", own,
                        "--client-ca", bundle.path])
+    port = int(re.search(r"listening with TLS on \S+:(\d+)", proxy.stderr)[1])
 
     def status(certificate, version):
         context = ssl.create_default_context(cafile=authority.path)
         context.maximum_version = version
         if certificate:
             context.load_cert_chain(certificate)
-        client = proxy.client().start_tls(context, "127.0.0.1")
-        return client.request("GET", origin.url + "/", origin.authority).status
+        with Client(("127.0.0.1", port)) as client:
+            client.start_tls(context, "127.0.0.1")
+            return client.request("GET", origin.url + "/", origin.authority).status
 
     for version in [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]:
         assert status(bundle.issue(identity), version) == 200
+        assert status(bundle.issue(identity, key=rsa_key), version) == 200
         assert status(bundle.issue(identity + "-2"), version) == 407
         assert status(None, version) == 407
         for refused in [authority.issue(identity), bundle.issue(identity, days=(-2, -1))]:
             with pytest.raises((OSError, EOFError)):
                 status(refused, version)
-    assert len(origin.requests) == 2
+    assert len(origin.requests) == 4

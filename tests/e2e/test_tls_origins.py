@@ -1,4 +1,5 @@
 """The proxy as a TLS client: origins as they are in the wild, and chains that must be refused."""
+import hashlib
 import os
 import re
 import ssl
@@ -9,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from harness import Response
 from harness.authority import Authority
+from harness.proxy import write_policy
 from harness.tls_peers import Peer
 
 HOST = "secure.test"
@@ -30,6 +32,10 @@ def origin_under(authority, new_origin):
 
 def rule_for(port):
     return {"host": f"{HOST}:{port}", "private": ["127.0.0.1/32"]}
+
+
+def say_if_resumed(request):
+    return Response(200, str(request.connection.socket.session_reused), {"Connection": "close"})
 
 
 def constrained(authority, folder, permitted, critical):
@@ -96,9 +102,19 @@ def test_sessions_with_origins_are_resumed(proxy, origin_under):
                for curve in [None, "secp384r1"]]
     proxy.allow(*origins, flags=["--workers", 1])
     for origin in origins:
-        origin.fallback = lambda request: Response(
-            200, str(request.connection.socket.session_reused), {"Connection": "close"})
+        origin.fallback = say_if_resumed
         assert [proxy.get(origin.url).text for _ in range(3)] == ["False", "True", "True"]
+
+
+def test_a_task_never_resumes_anothers_session(proxy, tls_origin, tmp_path):
+    for task in ["one", "two"]:
+        write_policy(tmp_path / f"{task}.yaml", {
+            "task_id": task, "identity": {"token_sha256": hashlib.sha256(task.encode()).hexdigest()},
+            "egress": {"allow": [tls_origin.rule()]}})
+    tls_origin.fallback = say_if_resumed
+    proxy.start(tmp_path, "--workers", 1)
+    answers = [proxy.get(tls_origin.url, auth=(task, task)).text for task in ["one", "two", "one", "two"]]
+    assert answers == ["False", "False", "True", "True"]
 
 
 def test_an_origin_may_update_its_keys_in_the_middle_of_a_body(proxy, authority):

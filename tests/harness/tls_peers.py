@@ -27,7 +27,7 @@ class Peer:
     def expect(self, text, count=1):
         try:
             wait_until(lambda: self.output.count(text) >= count, repr(text))
-        except AssertionError as error:
+        except TimeoutError as error:
             raise AssertionError(f"{error} in:\n{self.output[-3000:]}") from None
         return self
 
@@ -112,11 +112,11 @@ def handshake_records(message, size=1 << 14):
 
 
 def read_record(sock):
-    """The next record's content."""
-    header = sock.recv(5, socket.MSG_WAITALL)
-    content = b""
-    while len(content) < int.from_bytes(header[3:], "big"):
-        more = sock.recv(int.from_bytes(header[3:], "big") - len(content))
-        assert more, "the connection ended inside a record"
-        content += more
-    return content
+    """The next record's content, or nothing if the connection ends first."""
+    def read(count):
+        data = b""
+        with contextlib.suppress(ConnectionError):
+            while len(data) < count and (more := sock.recv(count - len(data))):
+                data += more
+        return data
+    return read(int.from_bytes(read(5)[3:], "big"))

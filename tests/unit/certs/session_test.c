@@ -161,3 +161,24 @@ TEST(every_allocation_may_fail)
         CHECK(left == 0 || pair_is_established(&pair));
     }
 }
+
+/* The version on a record's header is the only part of a hello that the handshake does not sign. */
+TEST(a_changed_hello_never_leads_to_a_session)
+{
+    PARTIES;
+    struct host host = host_of("a.test");
+    CHECK(!resumes(&client, &server, "a.test", "key", 0));
+    for (int round = 0; round < 400; round++) {
+        check_case("round %d", round);
+        CLEANUP(pair_free) struct pair pair = { 0 };
+        struct buf *hello = &pair.client.sent;
+        if (round % 2)
+            resumes(&client, &server, "a.test", "key", 0);
+        CHECK_OK(tls_accept(server.context, &host, NULL, NOW_MS, &pair.server.tls));
+        CHECK_OK(tls_connect(client.context, &host, NULL, round % 2 ? S("key") : S(""), NOW_MS, hello,
+                             &pair.client.tls));
+        hello->ptr[3 + check_random(hello->len - 3)] ^= (uint8_t)(1 + check_random(255));
+        pair_pump(&pair, 0);
+        CHECK(!tls_is_established(pair.client.tls) && !tls_is_established(pair.server.tls));
+    }
+}
