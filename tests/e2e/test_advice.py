@@ -1,0 +1,105 @@
+"""Following the advice in each kind of denial makes that request pass."""
+import gzip
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import Response, bailiff, fresh_github_token
+from harness.tasks import login, task, task_policy
+
+
+def advice_in(response, reason):
+    assert response.reason == reason, response
+    return response.phrase.partition("; ")[2]
+
+
+def follow(advice, policy):
+    """Edits the policy by the advice's words alone."""
+    egress = policy["egress"]
+    if found := re.search(r"add to egress\.allow: (.*)", advice):
+        egress["allow"].append(yaml.safe_load(found[1]))
+    elif found := re.search(r"add to dlp\.ignore: (\S+)", advice):
+        policy["dlp"] = {"ignore": [yaml.safe_load(found[1])]}
+    elif found := re.search(r"set (\w+)\.(\w+): (\S+)", advice):
+        policy[found[1]][found[2]] = found[3]
+    elif found := re.search(r"raise limits\.(\w+)", advice):
+        policy["limits"][found[1]] *= 1000
+    elif found := re.search(r"remove the rule at policy\.yaml:(\d+) from egress\.deny", advice):
+        line = yaml.safe_dump({"task_id": "default", **policy}, sort_keys=False).splitlines()[int(found[1]) - 1]
+        egress["deny"].remove(yaml.safe_load(line)[0])
+    elif "set inspect: false on the host's rule" in advice:
+        egress["allow"][0]["inspect"] = False
+    else:
+        pytest.fail(f"nothing to follow in: {advice}")
+
+
+# The reason; the rule's own keys, or its replacement; other keys of the policy; the request's body and headers.
+PACKED = {"Content-Encoding": "gzip"}
+KINDS = {
+    "host": ("host_not_allowed", "other.test", {}),
+    "port": ("port_not_allowed", {"host": "secure.test:1"}, {}),
+    "method": ("method_not_allowed", {"methods": ["GET"]}, {}),
+    "path": ("path_not_allowed", {"paths": ["/other/**"]}, {}),
+    "private": ("private_address", {"private": []}, {}),
+    "deny rule": ("host_not_allowed", {}, {"egress": {"deny": ["a.test", "*.test"]}}),
+    "secret": ("secret_found", {}, {}, fresh_github_token()),
+    "request size": ("limit_exceeded", {}, {"limits": {"request_bytes": 10}}, "a" * 100),
+    "upload budget": ("limit_exceeded", {}, {"limits": {"upload_bytes": 10}}, "a" * 100),
+    "decoded size": ("unscannable", {}, {"limits": {"decoded_bytes": 1000}}, gzip.compress(b" " * 50000), PACKED),
+    "encoding": ("unscannable", {}, {}, "words", {"Content-Encoding": "compress"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_change_to_the_policy(network, proxy, new_origin, dns, kind):
+    reason, keys, more, body, headers = (*KINDS[kind], *["words", {}][len(KINDS[kind]) - 3:])
+    address = network.add_address(network.PUBLIC_IPV4) if kind == "host" else "127.0.0.1"
+    dns.records["secure.test"] = [address]
+    origin = new_origin("secure.test", tls=True, address=address)
+    policy = json.loads(json.dumps({"egress": {}, **more}))
+    policy["egress"]["allow"] = [keys if isinstance(keys, str) else origin.rule(**keys)]
+    follow(advice_in(proxy.start(policy).post(origin.url + "/a%2fb,c", body, headers), reason), policy)
+    proxy.stop()
+    assert origin.requests == []
+    proxy.start(policy)
+    if kind == "encoding":  # a tunnel shows the origin's own certificate
+        proxy.ca = proxy.defaults["--upstream-ca"]
+    assert proxy.post(origin.url + "/a%2fb,c", body, headers).status == 200
+    assert [request.target for request in origin.requests] == ["/a%2fb,c"]
+
+
+@pytest.mark.parametrize("redirects", ["revalidate", "deny"])
+def test_a_redirect(proxy, origin, new_origin, redirects):
+    target = new_origin("127.0.0.1") if redirects == "revalidate" else origin
+    origin.routes["/moved"] = Response(302, b"", {"Location": target.url + "/here"})
+    policy = {"egress": {"allow": [origin.rule()], "redirects": redirects}}
+    follow(advice_in(proxy.start(policy).get(origin.url + "/moved"), "redirect_not_allowed"), policy)
+    proxy.stop()
+    assert proxy.start(policy).run("curl", "--fail", "--location", origin.url + "/moved").stdout == origin.GREETING
+
+
+@pytest.mark.parametrize("reason", ["limit_exceeded", "task_ended"])
+def test_a_command_to_run(proxy, origin, reason):
+    proxy.allow(origin, limits={"requests": 1})
+    assert proxy.get(origin.url).status == 200
+    if reason == "task_ended":
+        task(proxy, "revoke", "default")
+    command = re.search(r"run: bailiff (.*)", advice_in(proxy.get(origin.url), reason))[1]
+    bailiff(*command.split(), "--state", proxy.state, check=True)
+    assert proxy.get(origin.url).status == 200
+
+
+def test_a_change_to_the_request(proxy, tls_origin):
+    credential = {"name": "TOKEN", "from": {"env": "TOKEN"}, "hosts": [tls_origin.host], "placeholder": "stand-in"}
+    proxy.start(task_policy("a", tls_origin, credentials=[credential]), env={"TOKEN": fresh_github_token()})
+    assert "id and password" in advice_in(proxy.get(tls_origin.url), "auth_failed")
+
+    def get(host, token):
+        return proxy.tunnel(tls_origin, login("a")).request("GET", "/", host, {"Authorization": f"Bearer {token}"})
+
+    assert "the same host" in advice_in(get("other.test", "stand-in"), "host_mismatch")
+    assert "placeholder" in advice_in(get(tls_origin.authority, "someone-elses"), "foreign_credential")
+    assert get(tls_origin.authority, "stand-in").status == 200
+    assert len(tls_origin.requests) == 1

@@ -1,0 +1,122 @@
+"""learn and replay, and the how-to in docs/learning.md."""
+import gzip
+import ipaddress
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import BAILIFF, ROOT, Response, bailiff, fresh_github_token, run
+from harness.packages import npm_routes, pypi_routes
+from harness.proxy import write_policy
+
+
+@pytest.fixture
+def public_origin(network, new_origin, dns):
+    """Starts an origin on port 443 of an address that the guard takes for public."""
+    def start(host):
+        address = network.add_address(str(ipaddress.ip_address(network.PUBLIC_IPV4) + len(dns.records)))
+        dns.records[host] = [address]
+        return new_origin(host, tls=True, address=address, port=443)
+    return start
+
+
+def test_audit_learn_enforce(network, public_origin, proxy, tmp_path):
+    page = (ROOT / "docs/learning.md").read_text()
+    audit, learned = re.findall(r"```yaml\n(.*?)```", page, re.S)
+    serve_audit, job, learn, review, serve_learned = re.findall(r"```sh\n(.*?)```", page, re.S)
+    pypi, files, npm, api = map(public_origin, ["pypi.org", "files.pythonhosted.org", "registry.npmjs.org",
+                                                "api.example.com"])
+    pypi.routes = files.routes = pypi_routes("six", "https://files.pythonhosted.org")
+    npm.routes = npm_routes("left-pad", "https://registry.npmjs.org")
+
+    def run_job(serve, folder):
+        flags = [tmp_path / word if "." in word else word for word in serve.split()[2:]]
+        proxy.start(None, *flags)
+        folder.mkdir()
+        (folder / "package.json").write_text("{}")
+        proxy.run("sh", "-ec", job, cwd=folder, check=True, env={
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1", "npm_config_update_notifier": "false",
+            "npm_config_cache": str(folder / "cache")})
+        assert (folder / "vendor/six.py").exists() and (folder / "node_modules/left-pad").exists()
+
+    (tmp_path / "audit.yaml").write_text(audit)
+    run_job(serve_audit, tmp_path / "audited")
+    proxy.stop()
+    run("sh", "-ec", f'bailiff() {{ "{BAILIFF}" "$@"; }}\n{learn}{review}', cwd=tmp_path, check=True)
+    assert (tmp_path / "learned.yaml").read_text() == learned
+    run_job(serve_learned, tmp_path / "enforced")
+    assert proxy.get("https://api.example.com/v1/admin").reason == "path_not_allowed"
+    assert proxy.post("https://pypi.org/legacy/", "a package").reason == "method_not_allowed"
+    assert [request.target for request in api.requests] == ["/v1/status"] * 2
+
+
+def test_nothing_is_learned_from_a_secret_or_a_private_address(network, public_origin, proxy, new_origin):
+    good, drop, llm, denied = map(public_origin, ["good.test", "drop.test", "llm.test", "denied.test"])
+    proxy.allow({"host": "llm.test", "dlp": "redact"}, mode="audit", egress={"deny": ["denied.test"]})
+    statuses = [
+        proxy.get(good.url + "/a").status, proxy.post(drop.url, fresh_github_token()).status,
+        proxy.post(llm.url, fresh_github_token()).status, proxy.get(new_origin("inside.test").url).status,
+        proxy.get(denied.url).status, proxy.get("https://no-such-name.example/").status,
+    ]
+    assert statuses == [200, 403, 200, 403, 403, 502]
+    proxy.stop()
+    done = bailiff("learn", proxy.log, check=True)
+    assert yaml.safe_load(done.stdout) == {"task_id": "default", "egress": {"allow": [
+        {"host": "good.test:443", "methods": ["GET"], "paths": ["/a"]}]}}
+    assert "2 that carried a secret" in done.stderr and "1 that aimed at a private address" in done.stderr
+    rules = yaml.safe_load(bailiff("learn", "--refused", proxy.log, check=True).stdout)["egress"]["allow"]
+    assert [rule["host"] for rule in rules] == ["denied.test:443", "good.test:443"]
+
+
+@pytest.fixture
+def week(proxy, origin):
+    """A log of requests that passed and were refused."""
+    origin.routes["/moved"] = Response(302, b"", {"Location": "/read"})
+    proxy.allow(origin.rule(methods=["GET", "POST"]))
+    for method, path in [("GET", "/read"), ("GET", "/moved"), ("POST", "/write"), ("POST", "/write"),
+                         ("PUT", "/write")]:
+        proxy.request(method, origin.url + path)
+    proxy.post(origin.url + "/write", fresh_github_token())
+    proxy.stop()
+    return proxy.log
+
+
+def test_replay_lists_what_would_change(week, proxy, origin, tmp_path):
+    same = bailiff("replay", "--policy", proxy.policy, week, check=True)
+    assert "0 of 6 requests" in same.stdout
+    candidate = write_policy(tmp_path / "candidate.yaml", {"egress": {
+        "allow": [origin.rule(methods=["GET", "PUT"])], "redirects": "deny"}})
+    done = bailiff("replay", "--json", "--policy", candidate, week)
+    answer = json.loads(done.stdout)
+    assert (done.returncode, answer["changed"], answer["not_judged"]) == (1, 4, 1)
+    assert sorted((each["method"], each["url"], each["now"], each["reason"], each["count"])
+                  for each in answer["changes"]) == [
+        ("GET", origin.url + "/moved", "deny", "redirect_not_allowed", 1),
+        ("POST", origin.url + "/write", "deny", "method_not_allowed", 2),
+        ("PUT", origin.url + "/write", "allow", "method_not_allowed", 1)]
+    closed = write_policy(candidate, {"task_id": "renamed", "egress": {"allow": [origin.authority]}})
+    assert f"2  default: POST {origin.url}/write  (private_address" in bailiff(
+        "replay", "--policy", closed, week).stdout
+
+
+def test_a_log_reads_the_same_however_it_was_kept(week, tmp_path):
+    text = week.read_text()
+    lines = text.splitlines(keepends=True)
+    kept = {
+        "windows": [text.replace("\n", "\r\n\r\n").encode("utf-8-sig")],
+        "powershell": [text.replace("\n", "\r\n").encode("utf-16")],
+        "cut": [(text + lines[2][:90]).encode()],
+        "rotated": ["".join(lines[4:]).encode(), gzip.compress("".join(lines[:4]).encode())],
+    }
+    draft = bailiff("learn", "--private", week, check=True).stdout
+    assert "paths: [/moved, /read]" in draft
+    policy = write_policy(tmp_path / "draft.yaml", draft)
+    for name, parts in kept.items():
+        paths = [tmp_path / f"{name}.{number}" for number in range(len(parts))]
+        for path, part in zip(paths, parts):
+            path.write_bytes(part)
+        assert bailiff("learn", "--private", *paths, check=True).stdout == draft, name
+        assert "0 of 6 requests" in bailiff("replay", "--policy", policy, *paths, check=True).stdout, name
+    assert bailiff("learn", policy).returncode == 2
