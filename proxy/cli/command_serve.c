@@ -1,5 +1,6 @@
 #include "base/hash.h"
 #include "proxy/cli/proxy_flags.h"
+#include "proxy/net/names.h"
 #include "proxy/store/confine.h"
 
 #include <signal.h>
@@ -19,6 +20,7 @@ static const struct flag flags[] = {
     { "client-ca", "FILE", "The trust bundle for clients' SPIFFE certificates" },
     { "transparent-http", "ADDR:PORT", "Take traffic that was meant for port 80, by its Host", true },
     { "transparent-tls", "ADDR:PORT", "Take traffic that was meant for port 443, by its SNI", true },
+    { "transparent-dns", "ADDR[:PORT]", "Answer lookups of allowed names with ADDR, and refuse the rest" },
     { "admin", "ADDR:PORT", "Serve /metrics, /healthz and /readyz" },
     { "user", "NAME", "Whom to become when started as root (default: nobody)" },
     { "drain-timeout", "SECONDS", "For open requests to finish after SIGTERM (default: 25)" },
@@ -46,6 +48,10 @@ struct serving {
     size_t bound_count;
     const struct endpoint *plain; /* the first --listen */
     uv_signal_t signals[3];
+
+    struct endpoint dns;
+    int dns_udp, dns_tcp;
+    struct names *names;
 };
 
 static result bind_listeners(struct args *args, struct serving *serving, struct problem *problem)
@@ -68,6 +74,25 @@ static result bind_listeners(struct args *args, struct serving *serving, struct 
         }
     }
     return OK;
+}
+
+static result bind_dns(const struct args *args, struct serving *serving, struct problem *problem)
+{
+    const char *text = args_value(args, "transparent-dns");
+    if (!text)
+        return OK;
+    TRY(flag_endpoint("transparent-dns", text, slice_ends(slice_of(text), S(":0")) ? 0 : 53, &serving->dns,
+                      problem));
+    return names_bind(&serving->dns, &serving->dns_udp, &serving->dns_tcp, problem);
+}
+
+static result serve_dns(struct serving *serving)
+{
+    if (!serving->dns.address.family)
+        return OK;
+    TRY(names_open(serving->server, NULL, &serving->names));
+    TRY(names_add(serving->names, serving->dns_udp, NAMES_UDP));
+    return names_add(serving->names, serving->dns_tcp, NAMES_TCP);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -121,6 +146,8 @@ static void announce(const struct serving *serving)
         struct endpoint admin = server_admin_endpoint(serving->server);
         fprintf(stderr, "bailiff: admin on %s\n", endpoint_format(&admin, text));
     }
+    if (serving->names)
+        fprintf(stderr, "bailiff: transparent DNS on %s\n", endpoint_format(&serving->dns, text));
     if (serving->plain && roster->policy_count == 0 && roster->rule_count == 0)
         print_first_steps(serving->plain, roster->state);
     for (size_t i = serving->bound_count; i-- > 0;)
@@ -134,6 +161,7 @@ static result start(struct args *args, struct serving *serving, struct problem *
     TRY(proxy_flags_read(args, &serving->settings, problem));
     TRY(server_open(&serving->settings, &serving->server, problem));
     TRY(bind_listeners(args, serving, problem));
+    TRY(bind_dns(args, serving, problem));
     const struct roster_options *roster = &serving->settings.roster;
     struct confinement confinement = {
         args_value(args, "user"), roster->state,    serving->settings.log.path,
@@ -147,6 +175,8 @@ static result start(struct args *args, struct serving *serving, struct problem *
     for (const struct bound *bound = serving->bound; bound < serving->bound + serving->bound_count; bound++)
         if (failed(server_listen(serving->server, bound->descriptor, bound->flag->kind, NULL, NULL)))
             return problem_set(problem, ERR_MEMORY, "out of memory");
+    if (failed(serve_dns(serving)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
     announce(serving);
     return OK;
 }
@@ -162,6 +192,7 @@ static int serve(struct args *args)
         complain("%s", problem.text);
     else
         server_run(serving.server);
+    names_close(serving.names);
     return failed(server_free(serving.server)) || failed(outcome) ? EXIT_USAGE : EXIT_DONE;
 }
 

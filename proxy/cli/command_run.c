@@ -1,0 +1,206 @@
+/* This process becomes the launcher. It forks the proxy, which gives up all privilege. */
+#include "proxy/cli/sandbox_flags.h"
+#include "proxy/cli/summary.h"
+#include "proxy/net/doorway.h"
+#include "proxy/sandbox/backend.h"
+#include "proxy/store/confine.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define LOG_FILE "audit.log"
+#define YEAR_SECONDS 31536000
+
+static const struct flag flags[] = {
+    PROXY_FLAGS,
+    ISOLATION_FLAGS,
+    { "workdir", "DIR", "The folder to work in, whose changes come back (default: this one)" },
+    { "mount", "HOST[:GUEST][:rw]", "Show the task a folder or file, read-only unless :rw", true },
+    { "env", "NAME[=VALUE]", "Set a variable, or pass one on", true },
+    { "timeout", "SECONDS", "Stop the task after this long, if the policy has not by then" },
+    { "return-limit", "MIB", "The most that may come back from the work folder (default: 16384)" },
+    { "as-root", NULL, "Be root inside the sandbox, as for apt in a virtual machine" },
+    { 0 },
+};
+
+struct run {
+    struct server_settings settings;
+    struct server *server;
+    struct summary summary;
+    char id[EVENT_ID_SIZE];
+    struct plan plan;
+    struct sandbox sandbox;
+
+    /* The proxy says that it is ready on this socket, and stops when it closes. */
+    int line;
+    uv_poll_t line_watch;
+    struct doorway doorway;
+};
+
+static void on_line_closed(uv_poll_t *watch, int status, int events)
+{
+    (void)status;
+    (void)events;
+    struct run *run = CONTAINER_OF(watch, struct run, line_watch);
+    uv_poll_stop(watch);
+    doorway_close(&run->doorway);
+    server_stop(run->server, true);
+}
+
+static result start_proxy(struct run *run, struct problem *problem)
+{
+    const struct roster_options *roster = &run->settings.roster;
+    struct confinement confinement = {
+        NULL, roster->state, run->settings.log.path, roster->baseline, roster->policies, roster->policy_count,
+    };
+    TRY(confine_prepare(&confinement, problem));
+    TRY(server_start(run->server, NULL, problem));
+    TRY(confine(problem));
+    struct task *task = roster_single(server_roster(run->server));
+    const char *message = lasting_text("a task started with %s isolation%s", run->plan.backend->name,
+                                       run->plan.emulates ? ", emulated" : "");
+    server_record(run->server,
+                  &(struct event){ EVENT_START, .task = task_id(task), .message = slice_of(message) });
+    if (failed(doorway_open(&run->doorway, run->server, task, &run->sandbox.doors)) ||
+        uv_poll_init(server_loop(run->server), &run->line_watch, run->line) != 0)
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    uv_poll_start(&run->line_watch, UV_READABLE, on_line_closed);
+    write_all(run->line, S("."));
+    return OK;
+}
+
+static _Noreturn void be_proxy(struct run *run)
+{
+    setsid(); /* the terminal's signals are the command's */
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    sandbox_let_go(&run->sandbox);
+    struct problem problem;
+    result outcome = start_proxy(run, &problem);
+    if (failed(outcome))
+        complain("%s", problem.text);
+    else
+        server_run(run->server);
+    doorway_close(&run->doorway);
+    bool has_failed = failed(server_free(run->server)) || failed(outcome);
+    summary_finish(&run->summary, run->settings.log.path);
+    exit(has_failed);
+}
+
+static pid_t fork_proxy(struct run *run)
+{
+    int ends[2];
+    need(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "cannot make a socket");
+    pid_t proxy = process_fork();
+    run->line = ends[proxy == 0];
+    close(ends[proxy != 0]);
+    if (proxy == 0)
+        be_proxy(run);
+    doors_close(&run->sandbox.doors);
+    return proxy;
+}
+
+static int launch(struct run *run)
+{
+    struct problem problem;
+    result outcome = sandbox_start(&run->sandbox, &run->plan, &problem);
+    pid_t proxy = failed(outcome) ? 0 : fork_proxy(run);
+    if (proxy)
+        outcome = sandbox_await(&run->sandbox, &problem);
+    if (failed(outcome))
+        remark("%s", problem.text);
+    bool begins = !failed(outcome) && read(run->line, &(char){ 0 }, 1) == 1;
+    struct ending ending = begins ? sandbox_attend(&run->sandbox, run->line) : (struct ending){ 0 };
+    int status = sandbox_finish(&run->sandbox, begins ? &ending : NULL);
+    if (!proxy)
+        return status;
+    close(run->line);
+    int proxy_status = process_wait(proxy);
+    if (proxy_status > EXIT_SIGNAL_BASE)
+        remark("the proxy was killed, and the task with it");
+    return proxy_status == 0 ? status : EXIT_SANDBOX_FAILED;
+}
+
+static result make_plan(const struct args *args, struct run *run, struct problem *problem)
+{
+    struct plan *plan = &run->plan;
+    uint64_t seconds = 0, mebibytes = PLAN_RETURN_BYTES / MIB;
+    TRY(flag_number(args, "timeout", YEAR_SECONDS, &seconds, problem));
+    TRY(flag_number(args, "return-limit", UINT32_MAX, &mebibytes, problem));
+    const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
+    result outcome = sandbox_flags_plan(args, run->server, &run->settings, charter,
+                                        args_has(args, "workdir") ? args_value(args, "workdir") : ".",
+                                        SHARE_RETURNS, plan, problem);
+    charter_release(charter);
+    plan->arguments = (const char *const *)args->operands;
+    plan->return_bytes = mebibytes * MIB;
+    if (seconds && (!plan->timeout_seconds || seconds < plan->timeout_seconds))
+        plan->timeout_seconds = seconds;
+    return outcome;
+}
+
+static result open_server(struct args *args, struct run *run, struct problem *problem)
+{
+    struct server_settings *settings = &run->settings;
+    confine_begin();
+    TRY(proxy_flags_read(args, settings, problem));
+    settings->roster.single = true;
+    settings->workers = settings->workers ? settings->workers : 1;
+    if (!settings->log.path)
+        settings->log.path = lasting_text("%s/" LOG_FILE, settings->roster.state);
+    settings->log.run_id = slice_of(event_id_format(event_id_next(), run->id));
+    settings->log.observe = summary_observe;
+    settings->log.context = &run->summary;
+    return server_open(settings, &run->server, problem);
+}
+
+static void name_isolation(const struct args *args, const struct plan *plan)
+{
+    const char *asked = args_value(args, "isolation");
+    if (plan->emulates)
+        remark("QEMU is emulating this machine in software, which is no security boundary; see 'bailiff "
+               "doctor'");
+    else if (!asked || strcmp(asked, "auto") == 0)
+        remark("isolation: %s", plan->backend->name);
+    if (!plan->backend->is_machine && (args_has(args, "package") || args_has(args, "image")))
+        remark("%s uses this host's programs, so --image and --package play no part", plan->backend->name);
+}
+
+static int run_task(struct args *args)
+{
+    if (args->operand_count == 0)
+        return complain(
+            "name a command to run, as in: bailiff run --allow preset:pypi -- pip install requests");
+    for (int closed;
+         (closed = open("/dev/null", O_RDWR)) >= 0;) /* or one of ours would be taken for a stream */
+        if (closed > STDERR_FILENO && close(closed) == 0)
+            break;
+    struct run *run = lasting(1, sizeof *run);
+    struct problem problem;
+    if (failed(open_server(args, run, &problem)))
+        return complain("%s", problem.text);
+    result planned = make_plan(args, run, &problem);
+    int status = planned.code == ERR_SYSTEM ? EXIT_SANDBOX_FAILED : EXIT_USAGE;
+    if (failed(planned)) {
+        remark("%s", problem.text);
+    } else {
+        name_isolation(args, &run->plan);
+        status = launch(run);
+    }
+    need_ok(server_free(run->server));
+    return status;
+}
+
+const struct command command_run = {
+    .name = "run",
+    .summary = "Run a command in a fresh sandbox whose only route is the proxy",
+    .usage = "[flags] -- COMMAND...",
+    .details = "The command starts in the work folder, whose changes come back when it ends. It sees nothing "
+               "else of\n"
+               "your home folder or environment but what --mount and --env bring in.\n"
+               "Exits as the command does; 124 on a time-out, 125 if the sandbox failed.",
+    .example = "bailiff run --allow preset:pypi -- pip install requests",
+    .flags = flags,
+    .stops_at_operand = true,
+    .run = run_task,
+};

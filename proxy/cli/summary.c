@@ -1,0 +1,78 @@
+#include "proxy/cli/summary.h"
+
+#include "proxy/sandbox/process.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static void describe(const struct event *event, char *out, size_t size)
+{
+    slice verb = event->action == EVENT_LOOKUP ? S("lookup")
+                 : event->transport.len        ? event->transport
+                 : event->tool.len             ? event->tool
+                                               : event->method;
+    char port[8] = "";
+    if (event->port && (event->action == EVENT_PACKET || (event->port != 80 && event->port != 443)))
+        snprintf(port, sizeof port, ":%u", event->port);
+    snprintf(out, size, "%.*s%s%.*s%s%s%.*s (%s)", SLICE_ARGS(verb), verb.len && event->host.len ? " " : "",
+             SLICE_ARGS(event->host), port, verb.len || event->host.len ? ": " : "",
+             SLICE_ARGS(event->message), reason_name(event->reason));
+}
+
+/* No flood of other refusals may crowd out a secret. */
+static struct summary_line *make_room(struct summary *summary, bool is_secret)
+{
+    if (summary->line_count < SUMMARY_LINES)
+        return &summary->lines[summary->line_count++];
+    for (size_t i = SUMMARY_LINES; is_secret && i-- > 0;)
+        if (!summary->lines[i].is_secret)
+            return &summary->lines[i];
+    return NULL;
+}
+
+void summary_observe(void *context, const struct event *event)
+{
+    struct summary *summary = context;
+    if (!event_has_decision(event->action) || event->decision != EVENT_DENY ||
+        event->action == EVENT_REFUSALS || event->action == EVENT_STREAM_OPENED)
+        return;
+    uint64_t count = event->count ? event->count : 1;
+    *(event->not_enforced ? &summary->waived : &summary->refused) += count;
+    char what[600];
+    describe(event, what, sizeof what);
+    for (struct summary_line *line = summary->lines; line < summary->lines + summary->line_count; line++) {
+        if (line->what && strcmp(line->what, what) == 0) {
+            line->count += count;
+            return;
+        }
+    }
+    struct summary_line *line = make_room(summary, event->finding_count > 0);
+    if (line)
+        *line = (struct summary_line){ arena_text(&summary->arena, slice_of(what)),
+                                       arena_text(&summary->arena, event->advice), count,
+                                       event->finding_count > 0 };
+}
+
+void summary_finish(struct summary *summary, const char *log)
+{
+    uint64_t unlisted = summary->refused + summary->waived;
+    if (summary->waived)
+        remark("%" PRIu64 " refused, and %" PRIu64 " let by only in audit mode:", summary->refused,
+               summary->waived);
+    else if (summary->refused)
+        remark("%" PRIu64 " refused:", summary->refused);
+    for (const struct summary_line *line = summary->lines; line < summary->lines + summary->line_count;
+         line++) {
+        if (!line->what)
+            continue;
+        remark("%4" PRIu64 " x %s", line->count, line->what);
+        if (line->advice && *line->advice)
+            remark("       %s", line->advice);
+        unlisted -= line->count;
+    }
+    if (unlisted)
+        remark("%4" PRIu64 " x others", unlisted);
+    if (summary->line_count)
+        remark("the log is %s", log);
+    arena_free(&summary->arena);
+}

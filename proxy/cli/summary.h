@@ -1,0 +1,20 @@
+/* What `run` says at its end: what was refused, and what would allow it. */
+#pragma once
+#include "base/arena.h"
+#include "proxy/audit/event.h"
+
+#define SUMMARY_LINES 10
+
+struct summary {
+    struct summary_line {
+        const char *what, *advice;
+        uint64_t count;
+        bool is_secret;
+    } lines[SUMMARY_LINES];
+    size_t line_count;
+    uint64_t refused, waived;
+    struct arena arena;
+};
+
+void summary_observe(void *summary, const struct event *event); /* suits log_options.observe */
+void summary_finish(struct summary *summary, const char *log);  /* prints it, unless nothing was refused */

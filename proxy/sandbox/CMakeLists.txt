@@ -1,0 +1,23 @@
+bailiff_library(sandbox PACKAGES libseccomp jansson)
+
+# The agent runs where none of the host's libraries are, so it is static and never sanitized.
+file(GLOB guest CONFIGURE_DEPENDS guest/*.c)
+set(base arena buf bytes memory result)
+list(TRANSFORM base REPLACE ".+" "${PROJECT_SOURCE_DIR}/base/\\0.c")
+add_executable(agent ${guest} channel.c network.c parcel.c process.c tree.c ${base})
+bailiff_target(agent)
+target_compile_options(agent PRIVATE -fno-sanitize=all -ffunction-sections)
+target_link_options(agent PRIVATE -fno-sanitize=all -static -s -Wl,--gc-sections)
+set_target_properties(agent PROPERTIES POSITION_INDEPENDENT_CODE OFF OUTPUT_NAME guest-agent)
+
+add_dependencies(bailiff_sandbox agent)
+bailiff_embed(bailiff_sandbox agent ${CMAKE_CURRENT_BINARY_DIR}/guest-agent)
+foreach(target bailiff_sandbox agent)
+    bailiff_embed(${target} own_firewall data/own.nft)
+    bailiff_embed(${target} tap_firewall data/tap.nft)
+endforeach()
+bailiff_embed(bailiff_sandbox etc_list data/etc.txt)
+bailiff_embed(bailiff_sandbox git_keys data/git_keys.txt)
+bailiff_embed(bailiff_sandbox image_script data/image.sh)
+bailiff_embed(bailiff_sandbox settings_list data/settings.txt)
+bailiff_embed(bailiff_sandbox git_credential data/git-credential.sh)

@@ -1,0 +1,47 @@
+/* The four ways to isolate a task, and the choice among them. */
+#pragma once
+#include "proxy/sandbox/sandbox.h"
+#include "rules/policy.h"
+
+struct backend {
+    const char *name;
+    enum policy_isolation strength;
+    const char *program; /* its runtime, to be found on PATH */
+    bool is_machine;     /* boots an image */
+    bool keeps_user;     /* the task has the same user id inside as outside */
+    bool listens;        /* prepare() makes stream[OUTSIDE] a listener, and stream[INSIDE] -1 */
+
+    /* What is missing on this host, if anything, and the command that would fix it. Starts nothing. */
+    result (*check)(struct problem *problem);
+
+    /* In the supervisor, in the scratch folder. */
+    void (*prepare)(struct sandbox *sandbox);
+
+    /* In its child, which is in the cgroups and has the agent's channel as its standard input. */
+    void (*become_runtime)(struct sandbox *sandbox);
+};
+
+extern const struct backend backend_firecracker, backend_qemu, backend_gvisor, backend_namespace;
+extern const struct backend *const backends[]; /* strongest first; ends with NULL */
+
+const struct backend *backend_named(const char *name); /* or NULL */
+MUST_USE result backend_need_program(const char *program, const char *package, struct problem *problem);
+
+/* Starts and ends an empty sandbox. The answer is remembered, for backend_choose(), until the kernel or the
+ * runtime changes. */
+MUST_USE result backend_try(const struct backend *backend, const char *image, struct problem *problem);
+
+/* Sets the plan's back end, and for a machine its image, which is built if it is missing. `asked` is NULL for
+ * the strongest that works. Nothing weaker than `floor` is ever taken. */
+MUST_USE result backend_choose(struct plan *plan, const struct backend *asked, enum policy_isolation floor,
+                               const struct strings *packages, struct problem *problem);
+
+/* machine.c: what the two virtual machines share. */
+uint64_t machine_memory(const struct plan *plan);
+uint64_t machine_vcpus(const struct plan *plan);
+MUST_USE result machine_check(struct problem *problem);
+MUST_USE result machine_check_kvm(struct problem *problem);
+const char *machine_command_line(const struct plan *plan, const char *extra, const char *transport);
+
+/* Fills `folder` of the view with vmlinux, initramfs.cpio, root.ext4 and scratch.ext4. */
+void machine_add_files(const struct sandbox *sandbox, const char *folder);

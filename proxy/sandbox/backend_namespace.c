@@ -1,0 +1,47 @@
+/* bubblewrap: the host's kernel, in namespaces. */
+#include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/filter.h"
+#include "proxy/sandbox/view.h"
+
+#include <sys/mount.h>
+
+/* The scratch folder is closed to the sandbox's user, so bubblewrap is shown the view here. */
+#define HANDOVER "/tmp"
+
+static result check(struct problem *problem)
+{
+    return backend_need_program("bwrap", "bubblewrap", problem);
+}
+
+static void prepare(struct sandbox *sandbox)
+{
+    view_start();
+    view_add_system(&sandbox->plan);
+    view_add_task(sandbox);
+    view_seal();
+}
+
+static void become_runtime(struct sandbox *sandbox)
+{
+    const char *user = lasting_text("%d", sandbox->plan.as_root ? 0 : GUEST_USER);
+    struct strings words = { 0 };
+    STRINGS_ADD(&words, program_find("bwrap"), "--unshare-user", "--unshare-pid", "--unshare-uts",
+                "--unshare-cgroup-try", "--disable-userns", "--uid", user, "--gid", user, "--cap-drop", "ALL",
+                "--hostname", "bailiff", "--clearenv", "--as-pid-1", "--bind", HANDOVER, "/", "--proc",
+                "/proc", "--dev", "/dev", VIEW_AGENT);
+    filter_install(sandbox, true);
+    need(mount(VIEW, HANDOVER, NULL, MS_BIND | MS_REC, NULL) == 0, "cannot hand over the root");
+    if (sandbox->is_privileged)
+        process_become(sandbox->user, sandbox->group);
+    descriptors_keep(NULL, 0);
+    program_exec(words.items);
+}
+
+const struct backend backend_namespace = {
+    .name = "namespace",
+    .strength = POLICY_ISOLATION_NAMESPACE,
+    .program = "bwrap",
+    .check = check,
+    .prepare = prepare,
+    .become_runtime = become_runtime,
+};

@@ -1,0 +1,80 @@
+#!/bin/sh
+# Builds a guest from Debian's packages: image.sh FOLDER PACKAGES MIRROR, with PACKAGES joined by commas.
+# Leaves vmlinux, initramfs.cpio and root.ext4 in FOLDER. With no MIRROR, mmdebstrap picks Debian's own.
+set -eu
+folder=$1 packages=$2 mirror=$3
+
+# Programs that are mounted from the host need a C library no older than the host's.
+suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+grep -qx ID=debian /etc/os-release && [ -n "$suite" ] || suite=trixie
+
+# These run inside the new root, so that the host needs none of their tools.
+GUEST_STEPS=$(
+    cat <<'STEPS'
+set -eu
+echo "I: unpacking the kernel" >&2
+mkdir -p /built/initramfs/modules /built/kernel
+cd /built/kernel
+package=$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: \(linux-image-[0-9].*\)/\1/p')
+apt-get -qq -o APT::Sandbox::User=root download "$package"
+dpkg-deb -x ./*.deb .
+[ -e lib ] || ln -s usr/lib lib
+version=${package#linux-image-}
+
+# The boot protocol's header says where the compressed ELF file lies; its last four bytes are its size.
+number() { od -An -tu"$2" -j "$1" -N "$2" "boot/vmlinuz-$version" | tr -d ' '; }
+start=$((($(number 497 1) + 1) * 512 + $(number 584 4)))
+tail -c +$((start + 1)) "boot/vmlinuz-$version" | head -c $(($(number 588 4) - 4)) >payload
+compressor=$(sed -n 's/^CONFIG_KERNEL_\(LZ4\|XZ\|ZSTD\|GZIP\)=y/\1/p' "boot/config-$version" | tr A-Z a-z)
+"$compressor" -d <payload >/built/vmlinux
+
+# The agent loads each group that it needs, in the order of the files' names.
+depmod -b . "$version"
+modules() {
+    group=/built/initramfs/modules/$1 index=100
+    shift
+    mkdir "$group"
+    modprobe -d . -S "$version" --show-depends -a "$@" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >list
+    while read -r file; do
+        index=$((index + 1))
+        case $file in *.xz) xz -d ;; *) cat ;; esac <"$file" >"$group/$index"
+    done <list
+}
+modules base virtio_mmio virtio_blk overlay ext4
+modules serial virtio_console
+modules vsock vmw_vsock_virtio_transport
+modules network virtio_net nft_log nfnetlink_log nft_reject_inet
+(cd /built/initramfs && find . | cpio --quiet -o -H newc) >/built/initramfs.cpio
+
+cd /
+rm -r /built/kernel /built/initramfs
+apt-get clean
+rm -rf /var/lib/apt/lists/* /etc/hostname /etc/resolv.conf /etc/dpkg/dpkg.cfg.d/99mmdebstrap
+STEPS
+)
+
+HOOK=$(
+    cat <<'STEPS'
+set -eu
+chroot "$1" sh -c "$GUEST_STEPS"
+echo "I: writing the root file system" >&2
+outside=$(mktemp -d)
+mv "$1/built" "$outside/built"
+mkdir "$outside/root"
+mount --bind "$1" "$outside/root"
+mkfs.ext4 -q -O ^has_journal -m 0 -d "$outside/root" "$outside/built/root.ext4" \
+    "$(($(du -sm "$outside/root" | cut -f 1) * 5 / 4 + 32))M" >/dev/null
+umount "$outside/root"
+mv "$outside/built" "$1/built"
+rmdir "$outside/root" "$outside"
+STEPS
+)
+
+export GUEST_STEPS PATH="$PATH:/usr/sbin:/sbin" TMPDIR="${TMPDIR:-/var/tmp}"
+exec mmdebstrap --variant=apt --format=null \
+    --include=ca-certificates,curl,git,netbase,nftables,procps,python3,python3-pip,python3-venv \
+    --include="cpio,kmod,lz4,xz-utils,zstd${packages:+,$packages}" \
+    --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --customize-hook="$HOOK" --customize-hook="sync-out /built '$folder'" \
+    "$suite" /dev/null ${mirror:+"$mirror"} </dev/null

@@ -1,0 +1,215 @@
+#include "proxy/sandbox/furnish.h"
+
+#include "base/embed.h"
+#include "certs/keyring.h"
+#include "dlp/scan.h"
+#include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/git.h"
+#include "proxy/sandbox/network.h"
+#include "proxy/store/authority.h"
+#include "proxy/store/client_env.h"
+
+#include <stdlib.h>
+
+EMBEDDED(git_credential)
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define BUNDLE "/etc/ssl/certs/ca-certificates.crt" /* where programs that read no variable look */
+#define OWN "/run/bailiff/"
+
+void furnish_hide(struct plan *plan, const struct charter *charter)
+{
+    const struct policy *policy = charter->policy;
+    for (size_t i = 0; i < policy->credential_count; i++)
+        plan_hide(plan, policy->credentials[i].from.file);
+    for (size_t i = 0; i < policy->approver_count; i++)
+        plan_hide(plan, policy->approvers[i].file);
+}
+
+result furnish_bounds(struct plan *plan, const struct charter *charter, enum share_use writable,
+                      struct problem *problem)
+{
+    const struct policy *policy = charter->policy;
+    const struct policy_sandbox *asked = &policy->sandbox;
+    plan->memory = asked->memory;
+    plan->vcpus = asked->vcpus;
+    plan->pids = asked->pids;
+    plan->timeout_seconds = asked->timeout_seconds;
+    plan->has_network = policy->allow.count > 0 || policy->audit;
+    for (size_t i = 0; i < policy->tool_count; i++)
+        plan->has_network |= policy->tools[i].enabled;
+    for (size_t i = 0; i < asked->mounts.count; i++)
+        TRY(plan_mount(plan, asked->mounts.items[i], policy->folder, writable, problem));
+    return OK;
+}
+
+static void add_text(struct plan *plan, const char *path, const char *text)
+{
+    need(text, "cannot write %s", path);
+    plan_add_file(plan, path + 1, 0644, slice_of(text));
+}
+
+static void add_basics(struct plan *plan)
+{
+    const char *language = getenv("LANG");
+    plan_set_variable(plan, "HOME", plan->home);
+    plan_set_variable(plan, "PWD", plan->folder);
+    plan_set_variable(plan, "USER", plan->as_root ? "root" : "task");
+    plan_set_variable(plan, "LOGNAME", plan->as_root ? "root" : "task");
+    plan_set_variable(plan, "SHELL", "/bin/bash");
+    plan_set_variable(plan, "TERM", "dumb");
+    plan_set_variable(plan, "LANG",
+                      language && *language && !plan->backend->is_machine ? language : "C.UTF-8");
+    for (const char *const *name = WORDS("TERM", "COLORTERM", "NO_COLOR", "TZ"); *name; name++)
+        if (getenv(*name))
+            plan_set_variable(plan, *name, getenv(*name));
+    add_text(plan, "/etc/hostname", "bailiff\n");
+    add_text(plan, "/etc/hosts", "127.0.0.1 localhost bailiff\n::1 localhost\n");
+    add_text(plan, "/etc/resolv.conf", "nameserver " GATEWAY_ADDRESS "\n");
+    add_text(plan, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+}
+
+/* The system's folders are read-only, so pip and npm install under the home folder. */
+static void add_path(struct plan *plan)
+{
+    const char *local = lasting_text("%s/.local", plan->home);
+    for (const char *const *part = WORDS("/.local/bin", "/.local/lib"); *part; part++)
+        if (plan_share_at(plan, lasting_text("%s%s", plan->home, *part)))
+            local = "/var/tmp/local";
+    plan_set_variable(plan, "PYTHONUSERBASE", local);
+    plan_set_variable(plan, "PIP_BREAK_SYSTEM_PACKAGES", "1");
+    plan_set_variable(plan, "PIP_DISABLE_PIP_VERSION_CHECK", "1");
+    plan_set_variable(plan, "npm_config_prefix", local);
+    const char *path = lasting_text("%s/bin", local);
+    for (slice rest = slice_of(getenv("PATH")); rest.len > 0;) {
+        const char *folder = lasting_text("%.*s", SLICE_ARGS(slice_take(rest, slice_find_byte(rest, ':'))));
+        slice_split(&rest, ':');
+        bool is_shared = *folder == '/' && plan_share_at(plan, folder);
+        for (size_t i = 0; i < plan->share_count; i++)
+            is_shared |= strcmp(path_absolute("..", plan->shares[i].guest), folder) == 0 &&
+                         *share_file_name(&plan->shares[i]);
+        if (is_shared)
+            path = lasting_text("%s:%s", path, folder);
+    }
+    plan_set_variable(plan, "PATH", lasting_text("%s:" SYSTEM_PATH, path));
+}
+
+static const char *git_quoted(slice value)
+{
+    const char *quoted = "";
+    for (size_t i = 0; i < value.len; i++) {
+        uint8_t byte = value.ptr[i];
+        quoted =
+            lasting_text("%s%s%c", quoted, byte == '"' || byte == '\\' ? "\\" : "", byte < ' ' ? ' ' : byte);
+    }
+    return quoted;
+}
+
+static void add_git(struct plan *plan, const struct charter *charter)
+{
+    const char *config = "[safe]\ndirectory = *\n[credential]\nhelper = " OWN "git-credential\n[user]\n";
+    CLEANUP(buf_free) struct buf person = { 0 };
+    const struct share *work = plan_share_at(plan, plan->folder);
+    git_read_person(work ? work->host : "/", &person);
+    for (slice rest = buf_slice(&person); rest.len > 0;) {
+        slice value = slice_split(&rest, '\0');
+        slice key = slice_skip(slice_split(&value, '\n'), strlen("user."));
+        config =
+            lasting_text("%s%.*s = \"%s\"\n", config, SLICE_ARGS(key), git_quoted(slice_take(value, 256)));
+    }
+    const char *table = "";
+    for (const struct credential *credential = charter->credentials;
+         credential < charter->credentials + charter->credential_count; credential++) {
+        const struct rule_list *hosts = &credential->rule->hosts;
+        for (const struct rule *rule = hosts->items; rule < hosts->items + hosts->count; rule++) {
+            const char *host = (const char *)rule->host.ptr;
+            const char *port = rule->port && rule->port != 443 ? lasting_text(":%u", rule->port) : "";
+            table =
+                lasting_text("%s%s%s %s\n", table, rule->wildcard ? "*." : "", host, credential->rule->name);
+            if (!rule->wildcard)
+                config = lasting_text(
+                    "%s[url \"https://%s%s/\"]\ninsteadOf = git@%s:\ninsteadOf = ssh://git@%s/\n", config,
+                    host, port, host, host);
+        }
+    }
+    add_text(plan, "/etc/gitconfig", config);
+    add_text(plan, OWN "credentials", table);
+    plan_add_file(plan, &OWN "git-credential"[1], 0755, git_credential());
+}
+
+static result add_proxy(struct plan *plan, const struct charter *charter, slice ca, struct problem *problem)
+{
+    /* Only a tunnel shows a task any certificate but the proxy's, and every client loads one root faster. */
+    CLEANUP(buf_free) struct buf bundle = { 0 };
+    need_ok(buf_format(&bundle, "%.*s\n", SLICE_ARGS(ca)));
+    bool has_tunnels = false;
+    for (size_t i = 0; i < charter->policy->allow.count; i++)
+        has_tunnels |= charter->policy->allow.items[i].treatment.opaque;
+    result roots = has_tunnels ? authority_system_roots(&bundle, problem) : OK;
+    if (roots.code != ERR_MISSING)
+        TRY(roots);
+    CLEANUP(buf_free) struct buf store = { 0 };
+    need_ok(trust_store_encode(buf_slice(&bundle), &store));
+    plan_add_file(plan, &BUNDLE[1], 0644, buf_slice(&bundle));
+    plan_add_file(plan, &OWN CLIENT_TRUST_STORE_FILE[1], 0644, buf_slice(&store));
+
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    struct client_setup setup = { GATEWAY_ADDRESS, GATEWAY_PROXY_PORT, .bundle = BUNDLE,
+                                  .trust_store = OWN CLIENT_TRUST_STORE_FILE, .charter = charter };
+    const struct client_variable *variable;
+    need_ok(client_env(&setup, &arena, &variable));
+    for (; variable->name; variable++)
+        plan_set_variable(plan, variable->name, variable->value);
+    return OK;
+}
+
+/* A canary is meant to be found by the task. */
+static result add_variable(struct plan *plan, const struct charter *charter, struct scanner *scanner,
+                           const char *setting, struct problem *problem)
+{
+    const char *equals = strchr(setting, '=');
+    const char *name = equals ? lasting_text("%.*s", (int)(equals - setting), setting) : setting;
+    const char *value = equals ? equals + 1 : getenv(name);
+    struct finding found;
+    bool is_name = *name && !ascii_is_digit((uint8_t)*name);
+    for (const char *at = name; *at; at++)
+        is_name &= ascii_is_alnum((uint8_t)*at) || *at == '_';
+    if (!is_name || failed(scanner_check(scanner, charter->patterns, slice_of(name), NULL, &found, NULL)))
+        return problem_set(problem, ERR_INVALID,
+                           "a variable is NAME or NAME=VALUE, with a NAME of letters, digits and _");
+    if (!value)
+        return OK;
+    result scanned = scanner_check(scanner, charter->patterns, slice_of(lasting_text("%s=%s", name, value)),
+                                   NULL, &found, NULL);
+    if (failed(scanned) && (scanned.code != ERR_SECRET || found.kind != FINDING_CANARY))
+        return problem_set(
+            problem, ERR_SECRET,
+            "the variable %s %s%s%s, and a task must not hold one. List it under `credentials` in the "
+            "policy: the task then gets a placeholder, which the proxy swaps for it",
+            name, scanned.code == ERR_SECRET ? "holds a secret (" : "cannot be scanned for a secret",
+            scanned.code == ERR_SECRET ? found.pattern : "", scanned.code == ERR_SECRET ? ")" : "");
+    plan_set_variable(plan, name, value);
+    return OK;
+}
+
+result furnish_tools(struct plan *plan, const struct charter *charter, slice ca,
+                     const struct strings *variables, struct problem *problem)
+{
+    add_basics(plan);
+    add_path(plan);
+    add_git(plan, charter);
+    if (plan->has_network)
+        TRY(add_proxy(plan, charter, ca, problem));
+    struct strings all = { 0 };
+    const struct texts *written = &charter->policy->sandbox.env;
+    for (size_t i = 0; i < written->count; i++)
+        strings_push(&all, written->items[i]);
+    strings_extend(&all, variables->items);
+    struct scanner *scanner = NULL;
+    result outcome = all.count ? scanner_new(&scanner) : OK;
+    need_ok(outcome);
+    for (size_t i = 0; i < all.count && !failed(outcome); i++)
+        outcome = add_variable(plan, charter, scanner, all.items[i], problem);
+    scanner_free(scanner);
+    return outcome;
+}

@@ -1,0 +1,17 @@
+/* From a task's policy to its sandbox's plan: limits, mounts, and the variables and files with which common
+ * tools work there. Nothing of the host's environment gets in unless it is named here. */
+#pragma once
+#include "proxy/gate/charter.h"
+#include "proxy/sandbox/plan.h"
+
+/* Hides the files of the policy's credentials and approvers. */
+void furnish_hide(struct plan *plan, const struct charter *charter);
+
+/* The policy's limits, mounts and need of a network. */
+MUST_USE result furnish_bounds(struct plan *plan, const struct charter *charter, enum share_use writable,
+                               struct problem *problem);
+
+/* Once the shares and the back end are settled. `ca` is the proxy's, as PEM. `variables` are each
+ * NAME[=VALUE], and win over the policy's. One that holds a secret is refused. */
+MUST_USE result furnish_tools(struct plan *plan, const struct charter *charter, slice ca,
+                              const struct strings *variables, struct problem *problem);

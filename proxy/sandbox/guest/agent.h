@@ -1,0 +1,29 @@
+/* The guest agent: a small static program that is the first process of every sandbox. It takes the command
+ * and its files from the launcher, runs it, relays its input and output, and sends back what it changed. */
+#pragma once
+#include "proxy/sandbox/channel.h"
+
+struct agent {
+    struct channel channel;
+    bool is_machine;
+    int scratch;    /* a machine's scratch disk */
+    int packet_log; /* or -1 */
+    pid_t firewall; /* nft while it loads, or -1 */
+
+    struct strings arguments, variables;
+    const char *folder;
+    struct frame_start start;
+    struct copy *copies;      /* the shares that return */
+    struct strings read_only; /* a machine's mounts stay writable until all mount points are made */
+};
+
+/* boot.c. As a virtual machine's init: returns in a child, with the root mounted and the channel open. */
+void machine_boot(struct agent *agent, const char *transport, bool has_network);
+void machine_seal(struct agent *agent); /* just before the command starts */
+
+/* copies.c */
+void copy_receive(struct agent *agent, struct frame *share);
+void copies_return(struct agent *agent);
+
+/* command.c. Returns the command's status once no other process is left. */
+int command_attend(struct agent *agent);

@@ -1,0 +1,134 @@
+#include "proxy/sandbox/guest/agent.h"
+#include "proxy/sandbox/network.h"
+#include "proxy/sandbox/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <linux/vm_sockets.h>
+
+static bool load_module(void *context, const struct tree_entry *entry)
+{
+    int file = openat(entry->folder, entry->name, O_RDONLY | O_CLOEXEC);
+    /* ENODEV: a variant for another processor. */
+    need(syscall(SYS_finit_module, file, "", 0) == 0 || errno == EEXIST || errno == ENODEV,
+         "cannot load the module %s/%s", (const char *)context, entry->name);
+    close(file);
+    return false;
+}
+
+static void load_modules(const char *group)
+{
+    int folder = tree_open(AT_FDCWD, lasting_text("/modules/%s", group));
+    need(folder >= 0, "the image has no modules for %s", group);
+    tree_walk(folder, &(struct tree_visitor){ load_module, .context = (void *)group });
+    close(folder);
+}
+
+static void mount_new(const char *type, const char *source, const char *target, unsigned long flags,
+                      const char *options)
+{
+    mkdir(target, 0755);
+    need(mount(source, target, type, flags, options) == 0, "cannot mount %s", target);
+}
+
+/* Devices appear a moment after their driver has loaded. The launcher bounds the wait. */
+static const char *await_device(const char *pattern)
+{
+    glob_t found;
+    while (glob(pattern, 0, NULL, &found) != 0)
+        usleep(1000);
+    const char *path = lasting_text("%s", found.gl_pathv[0]);
+    globfree(&found);
+    return path;
+}
+
+static void enter_root(struct agent *agent)
+{
+    mount_new("devtmpfs", "dev", "/dev", MS_NOSUID, NULL);
+    mount_new("ext4", await_device("/dev/vda"), "/image", MS_RDONLY, NULL);
+    mount_new("ext4", await_device("/dev/vdb"), "/scratch", MS_NOATIME | MS_NOSUID | MS_NODEV,
+              "noinit_itable,nobarrier");
+    agent->scratch = tree_open(AT_FDCWD, "/scratch");
+    mkdir("/scratch/upper", 0755);
+    mkdir("/scratch/work", 0755);
+    mount_new("overlay", "root", "/root", MS_NOSUID,
+              "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,volatile");
+    need(mount("/dev", "/root/dev", NULL, MS_MOVE, NULL) == 0 && chdir("/root") == 0 &&
+             mount(".", "/", NULL, MS_MOVE, NULL) == 0 && chroot(".") == 0,
+         "cannot enter the root");
+    mount_new("proc", "proc", "/proc", MS_NOSUID | MS_NODEV, NULL);
+    mount_new("sysfs", "sys", "/sys", MS_NOSUID | MS_NODEV, NULL);
+    mount_new("devpts", "pts", "/dev/pts", MS_NOSUID, "mode=620,ptmxmode=666");
+    mount_new("tmpfs", "shm", "/dev/shm", MS_NOSUID | MS_NODEV, NULL);
+    need(symlink("/proc/self/fd", "/dev/fd") == 0 && symlink("fd/0", "/dev/stdin") == 0 &&
+             symlink("fd/1", "/dev/stdout") == 0 && symlink("fd/2", "/dev/stderr") == 0 &&
+             sethostname("bailiff", strlen("bailiff")) == 0,
+         "cannot set up /dev");
+}
+
+static void join_network(struct agent *agent)
+{
+    agent->firewall = network_filter_own();
+    agent->packet_log = network_packet_log();
+    setting_write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+    network_allow_ping(GUEST_USER);
+    network_address("eth0", GUEST_ADDRESS, "255.255.255.252");
+    network_up("eth0");
+    network_default_route("eth0", GATEWAY_ADDRESS);
+}
+
+static int open_channel(const char *transport)
+{
+    if (strcmp(transport, "serial") == 0) {
+        int port = open(await_device("/dev/vport*"), O_RDWR | O_CLOEXEC);
+        need(port >= 0, "cannot open the serial port");
+        return port;
+    }
+    struct sockaddr_vm host = { .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_HOST, .svm_port = 1 };
+    int stream = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    need(stream >= 0 && connect(stream, (struct sockaddr *)&host, sizeof host) == 0, "cannot reach the host");
+    return stream;
+}
+
+void machine_boot(struct agent *agent, const char *transport, bool has_network)
+{
+    /* Init's own children could not be stopped from a terminal, and its exit would be a panic. */
+    pid_t child = process_fork();
+    if (child > 0) {
+        while (wait(NULL) != child)
+            continue;
+        reboot(RB_AUTOBOOT);
+    }
+    load_modules("base");
+    load_modules(transport);
+    if (has_network)
+        load_modules("network");
+    enter_root(agent);
+    setting_write("/proc/self/oom_score_adj", "-1000");
+    network_up("lo");
+    if (has_network)
+        join_network(agent);
+    channel_open(&agent->channel, open_channel(transport));
+}
+
+void machine_seal(struct agent *agent)
+{
+    clock_settime(CLOCK_REALTIME, &agent->start.now);
+    if (agent->firewall > 0 && process_wait(agent->firewall) != 0)
+        die("cannot load the guest's firewall");
+    if (!agent->start.as_root)
+        strings_push(&agent->read_only, "/");
+    for (size_t i = 0; i < agent->read_only.count; i++)
+        need(mount(NULL, agent->read_only.items[i], NULL,
+                   MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) == 0,
+             "cannot make %s read-only", agent->read_only.items[i]);
+}

@@ -1,0 +1,265 @@
+/* Runs the command on pipes or a terminal of the sandbox's own, and relays them over the channel. */
+#include "proxy/sandbox/guest/agent.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pty.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FIRST_INPUT_POLL_MS 20
+
+struct command {
+    struct agent *agent;
+    pid_t process;
+    int status;   /* -1 while it runs */
+    int children; /* a signalfd */
+
+    int ours[3], theirs[3]; /* by standard descriptor; -1 in `ours` once it is closed, or if it is shared */
+    int terminal;           /* the master, or -1 */
+    struct buf input;
+    bool owes_taken, has_read_input;
+};
+
+static void close_end(struct command *command, int number)
+{
+    if (command->ours[number] >= 0 && command->ours[number] != command->terminal)
+        close(command->ours[number]);
+    command->ours[number] = -1;
+}
+
+static int open_terminal(struct command *command)
+{
+    const struct frame_start *start = &command->agent->start;
+    int slave;
+    need(openpty(&command->terminal, &slave, NULL, &start->modes, &start->size) == 0,
+         "cannot open a terminal");
+    fcntl(command->terminal, F_SETFL, O_NONBLOCK);
+    setsid();
+    need(ioctl(slave, TIOCSCTTY, 0) == 0, "cannot take the terminal");
+    return slave;
+}
+
+static void open_streams(struct command *command)
+{
+    const struct frame_start *start = &command->agent->start;
+    int slave = -1;
+    for (int number = 0; number < 3; number++) {
+        if (start->is_terminal[number]) {
+            slave = slave < 0 ? open_terminal(command) : slave;
+            command->theirs[number] = slave;
+            command->ours[number] = command->terminal;
+        } else if (number == STDERR_FILENO && start->merges_errors) {
+            command->theirs[number] = command->theirs[STDOUT_FILENO];
+            command->ours[number] = -1;
+        } else {
+            int ends[2];
+            need(pipe2(ends, O_CLOEXEC) == 0, "cannot make a pipe");
+            command->theirs[number] = ends[number != STDIN_FILENO];
+            command->ours[number] = ends[number == STDIN_FILENO];
+            fcntl(command->ours[number], F_SETFL, O_NONBLOCK);
+        }
+    }
+    if (start->is_terminal[STDOUT_FILENO] && start->is_terminal[STDERR_FILENO])
+        command->ours[STDERR_FILENO] = -1;
+}
+
+static void confine(const struct agent *agent)
+{
+    setting_write("/proc/self/oom_score_adj", "500");
+    if (agent->start.pids) {
+        rlim_t count = agent->start.pids + !agent->is_machine; /* the agent has the same user */
+        need(setrlimit(RLIMIT_NPROC, &(struct rlimit){ count, count }) == 0, "cannot limit processes");
+    }
+    if (agent->is_machine)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 65536, 65536 });
+    if (agent->is_machine && !agent->start.as_root) {
+        for (int number = 0; number < 3; number++) /* so that /dev/stderr opens */
+            need(fchown(number, GUEST_USER, GUEST_USER) == 0, "cannot hand over a stream");
+        process_become(GUEST_USER, GUEST_USER);
+    }
+}
+
+static _Noreturn void become_command(const struct command *command)
+{
+    const struct agent *agent = command->agent;
+    setpgid(0, 0);
+    signal(SIGTTOU, SIG_IGN);
+    for (int number = 0; number < 3; number++) {
+        need(dup2(command->theirs[number], number) == number, "cannot hand over a stream");
+        if (agent->start.is_terminal[number])
+            tcsetpgrp(number, getpid());
+    }
+    for (int descriptor = 3; descriptor < 256; descriptor++) /* gVisor has no close_range */
+        close(descriptor);
+    confine(agent);
+    need(chdir(agent->folder) == 0, "cannot enter %s", agent->folder);
+    process_default_signals();
+    environ = (char **)agent->variables.items;
+    const char *name = agent->arguments.items[0];
+    execvp(name, (char *const *)agent->arguments.items);
+    if (errno != ENOENT) {
+        remark("%s: %s", name, strerror(errno));
+        _exit(EXIT_CANNOT_EXECUTE);
+    }
+    remark("%s: not found in the sandbox; bring it in with --mount%s", name,
+           agent->is_machine ? " or --package" : "");
+    _exit(EXIT_NOT_FOUND);
+}
+
+static void start(struct command *command)
+{
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    command->children = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    open_streams(command);
+    command->process = process_fork();
+    if (command->process == 0)
+        become_command(command);
+    setpgid(command->process, command->process);
+    /* The terminal and the input's reading end stay open here, to be asked about after the command has gone.
+     */
+    const struct frame_start *job = &command->agent->start;
+    if (!job->is_terminal[STDOUT_FILENO])
+        close(command->theirs[STDOUT_FILENO]);
+    if (!job->is_terminal[STDERR_FILENO] && !job->merges_errors)
+        close(command->theirs[STDERR_FILENO]);
+}
+
+static void reap(struct command *command)
+{
+    struct signalfd_siginfo ignored;
+    while (read(command->children, &ignored, sizeof ignored) > 0)
+        continue;
+    int status;
+    for (pid_t child; (child = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+        if (child == command->process && WIFSTOPPED(status))
+            channel_put(&command->agent->channel, FRAME_STOPPED, S(""), S(""));
+        else if (child == command->process)
+            command->status = status_of(status);
+    }
+}
+
+/* A terminal signals the whole job; `kill` signals one process. */
+static void send_signal(const struct command *command, int number)
+{
+    bool is_for_job =
+        number == SIGINT || number == SIGQUIT || number == SIGHUP || number == SIGTSTP || number == SIGCONT;
+    if (!is_for_job || kill(-command->process, number) != 0)
+        kill(command->process, number);
+}
+
+static void obey(struct command *command, struct frame *frame)
+{
+    int number;
+    struct winsize size;
+    if (frame->kind == FRAME_INPUT && frame->body.len > 0) {
+        need_ok(buf_put(&command->input, frame->body));
+        command->owes_taken = true;
+    } else if (frame->kind == FRAME_INPUT) {
+        close_end(command, STDIN_FILENO);
+    } else if (frame->kind == FRAME_SIGNAL && frame_pull(frame, &number, sizeof number)) {
+        send_signal(command, number);
+    } else if (frame->kind == FRAME_CLOSE && frame_pull(frame, &number, sizeof number)) {
+        close_end(command, number);
+    } else if (frame->kind == FRAME_RESIZE && frame_pull(frame, &size, sizeof size) &&
+               command->terminal >= 0) {
+        ioctl(command->terminal, TIOCSWINSZ, &size);
+        kill(-command->process, SIGWINCH); /* gVisor's terminal does not */
+    }
+}
+
+static void feed(struct command *command)
+{
+    if (command->input.len > 0) {
+        ssize_t count = write(command->ours[STDIN_FILENO], command->input.ptr, command->input.len);
+        buf_consume(&command->input, count < 0 ? 0 : (size_t)count);
+    }
+    if (!command->owes_taken || command->input.len > 0)
+        return;
+    int unread = 0;
+    if (!command->has_read_input && command->ours[STDIN_FILENO] != command->terminal)
+        ioctl(command->theirs[STDIN_FILENO], FIONREAD, &unread);
+    if (unread == 0) {
+        channel_put(&command->agent->channel, FRAME_TAKEN, S(""), S(""));
+        command->owes_taken = false;
+        command->has_read_input = true;
+    }
+}
+
+static ssize_t forward(struct agent *agent, int descriptor, enum frame_kind kind)
+{
+    static uint8_t chunk[FRAME_CHUNK];
+    ssize_t count = descriptor < 0 ? 0 : read(descriptor, chunk, sizeof chunk);
+    if (count > 0)
+        channel_put(&agent->channel, kind, slice_at(chunk, (size_t)count), S(""));
+    return count;
+}
+
+static bool forward_output(struct command *command, int number)
+{
+    ssize_t count =
+        forward(command->agent, command->ours[number], number == STDOUT_FILENO ? FRAME_OUTPUT : FRAME_ERRORS);
+    if (count == 0 || (count < 0 && errno != EAGAIN))
+        close_end(command, number);
+    return count > 0;
+}
+
+static void turn(struct command *command)
+{
+    struct agent *agent = command->agent;
+    struct channel *channel = &agent->channel;
+    bool has_room = channel->out.len < FRAME_CHUNK;
+    struct pollfd waits[] = {
+        { channel->descriptor, POLLIN | (channel->out.len ? POLLOUT : 0) },
+        { has_room ? command->ours[STDOUT_FILENO] : -1, POLLIN },
+        { has_room ? command->ours[STDERR_FILENO] : -1, POLLIN },
+        { has_room ? agent->packet_log : -1, POLLIN },
+        { command->children, POLLIN },
+        { command->input.len ? command->ours[STDIN_FILENO] : -1, POLLOUT },
+    };
+    poll(waits, COUNT_OF(waits), command->owes_taken && !command->has_read_input ? FIRST_INPUT_POLL_MS : -1);
+    if (waits[0].revents & ~POLLOUT)
+        channel_read(channel);
+    for (int number = STDOUT_FILENO; number <= STDERR_FILENO; number++)
+        if (waits[number].revents)
+            forward_output(command, number);
+    if (waits[3].revents)
+        forward(agent, agent->packet_log, FRAME_PACKETS);
+    if (waits[4].revents)
+        reap(command);
+}
+
+int command_attend(struct agent *agent)
+{
+    struct command command = { agent, .status = -1, .terminal = -1 };
+    start(&command);
+    while (command.status < 0) {
+        for (struct frame frame; channel_take(&agent->channel, &frame);)
+            obey(&command, &frame);
+        if (agent->channel.is_over)
+            _exit(EXIT_SANDBOX_FAILED);
+        feed(&command);
+        channel_write(&agent->channel);
+        turn(&command);
+    }
+    do
+        kill(-1, SIGKILL);
+    while (wait(NULL) > 0);
+    feed(&command);
+    for (int number = STDOUT_FILENO; number <= STDERR_FILENO; number++)
+        while (forward_output(&command, number))
+            channel_flush(&agent->channel);
+    while (forward(agent, agent->packet_log, FRAME_PACKETS) > 0)
+        channel_flush(&agent->channel);
+    buf_free(&command.input);
+    return command.status;
+}

@@ -1,0 +1,156 @@
+/* Shares that reach the sandbox as copies, and what changed in them. */
+#include "proxy/sandbox/guest/agent.h"
+#include "proxy/sandbox/parcel.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+struct original {
+    const char *path; /* first, for compare_paths() */
+    struct stat status;
+    bool remains;
+};
+
+struct copy {
+    int top;
+    struct buf originals; /* struct original, sorted by path */
+    struct agent *agent;
+    struct copy *next;
+};
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static size_t original_count(const struct copy *copy)
+{
+    return copy->originals.len / sizeof(struct original);
+}
+
+static struct original *find_original(const struct copy *copy, const char *path)
+{
+    if (copy->originals.len == 0)
+        return NULL;
+    return bsearch(&path, copy->originals.ptr, original_count(copy), sizeof(struct original), compare_paths);
+}
+
+static bool note_original(void *context, const struct tree_entry *entry)
+{
+    struct copy *copy = context;
+    struct original original = { lasting_text("%s", entry->path), entry->status };
+    need_ok(buf_put(&copy->originals, VALUE_SLICE(original)));
+    return true;
+}
+
+static void remember(struct agent *agent, int top)
+{
+    struct copy **last = &agent->copies;
+    while (*last)
+        last = &(*last)->next;
+    struct copy *copy = *last = lasting(1, sizeof *copy);
+    *copy = (struct copy){ top, { .limit = SIZE_MAX / 2 }, agent };
+    tree_walk(top, &(struct tree_visitor){ note_original, .context = copy });
+    if (copy->originals.len > 0)
+        qsort(copy->originals.ptr, original_count(copy), sizeof(struct original), compare_paths);
+}
+
+static int scratch_folder(const struct agent *agent)
+{
+    static unsigned count;
+    const char *name = lasting_text("%u", count++);
+    need(mkdirat(agent->scratch, name, 0755) == 0, "cannot write to the scratch disk");
+    return tree_open(agent->scratch, name);
+}
+
+/* With a `name`, the share is that one file. */
+static void attach(int top, const char *name, const char *path)
+{
+    tree_make_parents(AT_FDCWD, path + 1);
+    if (*name)
+        mknod(path, S_IFREG | 0644, 0);
+    else
+        mkdir(path, 0755);
+    const char *source = lasting_text("/proc/self/fd/%d%s%s", top, *name ? "/" : "", name);
+    need(mount(source, path, NULL, MS_BIND, NULL) == 0, "cannot mount %s", path);
+}
+
+void copy_receive(struct agent *agent, struct frame *frame)
+{
+    struct frame_share share;
+    INVARIANT(frame_pull(frame, &share, sizeof share));
+    const char *path = lasting_text("%.*s", SLICE_ARGS(frame->body));
+    bool is_attached = agent->is_machine && share.use != SHARE_SYSTEM;
+    int top = is_attached ? scratch_folder(agent) : tree_open(AT_FDCWD, path);
+    need(top >= 0, "cannot open %s", path);
+
+    struct problem problem;
+    if (failed(parcel_unpack(&agent->channel, top, &(uint64_t){ UINT64_MAX }, &problem)))
+        die("cannot copy the files of %s: %s", path, problem.text);
+    if (is_attached) {
+        tree_give(top, GUEST_USER, GUEST_USER);
+        if (strcmp(path, "/tmp") == 0 || strcmp(path, "/var/tmp") == 0)
+            fchmod(top, S_ISVTX | ACCESSPERMS);
+        attach(top, share.name, path);
+        if (share.use == SHARE_READ_ONLY)
+            strings_push(&agent->read_only, path);
+    }
+    if (share.use == SHARE_RETURNS)
+        remember(agent, top);
+    else
+        close(top);
+}
+
+static bool is_unchanged(const struct stat *old, const struct stat *now)
+{
+    return old->st_ino == now->st_ino && old->st_mode == now->st_mode && old->st_size == now->st_size &&
+           time_equal(old->st_mtim, now->st_mtim) && time_equal(old->st_ctim, now->st_ctim);
+}
+
+static bool send_change(void *context, const struct tree_entry *entry)
+{
+    struct copy *copy = context;
+    struct agent *agent = copy->agent;
+    const struct stat *now = &entry->status;
+    struct original *original = find_original(copy, entry->path);
+    bool is_folder = S_ISDIR(now->st_mode), is_file = S_ISREG(now->st_mode);
+    if (original) {
+        original->remains = true;
+        if (!is_folder && is_unchanged(&original->status, now))
+            return false;
+        original->status.st_mode = now->st_mode;
+    }
+    if (is_file && (uint64_t)now->st_size > agent->start.return_bytes) {
+        parcel_put_mark(&agent->channel, PARCEL_OVERSIZE, entry->path);
+        return false;
+    }
+    agent->start.return_bytes -= is_file ? (uint64_t)now->st_size : 0;
+    mode_t needed = is_folder ? S_IRUSR | S_IXUSR : is_file ? S_IRUSR : 0;
+    if ((now->st_mode & needed) != needed)
+        fchmodat(entry->folder, entry->name, now->st_mode | needed, 0);
+    need(parcel_put_entry(&agent->channel, entry), "cannot read %s", entry->path);
+    return true;
+}
+
+static bool is_in_remaining_folder(const struct copy *copy, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return true;
+    const struct original *parent = find_original(copy, lasting_text("%.*s", (int)(slash - path), path));
+    return parent && parent->remains && S_ISDIR(parent->status.st_mode);
+}
+
+void copies_return(struct agent *agent)
+{
+    for (struct copy *copy = agent->copies; copy; copy = copy->next) {
+        tree_walk(copy->top, &(struct tree_visitor){ send_change, .context = copy });
+        const struct original *originals = (const struct original *)copy->originals.ptr;
+        for (size_t i = 0; i < original_count(copy); i++)
+            if (!originals[i].remains && is_in_remaining_folder(copy, originals[i].path))
+                parcel_put_mark(&agent->channel, PARCEL_REMOVED, originals[i].path);
+        parcel_end(&agent->channel);
+    }
+}

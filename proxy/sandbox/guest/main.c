@@ -1,0 +1,54 @@
+/* The agent takes the channel on its standard input. As a machine's init, it has CHANNEL=serial|vsock and
+ * maybe NETWORK=1 from the kernel's command line. */
+#include "proxy/sandbox/guest/agent.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void receive_job(struct agent *agent)
+{
+    for (struct frame frame; channel_await(&agent->channel, &frame);) {
+        if (frame.kind == FRAME_SHARE) {
+            copy_receive(agent, &frame);
+        } else if (frame.kind == FRAME_START && frame_pull(&frame, &agent->start, sizeof agent->start)) {
+            agent->folder = lasting_text("%.*s", SLICE_ARGS(frame.body));
+            return;
+        } else {
+            strings_push(frame.kind == FRAME_ARGUMENT ? &agent->arguments : &agent->variables,
+                         lasting_text("%.*s", SLICE_ARGS(frame.body)));
+        }
+    }
+    _exit(EXIT_SANDBOX_FAILED);
+}
+
+int main(void)
+{
+    const char *transport = getenv("CHANNEL");
+    struct agent agent = { .is_machine = transport != NULL, .packet_log = -1, .firewall = -1 };
+    signal(SIGPIPE, SIG_IGN);
+    prctl(PR_SET_DUMPABLE, 0); /* the command may have the same user */
+    umask(022);
+    if (agent.is_machine)
+        machine_boot(&agent, transport, getenv("NETWORK") != NULL);
+    else
+        channel_open(&agent.channel, STDIN_FILENO);
+    channel_put(&agent.channel, FRAME_HELLO, S(""), S(""));
+    channel_flush(&agent.channel);
+
+    receive_job(&agent);
+    if (agent.is_machine)
+        machine_seal(&agent);
+    int status = command_attend(&agent);
+    channel_put(&agent.channel, FRAME_EXIT, VALUE_SLICE(status), S(""));
+    copies_return(&agent);
+    channel_flush(&agent.channel);
+
+    /* A machine that stopped now could take unsent bytes with it. The launcher ends it. */
+    for (struct frame frame; channel_await(&agent.channel, &frame);)
+        continue;
+    return 0;
+}

@@ -1,0 +1,157 @@
+#include "proxy/sandbox/network.h"
+
+#include "base/embed.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <net/route.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <linux/if_tun.h>
+#include <linux/netfilter/nfnetlink_log.h>
+#include <linux/netlink.h>
+
+EMBEDDED(own_firewall)
+EMBEDDED(tap_firewall)
+
+enum {
+    LOG_GROUP = 1,
+    LOGGED_BYTES = 80 /* the longest IPv4 header, and ports */
+};
+
+static void control(unsigned long request, void *argument, const char *device)
+{
+    int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    need(handle >= 0 && ioctl(handle, request, argument) == 0, "cannot set up the network device %s", device);
+    close(handle);
+}
+
+static struct ifreq request_for(const char *device)
+{
+    struct ifreq request = { 0 };
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", device);
+    return request;
+}
+
+static struct sockaddr socket_address(const char *address, uint16_t port)
+{
+    union {
+        struct sockaddr_in internet;
+        struct sockaddr any;
+    } both = { { AF_INET, htons(port), { inet_addr(address) } } };
+    return both.any;
+}
+
+void network_up(const char *device)
+{
+    struct ifreq request = request_for(device);
+    control(SIOCGIFFLAGS, &request, device);
+    request.ifr_flags |= IFF_UP;
+    control(SIOCSIFFLAGS, &request, device);
+}
+
+void network_address(const char *device, const char *address, const char *mask)
+{
+    struct ifreq request = request_for(device);
+    request.ifr_addr = socket_address(address, 0);
+    control(SIOCSIFADDR, &request, device);
+    request.ifr_netmask = socket_address(mask, 0);
+    control(SIOCSIFNETMASK, &request, device);
+}
+
+void network_default_route(const char *device, const char *gateway)
+{
+    struct rtentry route = {
+        .rt_dst = socket_address("0.0.0.0", 0),
+        .rt_genmask = socket_address("0.0.0.0", 0),
+        .rt_gateway = socket_address(gateway ? gateway : "0.0.0.0", 0),
+        .rt_flags = RTF_UP | (gateway ? RTF_GATEWAY : 0),
+        .rt_dev = (char *)device,
+    };
+    control(SIOCADDRT, &route, device);
+}
+
+void network_without_ipv6(void)
+{
+    setting_write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+}
+
+void network_allow_ping(gid_t group)
+{
+    setting_write("/proc/sys/net/ipv4/ping_group_range", lasting_text("%u %u", group, group));
+}
+
+int network_tap(void)
+{
+    network_without_ipv6();
+    struct ifreq request = request_for(TAP_NAME);
+    request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
+    int tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    need(tap >= 0 && ioctl(tap, TUNSETIFF, &request) == 0, "cannot make a tap with /dev/net/tun");
+    network_address(TAP_NAME, GATEWAY_ADDRESS, "255.255.255.252");
+    network_up(TAP_NAME);
+    return tap;
+}
+
+int network_listen(int type, uint16_t port)
+{
+    struct sockaddr address = socket_address(GATEWAY_ADDRESS, port);
+    int listener = socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    need(listener >= 0 && bind(listener, &address, sizeof address) == 0 &&
+             (type == SOCK_DGRAM || listen(listener, SOMAXCONN) == 0),
+         "cannot listen on the sandbox's port %u", port);
+    return listener;
+}
+
+int network_packet_log(void)
+{
+    struct {
+        struct nlmsghdr header;
+        struct nfgenmsg group;
+        struct nlattr command_header;
+        struct nfulnl_msg_config_cmd command;
+        _Alignas(NLA_ALIGNTO) struct nlattr mode_header;
+        struct nfulnl_msg_config_mode mode;
+    } request = {
+        { sizeof request, NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, NLM_F_REQUEST | NLM_F_ACK },
+        { AF_UNSPEC, NFNETLINK_V0, htons(LOG_GROUP) },
+        { NLA_HDRLEN + sizeof request.command, NFULA_CFG_CMD },
+        { NFULNL_CFG_CMD_BIND },
+        { NLA_HDRLEN + sizeof request.mode, NFULA_CFG_MODE },
+        { htonl(LOGGED_BYTES), NFULNL_COPY_PACKET },
+    };
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr outcome;
+    } answer;
+    int log = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_NETFILTER);
+    if (log < 0)
+        return -1;
+    if (send(log, &request, sizeof request, 0) < 0 || recv(log, &answer, sizeof answer, 0) != sizeof answer ||
+        answer.outcome.error != 0) {
+        close(log);
+        return -1;
+    }
+    return log;
+}
+
+static pid_t load(slice rules)
+{
+    const char *nft = program_find("nft");
+    if (!nft)
+        return -1;
+    return program_start(WORDS(nft, (const char *)rules.ptr), -1, -1);
+}
+
+pid_t network_filter_own(void)
+{
+    return load(own_firewall());
+}
+
+pid_t network_filter_tap(void)
+{
+    return load(tap_firewall());
+}

@@ -1,0 +1,73 @@
+/* Everything that one sandbox is to be. Made by the launcher from what the operator said, never from what a
+ * task or the proxy did. Its texts last as long as the process. */
+#pragma once
+#include "proxy/sandbox/channel.h"
+
+#include <sys/stat.h>
+
+#define PLAN_SHARES_MAX 64
+#define PLAN_FILES_MAX 16
+#define PLAN_RETURN_BYTES ((uint64_t)16 << 30)
+
+/* A folder or file of the host's that the task sees. It never writes to the real one. */
+struct share {
+    const char *host; /* with no link in it */
+    const char *guest;
+    enum share_use use;
+    struct stat status;
+};
+
+struct guest_file {
+    const char *path; /* from the root, with no leading slash */
+    mode_t mode;
+    slice content;
+};
+
+struct plan {
+    const struct backend *backend;
+    bool emulates;     /* QEMU without KVM */
+    const char *image; /* a machine's */
+
+    const char *const *arguments;
+    struct strings variables; /* NAME=VALUE */
+    const char *home, *folder;
+
+    struct share shares[PLAN_SHARES_MAX]; /* an outer one before those inside it */
+    size_t share_count;
+    struct guest_file files[PLAN_FILES_MAX];
+    size_t file_count;
+    struct strings hidden; /* paths on the host that the task may neither see nor change */
+
+    bool has_network, as_root;
+    uint64_t memory, vcpus, pids, timeout_seconds; /* 0: not asked for */
+    uint64_t return_bytes, start_seconds;
+};
+
+void plan_start(struct plan *plan);
+
+/* Hide first: what is hidden cannot be shared. `path` may be relative, or NULL. */
+void plan_hide(struct plan *plan, const char *path);
+
+MUST_USE result plan_work_in(struct plan *plan, const char *folder, enum share_use use,
+                             struct problem *problem);
+
+/* HOST[:GUEST][:rw]. A relative HOST starts at `base`, or with NULL at the current folder. What is written
+ * under :rw is of the use `writable`. */
+MUST_USE result plan_mount(struct plan *plan, const char *text, const char *base, enum share_use writable,
+                           struct problem *problem);
+
+void plan_set_variable(struct plan *plan, const char *name,
+                       const char *value); /* in place of an earlier one */
+void plan_add_file(struct plan *plan, const char *path, mode_t mode, slice content);
+
+const struct share *plan_share_at(const struct plan *plan, const char *guest_path); /* innermost, or NULL */
+
+/* The host's paths in a share that other shares lie over. */
+struct strings plan_covered(const struct plan *plan, const struct share *share);
+
+/* The name of the one file that a share is, or "" for a folder. */
+const char *share_file_name(const struct share *share);
+const char *share_folder(const struct share *share); /* on the host: itself, or the one that its file is in */
+
+const char *host_home(void);                                   /* or NULL */
+const char *path_absolute(const char *path, const char *base); /* by its spelling alone; `base` as above */

@@ -1,0 +1,66 @@
+/* Plumbing for the launcher's processes and the guest agent. Each is short-lived and has one thread, so what
+ * they build lasts until they exit, and a failed system call ends them: whoever started them cleans up. */
+#pragma once
+#include "base/buf.h"
+
+#include <sys/types.h>
+
+enum {
+    EXIT_TIMED_OUT = 124,
+    EXIT_SANDBOX_FAILED = 125,
+    EXIT_CANNOT_EXECUTE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128,
+};
+
+/* Both print "bailiff: ..." and exit with EXIT_SANDBOX_FAILED. need() adds errno's text. */
+PRINTF_LIKE(1, 2) _Noreturn void die(const char *format, ...);
+#define need(condition, ...) ((condition) ? (void)0 : die_of_errno(__VA_ARGS__))
+PRINTF_LIKE(1, 2) _Noreturn void die_of_errno(const char *format, ...);
+void need_ok(result outcome);
+
+PRINTF_LIKE(1, 2) void remark(const char *format, ...); /* prints "bailiff: ..." with control bytes as '?' */
+
+void *lasting(size_t count, size_t size); /* zeroed */
+PRINTF_LIKE(1, 2) char *lasting_text(const char *format, ...);
+
+/* `{ 0 }` is an empty list. Once it has an item, a NULL follows the last. */
+struct strings {
+    const char **items;
+    size_t count, room;
+};
+
+void strings_push(struct strings *list, const char *item);
+void strings_extend(struct strings *list, const char *const *items); /* up to their NULL */
+void strings_add_lines(struct strings *list, slice data);            /* all but empty ones and # comments */
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define STRINGS_ADD(list, ...) strings_extend(list, WORDS(__VA_ARGS__))
+
+/* For files of /proc and /sys. These return false, or NULL, and leave errno. */
+bool setting_write(const char *path, const char *value);
+char *setting_read(const char *path);
+
+bool write_all(int descriptor, slice bytes);
+int memory_file(slice content);                       /* positioned at its start */
+void descriptors_keep(const int *kept, size_t count); /* closes all others above 2 */
+
+#define DESCRIPTORS_MAX 8
+/* One message and its descriptors. The receiver gets the message's length, and -1 for each absent one. */
+bool descriptors_send(int socket, slice message, const int *descriptors, size_t count);
+ssize_t descriptors_receive(int socket, void *message, size_t size, int *descriptors, size_t count);
+
+const char *program_find(const char *name); /* on PATH or in the sbin folders; or NULL */
+_Noreturn void program_exec(const char *const *words);
+
+/* `input` and `output` replace the standard ones unless they are -1. The program dies with its parent. */
+pid_t program_start(const char *const *words, int input, int output);
+int program_output(const char *const *words, int input,
+                   struct buf *out); /* its status; its stderr is dropped */
+
+pid_t process_fork(void);
+int process_wait(pid_t child); /* its status as a shell would give it */
+int status_of(int wait_status);
+void process_default_signals(void);           /* and blocks none */
+void process_become(uid_t user, gid_t group); /* for good, and with no capabilities */
+
+int64_t clock_ms(void); /* monotonic */

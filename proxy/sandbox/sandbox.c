@@ -1,0 +1,248 @@
+#include "proxy/sandbox/sandbox.h"
+
+#include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/cgroup.h"
+#include "proxy/sandbox/shipping.h"
+#include "proxy/sandbox/supervisor.h"
+#include "proxy/sandbox/wayback.h"
+#include "proxy/store/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define FIRST_USER 0x70000000 /* of a range that systemd leaves unused; the launcher's pid is added */
+#define MONITOR_MEMORY (256 * MIB)
+#define RETURN_SECONDS 900
+
+bool host_is_privileged(void)
+{
+    const char *map = geteuid() == 0 ? setting_read("/proc/self/uid_map") : NULL;
+    return map && strstr(map, " 4294967295");
+}
+
+void doors_close(struct doors *doors)
+{
+    for (int door = 0; door < DOOR_COUNT; door++)
+        descriptor_close(&doors->at[door]);
+}
+
+static void add_accounts(struct sandbox *sandbox)
+{
+    struct plan *plan = &sandbox->plan;
+    unsigned user = plan->backend->keeps_user ? sandbox->user : GUEST_USER;
+    const char *accounts = lasting_text("root:x:0:0::%s:/bin/bash\ntask:x:%u:%u::%s:/bin/bash\n"
+                                        "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+                                        plan->home, user, user, plan->home);
+    plan_add_file(plan, "etc/passwd", 0644, slice_of(accounts));
+    plan_add_file(plan, "etc/group", 0644,
+                  slice_of(lasting_text("root:x:0:\ntask:x:%u:\nnogroup:x:65534:\n", user)));
+}
+
+static result make_limits(struct sandbox *sandbox, struct problem *problem)
+{
+    const struct plan *plan = &sandbox->plan;
+    if (plan->as_root && plan->pids)
+        return problem_set(problem, ERR_INVALID, "sandbox.pids cannot be enforced on root");
+    if (!plan->backend->is_machine)
+        return cgroup_make(&sandbox->scratch, plan->memory, plan->vcpus, &sandbox->cgroups, problem);
+    /* A machine's size is its limit. The cgroup is for a monitor that the guest has taken over. */
+    result made = cgroup_make(&sandbox->scratch, machine_memory(plan) + MONITOR_MEMORY,
+                              machine_vcpus(plan) + 1, &sandbox->cgroups, problem);
+    return plan->backend == &backend_firecracker ? made : OK;
+}
+
+/* Ends the sandbox. The text may be the guest's, so remark() must print it. */
+static result explain_failure(struct sandbox *sandbox, const char *what, struct problem *problem)
+{
+    kill(sandbox->supervisor, SIGKILL);
+    static char text[64 * KIB];
+    ssize_t len = read(sandbox->diagnostics[OUTSIDE], text, sizeof text);
+    slice said = slice_trim(slice_at(text, len < 0 ? 0 : (size_t)len));
+    if (slice_starts(said, S("bailiff: ")))
+        said = slice_skip(said, strlen("bailiff: "));
+    for (ssize_t i = 0; i < len; i++)
+        if (text[i] == '\n' || text[i] == '\r')
+            text[i] = ' ';
+    return problem_set(problem, ERR_SYSTEM, "the %s sandbox %s%s%.*s", sandbox->plan.backend->name, what,
+                       said.len ? ": " : "", SLICE_ARGS(slice_take(said, 600)));
+}
+
+static _Noreturn void be_janitor(struct sandbox *sandbox, int lifeline)
+{
+    setsid();
+    signal(SIGPIPE, SIG_IGN);
+    int nothing = open("/dev/null", O_RDWR);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    descriptors_keep((int[]){ lifeline, sandbox->supervisor_handle, sandbox->scratch.folder }, 3);
+    bool is_handled = false;
+    while (read(lifeline, &(char){ 0 }, 1) > 0)
+        is_handled = true;
+    poll(&(struct pollfd){ sandbox->supervisor_handle, POLLIN }, 1, -1);
+    if (!is_handled)
+        wayback_all(sandbox);
+    scratch_remove(&sandbox->scratch);
+    _exit(0);
+}
+
+static void start_janitor(struct sandbox *sandbox)
+{
+    int ends[2];
+    need(pipe2(ends, O_CLOEXEC) == 0, "cannot make a pipe");
+    sandbox->janitor = process_fork();
+    if (sandbox->janitor == 0)
+        be_janitor(sandbox, ends[0]);
+    close(ends[0]);
+    sandbox->lifeline = ends[1];
+}
+
+static result start_supervisor(struct sandbox *sandbox, struct problem *problem)
+{
+    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sandbox->control) == 0 &&
+             socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sandbox->guest_packets) == 0 &&
+             pipe2(sandbox->diagnostics, O_CLOEXEC | O_NONBLOCK) == 0,
+         "cannot make a socket");
+    unsigned long flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_PIDFD | SIGCHLD |
+                          (sandbox->is_privileged ? 0 : CLONE_NEWUSER);
+    pid_t child = (pid_t)syscall(SYS_clone, flags, NULL, &sandbox->supervisor_handle, NULL, NULL);
+    if (child == 0)
+        supervisor_run(sandbox);
+    if (child < 0)
+        return problem_set(problem, ERR_SYSTEM, "cannot make namespaces: %s; see 'bailiff doctor'",
+                           strerror(errno));
+    sandbox->supervisor = child;
+    descriptor_close(&sandbox->control[INSIDE]);
+    descriptor_close(&sandbox->diagnostics[INSIDE]);
+    descriptor_close(&sandbox->guest_packets[INSIDE]);
+    return OK;
+}
+
+result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct problem *problem)
+{
+    bool is_privileged = host_is_privileged();
+    *sandbox = (struct sandbox){
+        .plan = *plan,
+        .scratch = scratch_make(),
+        .is_privileged = is_privileged,
+        .user = is_privileged ? FIRST_USER + (uid_t)getpid() : geteuid(),
+        .group = is_privileged ? FIRST_USER + (gid_t)getpid() : getegid(),
+        .supervisor_handle = -1,
+        .lifeline = -1,
+        .control = { -1, -1 },
+        .diagnostics = { -1, -1 },
+        .guest_packets = { -1, -1 },
+        .tap = -1,
+        .channel.descriptor = -1,
+    };
+    memset(&sandbox->doors, -1, sizeof sandbox->doors);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    clock_gettime(CLOCK_REALTIME, &sandbox->started);
+    add_accounts(sandbox);
+    TRY(make_limits(sandbox, problem));
+    TRY(start_supervisor(sandbox, problem));
+    start_janitor(sandbox);
+    if (descriptors_receive(sandbox->control[OUTSIDE], &(char){ 0 }, 1, sandbox->doors.at, DOOR_COUNT) != 1)
+        return explain_failure(sandbox, "did not start", problem);
+    return OK;
+}
+
+void sandbox_set_deadline(struct sandbox *sandbox, uint64_t seconds)
+{
+    send(sandbox->control[OUTSIDE], &seconds, sizeof seconds, MSG_NOSIGNAL);
+}
+
+static int accept_guest(const struct sandbox *sandbox, int listener)
+{
+    struct pollfd waits[] = { { listener, POLLIN }, { sandbox->supervisor_handle, POLLIN } };
+    TEMP_FAILURE_RETRY(poll(waits, COUNT_OF(waits), -1));
+    int stream = waits[0].revents & POLLIN ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
+    close(listener);
+    return stream;
+}
+
+result sandbox_await(struct sandbox *sandbox, struct problem *problem)
+{
+    struct supervisor_report report = { 0 };
+    int stream;
+    descriptors_receive(sandbox->control[OUTSIDE], &report, sizeof report, &stream, 1);
+    if (stream >= 0 && report.is_listening)
+        stream = accept_guest(sandbox, stream);
+    if (stream >= 0)
+        channel_open(&sandbox->channel, stream);
+    struct frame hello;
+    if (stream < 0 || !channel_await(&sandbox->channel, &hello) || hello.kind != FRAME_HELLO)
+        return explain_failure(sandbox, "did not start", problem);
+    sandbox_set_deadline(sandbox, 0);
+    if (report.lacks_firewall)
+        remark("blocked packets will not be logged, since nftables does not work here; see 'bailiff doctor'");
+    sandbox->copied = report.copied;
+    shipping_send(sandbox);
+    return OK;
+}
+
+void sandbox_let_go(struct sandbox *sandbox)
+{
+    channel_close(&sandbox->channel);
+    int *held[] = {
+        &sandbox->supervisor_handle,    &sandbox->lifeline,       &sandbox->control[OUTSIDE],
+        &sandbox->diagnostics[OUTSIDE], &sandbox->scratch.folder, &sandbox->guest_packets[OUTSIDE]
+    };
+    for (size_t i = 0; i < COUNT_OF(held); i++)
+        descriptor_close(held[i]);
+}
+
+static int judge(struct sandbox *sandbox, const struct ending *ending)
+{
+    bool was_killed = !ending->is_complete || ending->status == EXIT_SIGNAL_BASE + SIGKILL;
+    if (ending->timed_out) {
+        remark("the task was stopped at its time limit of %" PRIu64 " s", sandbox->plan.timeout_seconds);
+        return EXIT_TIMED_OUT;
+    }
+    if (was_killed && sandbox->plan.memory && cgroup_ran_out_of_memory(&sandbox->cgroups)) {
+        remark("the task was killed at its memory limit of %" PRIu64 " MiB", sandbox->plan.memory / MIB);
+        return EXIT_SIGNAL_BASE + SIGKILL;
+    }
+    struct problem problem;
+    if (ending->is_complete || !failed(explain_failure(sandbox, "ended before its command did", &problem)))
+        return ending->status;
+    remark("%s", problem.text);
+    return EXIT_SANDBOX_FAILED;
+}
+
+int sandbox_finish(struct sandbox *sandbox, const struct ending *ending)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    int status = ending ? judge(sandbox, ending) : EXIT_SANDBOX_FAILED;
+    bool is_whole = true;
+    if (ending && ending->is_complete) {
+        sandbox_set_deadline(sandbox, RETURN_SECONDS);
+        is_whole = shipping_receive(sandbox);
+    }
+    if (sandbox->supervisor > 0) {
+        kill(sandbox->supervisor, SIGKILL);
+        process_wait(sandbox->supervisor);
+        write_all(sandbox->lifeline, S("."));
+    }
+    if (ending)
+        is_whole &= wayback_all(sandbox);
+    scratch_remove(&sandbox->scratch);
+    if (sandbox->janitor > 0) {
+        kill(sandbox->janitor, SIGKILL);
+        process_wait(sandbox->janitor);
+    }
+    sandbox_let_go(sandbox);
+    doors_close(&sandbox->doors);
+    scratch_sweep();
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return is_whole ? status : EXIT_SANDBOX_FAILED;
+}

@@ -1,0 +1,66 @@
+/* One sandbox, from the launcher's side.
+ *
+ *   launcher ── supervisor: init of new PID, mount and network namespaces ── runtime ── agent ── command
+ *           └── janitor: clears up if the launcher is killed
+ *
+ * The supervisor dies with the launcher, and takes every process, mount and device of the sandbox with it.
+ * These calls block, and the calling process must have one thread. */
+#pragma once
+#include "proxy/sandbox/doors.h"
+#include "proxy/sandbox/plan.h"
+#include "proxy/sandbox/scratch.h"
+
+/* Sockets and pipes between the launcher and the supervisor have an end for each. */
+enum side {
+    OUTSIDE,
+    INSIDE
+};
+
+struct sandbox {
+    struct plan plan;
+    struct scratch scratch;
+    struct strings cgroups;
+    struct timespec started;
+
+    /* Root's sandboxes run under a user of their own; anyone else's, in a user namespace. */
+    bool is_privileged;
+    uid_t user;
+    gid_t group;
+
+    pid_t supervisor, janitor;
+    int supervisor_handle; /* a pidfd */
+    int lifeline;          /* the janitor acts when this closes */
+    int control[2], diagnostics[2], stream[2], guest_packets[2];
+    int tap;
+    struct doors doors;
+    struct channel channel;
+    uint64_t copied; /* a bit for each share that the agent gets as a copy */
+};
+
+struct ending {
+    int status;
+    bool is_complete; /* the agent reported it */
+    bool timed_out;
+};
+
+/* Returns once `doors` are open, which the caller takes; the rest of the start goes on meanwhile. */
+MUST_USE result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct problem *problem);
+
+/* Waits for the agent, and gives it everything but the word to begin. */
+MUST_USE result sandbox_await(struct sandbox *sandbox, struct problem *problem);
+
+/* Runs the command on this process's standard streams and signals, until it ends or `alarm`, a descriptor or
+ * -1, becomes readable. */
+struct ending sandbox_attend(struct sandbox *sandbox, int alarm);
+
+/* At any stage after sandbox_start(), even a failed one. Brings changes back, says on stderr what did not
+ * come, and leaves nothing behind. `ending` is NULL if the command never began. Returns the exit status. */
+int sandbox_finish(struct sandbox *sandbox, const struct ending *ending);
+
+/* In a child of the launcher: closes all that it inherited of the sandbox but the doors. */
+void sandbox_let_go(struct sandbox *sandbox);
+
+/* The supervisor ends the sandbox after this long, unless told otherwise first. 0 is never. */
+void sandbox_set_deadline(struct sandbox *sandbox, uint64_t seconds);
+
+bool host_is_privileged(void); /* root, and not only of a user namespace */

@@ -1,0 +1,147 @@
+#include "proxy/sandbox/supervisor.h"
+
+#include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/cgroup.h"
+#include "proxy/sandbox/network.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+void user_map_write(const char *process, const char *users, const char *groups)
+{
+    need(setting_write(lasting_text("/proc/%s/setgroups", process), "deny") &&
+             setting_write(lasting_text("/proc/%s/uid_map", process), users) &&
+             setting_write(lasting_text("/proc/%s/gid_map", process), groups),
+         "cannot set up a user namespace (see 'bailiff doctor')");
+}
+
+static void detach(const struct sandbox *sandbox)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setsid();
+    int nothing = open("/dev/null", O_RDONLY);
+    dup2(nothing, STDIN_FILENO);
+    dup2(sandbox->diagnostics[INSIDE], STDOUT_FILENO);
+    dup2(sandbox->diagnostics[INSIDE], STDERR_FILENO);
+    descriptors_keep((int[]){ sandbox->control[INSIDE], sandbox->guest_packets[INSIDE] }, 2);
+    const char *path = getenv("PATH");
+    const char *kept = lasting_text("%s", path ? path : "/usr/bin:/bin");
+    clearenv();
+    setenv("PATH", kept, 1);
+    umask(022);
+    if (!sandbox->is_privileged)
+        user_map_write("self", lasting_text("0 %u 1", sandbox->user), lasting_text("0 %u 1", sandbox->group));
+    need(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+             mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0,
+         "cannot mount /proc (see 'bailiff doctor')");
+    need(chdir(sandbox->scratch.path) == 0, "cannot enter %s", sandbox->scratch.path);
+}
+
+/* Returns nft while it loads, or -1. */
+static pid_t open_doors(struct sandbox *sandbox)
+{
+    bool is_machine = sandbox->plan.backend->is_machine;
+    network_up("lo");
+    if (!sandbox->plan.has_network) {
+        descriptors_send(sandbox->control[INSIDE], S("."), NULL, 0);
+        return -1;
+    }
+    pid_t firewall = is_machine ? network_filter_tap() : network_filter_own();
+    if (is_machine)
+        sandbox->tap = network_tap();
+    else
+        network_address("lo:0", GATEWAY_ADDRESS, "255.255.255.255");
+    network_allow_ping(sandbox->is_privileged ? sandbox->group : 0);
+    int log = network_packet_log();
+    struct doors doors = { {
+        [DOOR_PROXY] = network_listen(SOCK_STREAM, GATEWAY_PROXY_PORT),
+        [DOOR_HTTP] = network_listen(SOCK_STREAM, 80),
+        [DOOR_TLS] = network_listen(SOCK_STREAM, 443),
+        [DOOR_DNS_UDP] = network_listen(SOCK_DGRAM, 53),
+        [DOOR_DNS_TCP] = network_listen(SOCK_STREAM, 53),
+        [DOOR_PACKETS] = log >= 0 ? log : socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0),
+        [DOOR_GUEST_PACKETS] = sandbox->guest_packets[INSIDE],
+    } };
+    need(descriptors_send(sandbox->control[INSIDE], S("."), doors.at, DOOR_COUNT),
+         "cannot hand over sockets");
+    doors_close(&doors);
+    return firewall;
+}
+
+static bool finish_network(const struct sandbox *sandbox, pid_t firewall)
+{
+    if (firewall < 0 || process_wait(firewall) != 0)
+        return false;
+    /* Without a route a packet would be refused before the firewall could log it. */
+    if (!sandbox->plan.backend->is_machine)
+        network_default_route("lo", NULL);
+    return true;
+}
+
+/* The cgroup enforces the share; this is so that programs start as many threads as they have CPUs. */
+static void show_cpus(uint64_t count)
+{
+    cpu_set_t cpus;
+    if (count == 0 || sched_getaffinity(0, sizeof cpus, &cpus) != 0)
+        return;
+    int first = sched_getcpu();
+    for (int step = 1; step < CPU_SETSIZE && (uint64_t)CPU_COUNT(&cpus) > count; step++)
+        CPU_CLR((first + step) % CPU_SETSIZE, &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+static pid_t start_runtime(struct sandbox *sandbox)
+{
+    const struct backend *backend = sandbox->plan.backend;
+    pid_t runtime = process_fork();
+    if (runtime > 0)
+        return runtime;
+    cgroup_join(&sandbox->cgroups);
+    if (!backend->is_machine)
+        show_cpus(sandbox->plan.vcpus);
+    need(sandbox->stream[INSIDE] < 0 || dup2(sandbox->stream[INSIDE], STDIN_FILENO) == STDIN_FILENO,
+         "cannot hand over the channel");
+    backend->become_runtime(sandbox);
+    _exit(EXIT_SANDBOX_FAILED);
+}
+
+static _Noreturn void watch(const struct sandbox *sandbox, pid_t runtime)
+{
+    struct pollfd waits[] = { { sandbox->control[INSIDE], POLLIN }, { pidfd_open(runtime, 0), POLLIN } };
+    for (uint64_t seconds = sandbox->plan.start_seconds;;) {
+        struct timespec limit = { (time_t)seconds };
+        if (ppoll(waits, COUNT_OF(waits), seconds ? &limit : NULL, NULL) == 0)
+            die("it did not answer in time");
+        if (waits[1].revents || recv(waits[0].fd, &seconds, sizeof seconds, 0) != sizeof seconds)
+            _exit(0);
+    }
+}
+
+void supervisor_run(struct sandbox *sandbox)
+{
+    const struct backend *backend = sandbox->plan.backend;
+    detach(sandbox);
+    pid_t firewall = open_doors(sandbox);
+    backend->prepare(sandbox);
+    if (!backend->listens)
+        need(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sandbox->stream) == 0,
+             "cannot make a socket");
+    pid_t runtime = start_runtime(sandbox);
+    close(sandbox->stream[INSIDE]);
+    struct supervisor_report report = {
+        .copied = backend->is_machine ? UINT64_MAX : sandbox->copied,
+        .is_listening = backend->listens,
+        .lacks_firewall = sandbox->plan.has_network && !finish_network(sandbox, firewall),
+    };
+    descriptors_send(sandbox->control[INSIDE], VALUE_SLICE(report), &sandbox->stream[OUTSIDE], 1);
+    close(sandbox->stream[OUTSIDE]);
+    watch(sandbox, runtime);
+}

@@ -1,0 +1,16 @@
+/* The first process in a sandbox's namespaces. It wires them, starts the runtime, and exits when the runtime,
+ * the launcher or its time does. Over `control` it sends the doors and then its report, and takes deadlines.
+ */
+#pragma once
+#include "proxy/sandbox/sandbox.h"
+
+/* Comes with the launcher's end of the agent's channel. */
+struct supervisor_report {
+    uint64_t copied;
+    bool is_listening; /* that end is a listener, which the agent will connect to */
+    bool lacks_firewall;
+};
+
+_Noreturn void supervisor_run(struct sandbox *sandbox);
+
+void user_map_write(const char *process, const char *users, const char *groups); /* "self", or a pid */

@@ -1,0 +1,292 @@
+#include "proxy/sandbox/view.h"
+
+#include "base/embed.h"
+#include "proxy/sandbox/supervisor.h"
+#include "proxy/sandbox/tree.h"
+#include "proxy/sandbox/wayback.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <mntent.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+EMBEDDED(agent)
+EMBEDDED(etc_list)
+
+#define WRITABLE MOUNT_ATTR_NOSUID
+#define READ_ONLY (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY)
+
+static const char *const system_folders[] = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64" };
+
+slice agent_program(void)
+{
+    return agent();
+}
+
+/* A share may hold links that an earlier task planted, so none is followed. */
+static int make_point(const char *target, bool is_folder)
+{
+    int point = open(VIEW, O_PATH | O_CLOEXEC);
+    for (slice rest = slice_skip(slice_of(target), 1); point >= 0 && rest.len > 0;) {
+        slice part = slice_split(&rest, '/');
+        const char *name = lasting_text("%.*s", SLICE_ARGS(part));
+        bool is_made = (rest.len > 0 || is_folder ? mkdirat(point, name, 0755)
+                                                  : mknodat(point, name, S_IFREG | 0644, 0)) == 0;
+        need(is_made || errno == EEXIST, "cannot make a place to mount %s", target);
+        struct stat parent;
+        if (is_made && fstat(point, &parent) == 0 && parent.st_uid != 0)
+            need(fchownat(point, name, parent.st_uid, parent.st_gid, AT_SYMLINK_NOFOLLOW) == 0,
+                 "cannot own %s", target);
+        int child = tree_resolve(point, name, O_PATH);
+        close(point);
+        point = child;
+    }
+    need(point >= 0, "cannot mount on %s, which must not pass through a link", target);
+    return point;
+}
+
+static int clone_mount(const char *source, unsigned recursive, struct mount_attr attributes)
+{
+    int tree = open_tree(AT_FDCWD, source, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | recursive);
+    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH | recursive, &attributes, sizeof attributes) == 0)
+        return tree;
+    close(tree);
+    return -1;
+}
+
+static void attach(int tree, const char *source, const char *target)
+{
+    struct stat status;
+    need(tree >= 0 && fstat(tree, &status) == 0, "cannot mount %s", source);
+    int point = make_point(target, S_ISDIR(status.st_mode));
+    need(move_mount(tree, "", point, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0,
+         "cannot mount %s on %s", source, target);
+    close(point);
+    close(tree);
+}
+
+void view_bind(const char *source, const char *target, bool is_writable)
+{
+    attach(clone_mount(source, AT_RECURSIVE, (struct mount_attr){ is_writable ? WRITABLE : READ_ONLY }),
+           source, target);
+}
+
+void view_start(void)
+{
+    need(mkdir(VIEW, 0755) == 0 && mount("root", VIEW, "tmpfs", MS_NOSUID, "mode=755") == 0,
+         "cannot mount a tmpfs");
+}
+
+void view_seal(void)
+{
+    struct mount_attr attributes = { MOUNT_ATTR_RDONLY };
+    need(mount_setattr(AT_FDCWD, VIEW, 0, &attributes, sizeof attributes) == 0, "cannot seal the root");
+}
+
+void view_write(const char *path, mode_t mode, slice content)
+{
+    const char *full = lasting_text(VIEW "/%s", path);
+    tree_make_parents(AT_FDCWD, full);
+    int file = open(full, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    need(file >= 0 && write_all(file, content), "cannot write /%s", path);
+    close(file);
+}
+
+static void mask_hidden(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->hidden.count; i++) {
+        const char *path = lasting_text(VIEW "%s", plan->hidden.items[i]);
+        struct stat status;
+        if (lstat(path, &status) != 0 || S_ISLNK(status.st_mode))
+            continue;
+        need((S_ISDIR(status.st_mode) ? mount("hidden", path, "tmpfs", MS_RDONLY, NULL)
+                                      : mount("/dev/null", path, NULL, MS_BIND, NULL)) == 0,
+             "cannot hide %s", plan->hidden.items[i]);
+    }
+}
+
+void view_add_system(const struct plan *plan)
+{
+    for (size_t i = 0; i < COUNT_OF(system_folders); i++) {
+        char target[PATH_MAX] = "";
+        if (readlink(system_folders[i], target, sizeof target - 1) > 0)
+            need(symlink(target, lasting_text(VIEW "%s", system_folders[i])) == 0, "cannot make a link");
+        else if (errno == EINVAL)
+            view_bind(system_folders[i], system_folders[i], false);
+    }
+    struct strings patterns = { 0 };
+    strings_add_lines(&patterns, etc_list());
+    for (size_t i = 0; i < patterns.count; i++) {
+        glob_t found = { 0 };
+        glob(patterns.items[i], 0, NULL, &found);
+        for (size_t j = 0; j < found.gl_pathc; j++)
+            if (access(found.gl_pathv[j], R_OK) == 0)
+                view_bind(found.gl_pathv[j], found.gl_pathv[j], false);
+        globfree(&found);
+    }
+    mask_hidden(plan);
+}
+
+static void give(const struct sandbox *sandbox, const char *path)
+{
+    need(!sandbox->is_privileged || lchown(path, sandbox->user, sandbox->group) == 0, "cannot own %s", path);
+}
+
+static void make_folder(const struct sandbox *sandbox, const char *path, mode_t mode)
+{
+    need((mkdir(path, mode) == 0 || errno == EEXIST) && chmod(path, mode) == 0, "cannot make %s", path);
+    give(sandbox, path);
+}
+
+/* Every id below the sandbox's stays itself, but for the owner's. */
+static const char *map_owner(unsigned owner, unsigned sandbox)
+{
+    return lasting_text(
+        "%s%u %u 1\n%s", owner > 0 && owner < sandbox ? lasting_text("0 0 %u\n", owner) : "", owner, sandbox,
+        owner + 1 < sandbox ? lasting_text("%u %u %u\n", owner + 1, owner + 1, sandbox - owner - 1) : "");
+}
+
+/* The share as a mount in which the sandbox's user stands for its owner; or -1. */
+static int clone_share(const struct sandbox *sandbox, const struct share *share)
+{
+    if (!sandbox->is_privileged)
+        return clone_mount(share->host, 0, (struct mount_attr){ READ_ONLY });
+    pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
+    while (holder == 0)
+        pause();
+    if (holder < 0)
+        return -1;
+    user_map_write(lasting_text("%d", holder), map_owner(share->status.st_uid, sandbox->user),
+                   map_owner(share->status.st_gid, sandbox->group));
+    int users = open(lasting_text("/proc/%d/ns/user", holder), O_RDONLY | O_CLOEXEC);
+    kill(holder, SIGKILL);
+    int tree = clone_mount(share->host, 0,
+                           (struct mount_attr){ READ_ONLY | MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)users });
+    close(users);
+    return tree;
+}
+
+static bool has_mounts_inside(const struct share *share)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    need(table, "cannot list mounts");
+    const char *own = get_current_dir_name();
+    const struct mntent *mounted;
+    while ((mounted = getmntent(table)))
+        if (path_within(mounted->mnt_dir, share->host) && strcmp(mounted->mnt_dir, share->host) != 0 &&
+            !path_within(mounted->mnt_dir, own))
+            break;
+    endmntent(table);
+    return mounted != NULL;
+}
+
+/* What is hidden starts out as deleted. */
+static void white_out(const struct sandbox *sandbox, const struct share *share, const char *upper)
+{
+    const struct strings *hidden = &sandbox->plan.hidden;
+    for (size_t i = 0; i < hidden->count; i++) {
+        if (!path_within(hidden->items[i], share->host))
+            continue;
+        const char *path = path_below(hidden->items[i], share->host), *slash = path;
+        for (struct stat real; (slash = strchr(slash, '/')); slash++) {
+            const char *parent = lasting_text("%.*s", (int)(slash - path), path);
+            const char *staged = lasting_text("%s/%s", upper, parent);
+            if (lstat(lasting_text("%s/%s", share->host, parent), &real) != 0 || !S_ISDIR(real.st_mode) ||
+                path_within_any(lasting_text("%s/%s", share->host, parent), hidden))
+                break;
+            make_folder(sandbox, staged, (real.st_mode & ACCESSPERMS) | S_IRWXU);
+        }
+        need(slash || mknod(lasting_text("%s/%s", upper, path), S_IFCHR, 0) == 0 || errno == EEXIST,
+             "cannot hide %s", hidden->items[i]);
+    }
+}
+
+static bool overlay(const struct sandbox *sandbox, const struct share *share, size_t index)
+{
+    const char *lower = lasting_text("lower-%zu", index), *work = lasting_text("work-%zu", index);
+    const char *merged = lasting_text("merged-%zu", index), *upper = wayback_stage(index);
+    int tree = has_mounts_inside(share) ? -1 : clone_share(sandbox, share);
+    if (tree < 0)
+        return false;
+    need(mkdir(lower, S_IRWXU) == 0 && mkdir(work, S_IRWXU) == 0 && mkdir(merged, S_IRWXU) == 0 &&
+             move_mount(tree, "", AT_FDCWD, lower, MOVE_MOUNT_F_EMPTY_PATH) == 0,
+         "cannot mount %s", share->host);
+    close(tree);
+    make_folder(sandbox, upper, (share->status.st_mode & ACCESSPERMS) | S_IRWXU);
+    white_out(sandbox, share, upper);
+    /* Without xattrs it would mount, and then be unable to replace a folder. "volatile" spares a sync of the
+     * whole disk at the end. */
+    if (setxattr(work, "user.bailiff", "", 0, 0) != 0 ||
+        mount("share", merged, "overlay", MS_NOSUID | MS_NODEV,
+              lasting_text("lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", lower, upper, work)) !=
+            0) {
+        tree_remove(AT_FDCWD, upper);
+        return false;
+    }
+    view_bind(merged, share->guest, true);
+    return true;
+}
+
+static void add_file(const struct sandbox *sandbox, const struct share *share, size_t index)
+{
+    int tree = share->use == SHARE_READ_ONLY ? clone_share(sandbox, share) : -1;
+    if (tree >= 0) {
+        attach(tree, share->host, share->guest);
+        return;
+    }
+    const char *copy = lasting_text("%s/%s", wayback_stage(index), share_file_name(share));
+    make_folder(sandbox, wayback_stage(index), S_IRWXU);
+    int source = open(share->host, O_RDONLY | O_CLOEXEC);
+    need(source >= 0 && tree_copy_file(source, &share->status, AT_FDCWD, copy), "cannot copy %s",
+         share->host);
+    close(source);
+    give(sandbox, copy);
+    view_bind(copy, share->guest, share->use != SHARE_READ_ONLY);
+}
+
+static void add_scratch(const struct sandbox *sandbox, const char *name, mode_t mode, const char *target)
+{
+    make_folder(sandbox, name, mode);
+    view_bind(name, target, true);
+}
+
+static void add_shares(struct sandbox *sandbox)
+{
+    const struct plan *plan = &sandbox->plan;
+    for (size_t i = 0; i < plan->share_count; i++) {
+        const struct share *share = &plan->shares[i];
+        if (*share_file_name(share)) {
+            add_file(sandbox, share, i);
+        } else if (!overlay(sandbox, share, i)) {
+            add_scratch(sandbox, lasting_text("copy-%zu", i), 0755, share->guest);
+            sandbox->copied |= (uint64_t)1 << i;
+        }
+    }
+    /* Only now, since mount points were still to be made. A copy stays writable, for the agent to fill. */
+    struct mount_attr attributes = { READ_ONLY };
+    for (size_t i = 0; i < plan->share_count; i++)
+        need(plan->shares[i].use != SHARE_READ_ONLY || (sandbox->copied >> i & 1) ||
+                 mount_setattr(AT_FDCWD, lasting_text(VIEW "%s", plan->shares[i].guest), 0, &attributes,
+                               sizeof attributes) == 0,
+             "cannot make %s read-only", plan->shares[i].guest);
+}
+
+void view_add_task(struct sandbox *sandbox)
+{
+    const struct plan *plan = &sandbox->plan;
+    view_write(&VIEW_AGENT[1], 0755, agent());
+    for (size_t i = 0; i < plan->file_count; i++)
+        view_write(plan->files[i].path, plan->files[i].mode, plan->files[i].content);
+    need(mkdir(VIEW "/proc", 0755) == 0 && mkdir(VIEW "/dev", 0755) == 0 && mkdir(VIEW "/sys", 0755) == 0,
+         "cannot make the root");
+    add_scratch(sandbox, "tmp", S_ISVTX | ACCESSPERMS, "/tmp");
+    add_scratch(sandbox, "var-tmp", S_ISVTX | ACCESSPERMS, "/var/tmp");
+    add_scratch(sandbox, "home", 0755, plan->home);
+    add_shares(sandbox);
+}

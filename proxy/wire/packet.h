@@ -1,0 +1,11 @@
+/* Packets that a sandbox's firewall refused, as nfnetlink_log reports them. A guest may have made them up. */
+#pragma once
+#include "base/address.h"
+
+struct packet {
+    const char *transport;               /* static: "tcp", "udp", "icmp" or "ip" */
+    struct endpoint source, destination; /* a port is 0 where there is none */
+};
+
+/* Takes the next packet off the front of a datagram; false when it holds no more. */
+bool packet_next(slice *datagram, struct packet *out);
