@@ -13,8 +13,6 @@ enum {
     MESSAGE_SERVER_HELLO = 2,
     EXTENSION_SERVER_NAME = 0,
     EXTENSION_ALPN = 16,
-    EXTENSION_ECH = 0xfe0d,
-    EXTENSION_ESNI = 0xffce,
 };
 
 /* The random of a ServerHello that asks for a retry (RFC 8446, 4.1.3). */
@@ -145,8 +143,6 @@ static const char *read_extensions(slice list, struct hello *out)
             fault = read_name(data, out);
         else if (seen[count] == EXTENSION_ALPN)
             fault = read_alpn(data, out);
-        else if (seen[count] == EXTENSION_ECH || seen[count] == EXTENSION_ESNI)
-            out->has_ech = true;
     }
     return fault;
 }

@@ -17,14 +17,14 @@ enum hello_status {
 struct hello {
     size_t size;       /* bytes of input up to the hello's end, which is also a record's end */
     const char *fault; /* with HELLO_MALFORMED: why, as static text */
-    bool has_ech;      /* browsers send a dummy one always, and it cannot be told from a real one */
     uint8_t name_len;
     uint16_t alpn_len;
     uint8_t name[255];
     uint8_t alpn[512]; /* as on the wire: each protocol after a byte of length */
 };
 
-/* Refuses what two servers could read two ways: a repeated extension, a second name, bytes left over. */
+/* Refuses what two servers could read two ways: a repeated extension, a second name, bytes left over.
+ * Encrypted Client Hello passes: browsers always send a dummy one, which cannot be told from a real one. */
 enum hello_status hello_read(slice bytes, struct hello *out);
 
 /* The SNI as the client wrote it, in printable ASCII; empty if it sent none. Put it through host_parse(). */

@@ -46,7 +46,7 @@ TEST(a_hello_is_read_across_records_and_reads)
         }
         CHECK_NUMBER(hello.size, size);
         CHECK_TEXT(hello_name(&hello), "A.test");
-        CHECK(hello.has_ech && hello_offers(&hello, S("h2")) && hello_offers(&hello, S("http/1.1")));
+        CHECK(hello_offers(&hello, S("h2")) && hello_offers(&hello, S("http/1.1")));
         CHECK(!hello_offers(&hello, S("http/1.0")));
     }
 }
