@@ -5,8 +5,7 @@
 
 #define FLOOD_BURST 1500
 #define FLOOD_PER_SECOND 5
-#define FLOOD_NEWS_MS 60000 /* even in a flood, each reason, and a canary, has a line of its own this often  \
-                             */
+#define FLOOD_NEWS_MS 60000 /* even in a flood, each reason and a canary get a line this often */
 #define FLOOD_TASKS 4096    /* with refusals in the last few minutes; any more share one rate */
 
 struct flood;

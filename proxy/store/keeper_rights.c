@@ -17,11 +17,11 @@
 #define IS_FILE 'f'
 #define IS_GLOB 'g'
 
-static result add_entry(struct buf *list, char kind, const char *path)
+static result add_entry(struct buf *list, uint8_t kind, const char *path)
 {
     if (!path)
         return OK;
-    TRY(buf_put_byte(list, (uint8_t)kind));
+    TRY(buf_put_byte(list, kind));
     return buf_put(list, slice_at(path, strlen(path) + 1));
 }
 
@@ -139,7 +139,7 @@ static bool was_read_at_start(const struct keeper_rights *rights, const char *pa
     return list.len > 0;
 }
 
-static bool is_named(const struct keeper_rights *rights, char kind, slice path)
+static bool is_named(const struct keeper_rights *rights, uint8_t kind, slice path)
 {
     for (slice list = buf_slice(&rights->named); list.len > 0;) {
         slice entry = slice_split(&list, '\0'), name = slice_skip(entry, 1);

@@ -1,0 +1,109 @@
+"""What the proxy's process may do once it serves, and that it still does its job."""
+
+import os
+import pwd
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import BAILIFF, bailiff, fresh_github_token, run, wait_until
+from harness.proxy import write_policy
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root changes its user")
+
+
+def threads_of(pid):
+    return [
+        dict(line.split(":\t", 1) for line in (task / "status").read_text().splitlines() if ":\t" in line)
+        for task in Path(f"/proc/{pid}/task").iterdir()
+    ]
+
+
+def assert_confined(pid, user):
+    threads = threads_of(pid)
+    assert len(threads) > 2
+    for thread in threads:
+        assert set(thread["Uid"].split()) == {str(user)}
+        assert [int(thread[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")] == [0] * 4
+        assert (thread["NoNewPrivs"], thread["Seccomp"]) == ("1", "2")
+    assert "Max core file size 0 0" in " ".join(Path(f"/proc/{pid}/limits").read_text().split())
+
+
+@needs_root
+@pytest.mark.parametrize(
+    "flags, user", [([], "nobody"), (["--user", "daemon"], "daemon"), (["--user", "0"], "root")]
+)
+def test_every_thread_gives_up_every_privilege(proxy, origin, flags, user):
+    proxy.allow(origin, flags=flags)
+    assert proxy.get(origin.url).status == 200
+    assert_confined(proxy.process.pid, pwd.getpwnam(user).pw_uid)
+    assert {int(thread["CapBnd"], 16) for thread in threads_of(proxy.process.pid)} == {0}
+
+
+@needs_root
+def test_root_that_cannot_change_its_user_still_gives_up_the_rest(proxy, origin, tmp_path):
+    proxy.binary = tmp_path / "in-a-container"
+    proxy.binary.write_text(f'#!/bin/sh\nexec setpriv --bounding-set -setuid,-setgid {BAILIFF} "$@"\n')
+    proxy.binary.chmod(0o755)
+    assert proxy.allow(origin).get(origin.url).status == 200
+    assert_confined(proxy.process.pid, 0)
+    refused = run(proxy.binary, "serve", "--listen", "127.0.0.1:0", "--user", "nobody")
+    assert refused.returncode == 2 and "CAP_SETUID" in refused.stderr
+
+
+def test_an_unknown_user_is_an_error():
+    done = bailiff("serve", "--listen", "127.0.0.1:0", "--user", "no-such-user")
+    assert done.returncode == 2 and "no-such-user" in done.stderr
+
+
+def test_reloads_and_added_tasks_read_files_that_only_the_operator_can(proxy, origin, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir(0o700)
+    (home / "policies").mkdir(0o700)
+    canaries = {name: fresh_github_token()[4:] for name in ("new", "added")}
+    for name, value in canaries.items():
+        (home / name).write_text(value)
+        (home / name).chmod(0o600)
+
+    def policy(path, task, address, **keys):
+        return write_policy(
+            path,
+            {
+                "task_id": task,
+                "identity": {"sources": [address]},
+                "egress": {"allow": [origin.rule()]},
+                **keys,
+            },
+        )
+
+    policy(home / "policies/first.yaml", "first", "127.0.0.2")
+    proxy.start(None, "--policy", "policies", cwd=home)
+    policy(home / "policies/new.yaml", "new", "127.0.0.3", dlp={"canaries": [{"file": "../new"}]})
+    wait_until(lambda: proxy.get(origin.url, source="127.0.0.3").status == 200, "the new policy")
+    assert proxy.post(origin.url, canaries["new"].encode(), source="127.0.0.3").reason == "secret_found"
+
+    added = policy(home / "added.yaml", "added", "127.0.0.4", dlp={"canaries": [{"file": "added"}]})
+    bailiff("task", "add", "--state", proxy.state, added, check=True)
+    assert proxy.post(origin.url, canaries["added"].encode(), source="127.0.0.4").reason == "secret_found"
+    proxy.process.send_signal(signal.SIGHUP)
+    proxy.stop()
+    assert not proxy.events(action="bad_policy")
+    assert {path.stat().st_uid for path in proxy.state.rglob("*")} == {os.geteuid()}
+
+
+@needs_root
+def test_the_keeper_is_confined_and_ends_with_the_proxy(proxy, origin):
+    pid = proxy.allow(origin).process.pid
+    (keeper,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    wait_until(lambda: threads_of(keeper)[0]["Seccomp"] == "2", "the keeper's filter")
+    assert os.listdir(f"/proc/{keeper}/fd") == ["0"]
+    proxy.kill()
+
+    def has_ended():
+        try:
+            return threads_of(keeper)[0]["State"].startswith("Z")
+        except OSError:
+            return True
+
+    wait_until(has_ended, "the keeper to end")

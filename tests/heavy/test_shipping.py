@@ -1,0 +1,187 @@
+"""The Debian package, really installed, and a build from a fresh clone."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import RELEASE_BAILIFF, ROOT, bailiff, clean_environment, fresh_github_token, run, wait_until
+from harness.proxy import write_policy
+
+# Changes to these folders land in memory, and the checkout is hidden.
+THROWAWAY_SYSTEM = """
+    mount -t tmpfs none "$1"
+    for folder in etc usr var; do
+        mkdir "$1/$folder" "$1/$folder.work"
+        mount -t overlay none -o "lowerdir=/$folder,upperdir=$1/$folder,workdir=$1/$folder.work" "/$folder"
+    done
+    mount -t tmpfs none /run
+    mount -t tmpfs none "$2"
+    echo ready
+    read -r _"""
+
+
+def check_main_job(proxy, origin):
+    assert proxy.run("curl", "-sf", origin.url + "/allowed").returncode == 0
+    assert "unlisted.test" in proxy.run("curl", "-s", "http://unlisted.test/").stdout
+    assert proxy.post(origin.url, fresh_github_token().encode()).reason == "secret_found"
+    assert len(origin.requests) == 1
+    proxy.event(reason="secret_found")
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    return run(
+        ROOT / "packaging/package.sh",
+        tmp_path_factory.mktemp("package"),
+        env={"BAILIFF": RELEASE_BAILIFF},
+        check=True,
+    ).stdout.strip()
+
+
+@pytest.fixture
+def system(package, tmp_path):
+    """The root folder of a system that has the package, and the words that run a command there."""
+    if os.geteuid() != 0:
+        pytest.skip("installing needs root")
+    with subprocess.Popen(
+        ["unshare", "--mount", "sh", "-ec", THROWAWAY_SYSTEM, "sh", tmp_path, ROOT],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as holder:
+        assert holder.stdout.readline() == b"ready\n"
+        enter = ["nsenter", "--mount", "--target", str(holder.pid)]
+        run(*enter, "dpkg", "--path-include=*", "--no-triggers", "--install", package, check=True)
+        yield Path(f"/proc/{holder.pid}/root"), enter
+
+
+def test_the_installed_service_does_the_main_job_and_its_log_rotates(
+    network, system, proxy, tls_origin, dns, authority
+):
+    root, enter = system
+    unit = (root / "usr/lib/systemd/system/bailiff.service").read_text()
+    (root / "etc/bailiff/origins.pem").write_text(authority.path.read_text())
+    with (root / "etc/bailiff/bailiff.yaml").open("a") as config:
+        config.write(f"dns: {dns.address}\nupstream-ca: origins.pem\n")
+    proxy.address, proxy.url = ("127.0.0.1", 3128), "http://127.0.0.1:3128"
+    proxy.ca, proxy.log = root / "var/lib/bailiff/ca.pem", root / "var/log/bailiff/audit.log"
+    command = [
+        *enter,
+        "setpriv",
+        "--reuid=bailiff",
+        "--regid=bailiff",
+        "--clear-groups",
+        *re.search("ExecStart=(.*)", unit)[1].split(),
+    ]
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=clean_environment()) as service,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(service.terminate)
+        assert any("listening on 127.0.0.1:3128" in line for line in service.stderr)
+        write_policy(root / "etc/bailiff/policies/default.yaml", {"egress": {"allow": [tls_origin.rule()]}})
+        proxy.event(action="reload")
+        check_main_job(proxy, tls_origin)
+        for _ in range(2):
+            run(*enter, "logrotate", "--force", "/etc/logrotate.d/bailiff", check=True)
+            service.send_signal(signal.SIGHUP)
+            wait_until(proxy.log.exists, "a new log")
+            proxy.get("http://unlisted.test/")
+    assert service.returncode == 0
+    assert proxy.log.with_name("audit.log.2.gz").exists()
+    run(
+        *enter,
+        "sh",
+        "-c",
+        "bailiff audit verify --state /var/lib/bailiff /var/log/bailiff/audit.log*",
+        check=True,
+    )
+    run(*enter, "dpkg", "--no-triggers", "--purge", "bailiff", check=True)
+    assert proxy.log.exists() and not (root / "usr/bin/bailiff").exists()
+
+
+def test_systemd_verifies_the_unit_and_rates_its_exposure_under_2(system):
+    _, enter = system
+    verified = run(*enter, "systemd-analyze", "verify", "bailiff.service", check=True)
+    assert "bailiff" not in verified.stdout + verified.stderr
+    rated = run(*enter, "systemd-analyze", "security", "--offline=true", "bailiff.service", check=True)
+    assert float(re.search(r"exposure level for bailiff.service: ([\d.]+)", rated.stdout)[1]) < 2
+
+
+def test_the_manual_and_the_completions_know_the_commands(system):
+    _, enter = system
+    manual = run(*enter, "man", "--warnings", "bailiff", check=True)
+    assert (
+        manual.stderr == ""
+        and "--upstream-ca FILE" in manual.stdout
+        and "bailiff audit verify" in manual.stdout
+    )
+    for line, word in [
+        ("bailiff se", "serve"),
+        ("bailiff serve --lo", "--log"),
+        ("bailiff task rev", "revoke"),
+    ]:
+        script = (
+            f". /usr/share/bash-completion/completions/bailiff; COMP_WORDS=({line}); "
+            f'COMP_CWORD={line.count(" ")}; _bailiff bailiff; echo "${{COMPREPLY[@]}}"'
+        )
+        assert run(*enter, "bash", "-c", script).stdout.split() == [word]
+        assert run(*enter, "fish", "-c", f"complete -C '{line}'").stdout.split()[0] == word
+    run(*enter, "zsh", "-n", "/usr/share/zsh/vendor-completions/_bailiff", check=True)
+
+
+def test_the_fleets_flags_and_policies_load(tmp_path, proxy):
+    documents = {
+        (document["kind"], document["metadata"]["name"]): document
+        for document in yaml.safe_load_all((ROOT / "packaging/kubernetes/bailiff.yaml").read_text())
+    }
+    for name in ("baseline", "policies"):
+        (tmp_path / name).mkdir()
+        for file, text in documents["ConfigMap", f"bailiff-{name}"]["data"].items():
+            (tmp_path / name / file).write_text(text)
+    (tmp_path / "ca").mkdir()
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-noenc",
+        "-days",
+        "365",
+        "-subj",
+        "/CN=Bailiff fleet",
+        "-addext",
+        "keyUsage=critical,keyCertSign",
+        "-keyout",
+        "tls.key",
+        "-out",
+        "tls.crt",
+        cwd=tmp_path / "ca",
+        check=True,
+    )
+    (tmp_path / "ca/tls.key").chmod(0o440)
+    arguments = documents["DaemonSet", "bailiff"]["spec"]["template"]["spec"]["containers"][0]["args"]
+    here = [
+        re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", re.sub("/(etc|var/lib)/bailiff", str(tmp_path), argument))
+        for argument in arguments[1:]
+    ]
+    proxy.defaults = {}
+    assert proxy.start(None, *here).get("http://pypi.org/").status == 407
+    bailiff("check", ROOT / "packaging/container/policies", check=True)
+
+
+def test_a_build_from_a_fresh_clone_does_the_main_job(tmp_path, proxy, tls_origin):
+    run("git", "-c", "safe.directory=*", "clone", "--quiet", ROOT.as_uri(), tmp_path / "clone", check=True)
+    # The whole environment, since it may say how to reach the package mirror.
+    subprocess.run([tmp_path / "clone/do", "build"], check=True)
+    proxy.binary = tmp_path / "clone/build/bailiff"
+    check_main_job(proxy.allow(tls_origin), tls_origin)
