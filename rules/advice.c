@@ -75,12 +75,12 @@ static void open_addresses(const struct facts *facts, const struct rule *model, 
     const struct address *addresses = literal ? &facts->host->address : facts->addresses;
     for (size_t i = 0; i < (literal ? 1 : facts->address_count); i++) {
         enum address_class class = address_classify(&addresses[i], NULL);
-        bool open = literal || (model && ranges_contain(&model->private, &addresses[i]));
+        bool open = literal || ranges_contain(&model->private, &addresses[i]);
         if (class == ADDRESS_METADATA || (class == ADDRESS_PRIVATE && !open))
             add_range(&(struct range){ addresses[i], addresses[i].family == 4 ? 32 : 128 }, list,
                       sizeof list);
     }
-    for (size_t i = 0; model && i < model->private.count; i++)
+    for (size_t i = 0; i < model->private.count; i++)
         add_range(&model->private.items[i], list, sizeof list);
     if (!*list && host_is_localhost(host_name(facts->host)))
         APPEND(list, "127.0.0.1, \"::1\"");
@@ -91,6 +91,8 @@ static void open_addresses(const struct facts *facts, const struct rule *model, 
 /* A rule beside `model` must not be a way round its guards. */
 static void keep_treatment(const struct treatment *treatment, struct advice *out)
 {
+    if (treatment->opaque)
+        APPEND(out->rule, ", inspect: false");
     if (treatment->untrusted)
         APPEND(out->rule, ", untrusted: true");
     if (treatment->tier != TIER_READ)
@@ -105,7 +107,7 @@ static void write_rule(const struct facts *facts, const struct rule *model, bool
 {
     char host[RULE_HOST_TEXT_SIZE];
     uint16_t port = facts->port == 80 || facts->port == 443 ? 0 : facts->port;
-    if (model && model->port == facts->port)
+    if (model->port == facts->port)
         port = facts->port;
     rule_host_format(host_name(facts->host), port, host);
     const char *quote = facts->host->address.family == 6 ? "\"" : advice_quote_for(host_name(facts->host));
@@ -114,8 +116,7 @@ static void write_rule(const struct facts *facts, const struct rule *model, bool
     if (narrowed && facts->method.len > 0)
         narrow(facts, out);
     open_addresses(facts, model, out);
-    if (model)
-        keep_treatment(&model->treatment, out);
+    keep_treatment(&model->treatment, out);
     if (strlen(out->rule) > bare || *quote)
         APPEND(out->rule, "}");
     else
@@ -128,7 +129,7 @@ void advice_rule_for(enum reason reason, const struct facts *facts, struct advic
     out->refused[0] = out->change[0] = out->rule[0] = out->line[0] = '\0';
     if (narrowed || reason == REASON_HOST_NOT_ALLOWED || reason == REASON_PORT_NOT_ALLOWED ||
         reason == REASON_PRIVATE_ADDRESS || reason == REASON_REDIRECT_NOT_ALLOWED)
-        write_rule(facts, NULL, narrowed, out);
+        write_rule(facts, &(struct rule){ 0 }, narrowed, out);
 }
 
 static void write_refused(const struct facts *facts, const struct verdict *verdict, struct advice *out)
@@ -158,7 +159,9 @@ static void write_addition(const struct policy *policy, const struct policy_tool
                            const struct facts *facts, const struct verdict *verdict, struct advice *out)
 {
     bool narrowed = verdict->rule && rule_is_narrowed(verdict->rule);
-    write_rule(facts, verdict->rule, narrowed, out);
+    struct rule model = verdict->rule ? *verdict->rule : (struct rule){ 0 };
+    model.treatment.opaque &= verdict->reason == REASON_PRIVATE_ADDRESS; /* a new port starts out inspected */
+    write_rule(facts, &model, narrowed, out);
     const char *quote = *out->rule == '{' ? "'" : ""; /* for a shell */
     if (tool && tool->url)
         APPEND(out->change, "give tools.%s the private key of this rule: %s", tool->name, out->rule);

@@ -50,15 +50,28 @@ static struct place place_at(const struct builder *builder, yaml_mark_t mark)
     return (struct place){ builder->name, (uint32_t)mark.line + 1, (uint32_t)mark.column + 1 };
 }
 
-static result fail_encoding(const struct builder *builder)
+static struct place place_of_byte(const struct builder *builder, size_t offset)
 {
     yaml_mark_t mark = { 0 };
-    for (size_t i = 0; i < size_min(builder->parser.problem_offset, builder->bytes.len); i++) {
+    for (size_t i = 0; i < size_min(offset, builder->bytes.len); i++) {
         mark.line += builder->bytes.ptr[i] == '\n';
         mark.column = builder->bytes.ptr[i] == '\n' ? 0 : mark.column + 1;
     }
-    return place_fail(place_at(builder, mark), builder->problem,
-                      "this is not text (%s); save the file as UTF-8", builder->parser.problem);
+    return place_at(builder, mark);
+}
+
+/* What pasting from a web page or a chat leaves behind. The parser notices it late, or as something else. */
+static result refuse_pasted(const struct builder *builder, struct place error)
+{
+    size_t offset = slice_find(builder->bytes, S("\xc2\xa0"));
+    struct place space = place_of_byte(builder, offset);
+    if (offset != NOT_FOUND && space.line <= error.line && space.line + 8 > error.line)
+        return place_fail(space, builder->problem, "a no-break space, where YAML needs a plain one");
+    offset = slice_find(builder->bytes, S("```"));
+    struct place fence = place_of_byte(builder, offset);
+    if (offset != NOT_FOUND && fence.line == error.line)
+        return place_fail(fence, builder->problem, "a Markdown code fence; remove this line");
+    return OK;
 }
 
 static result fail_syntax(const struct builder *builder)
@@ -67,11 +80,13 @@ static result fail_syntax(const struct builder *builder)
     if (parser->error == YAML_MEMORY_ERROR)
         return FAIL(ERR_MEMORY);
     if (parser->error == YAML_READER_ERROR)
-        return fail_encoding(builder);
+        return place_fail(place_of_byte(builder, parser->problem_offset), builder->problem,
+                          "this is not text (%s); save the file as UTF-8", parser->problem);
     const char *cause = parser->problem;
     struct place place = place_at(builder, parser->problem_mark);
     if (parser->error == YAML_SCANNER_ERROR && parser->unread > 0 && *parser->buffer.pointer == '\t')
         return place_fail(place, builder->problem, "a tab; YAML is indented with spaces");
+    TRY(refuse_pasted(builder, place));
     if (parser->context && strstr(parser->context, "an alias"))
         return place_fail(place_at(builder, parser->context_mark), builder->problem, NEEDS_QUOTES);
     for (size_t i = 0; i < COUNT_OF(wordings); i++)

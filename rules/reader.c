@@ -330,7 +330,7 @@ result read_file_name(struct reader *reader, const struct node *node, const char
     return *out ? OK : FAIL(ERR_MEMORY);
 }
 
-result read_sequence(struct reader *reader, const struct node *node, read_one *read, struct texts *out)
+result read_sequence(struct reader *reader, const struct node *node, read_one *read_item, struct texts *out)
 {
     const struct node *items = NULL;
     if (!node)
@@ -338,7 +338,7 @@ result read_sequence(struct reader *reader, const struct node *node, read_one *r
     TRY(read_list(reader, node, &items, &out->count));
     READ_ALLOCATE(reader, out->items, out->count);
     for (size_t i = 0; i < out->count; i++)
-        TRY(read(reader, &items[i], &out->items[i]));
+        TRY(read_item(reader, &items[i], &out->items[i]));
     return OK;
 }
 
@@ -359,9 +359,9 @@ void texts_sort(struct texts *texts)
     texts->count = kept;
 }
 
-result read_set(struct reader *reader, const struct node *node, read_one *read, struct texts *out)
+result read_set(struct reader *reader, const struct node *node, read_one *read_item, struct texts *out)
 {
-    TRY(read_sequence(reader, node, read, out));
+    TRY(read_sequence(reader, node, read_item, out));
     texts_sort(out);
     return OK;
 }

@@ -54,8 +54,8 @@ MUST_USE read_one read_word;      /* printable ASCII with no space */
 MUST_USE read_one read_variable;  /* an environment variable's name */
 MUST_USE read_one read_file_name; /* resolved against the folder */
 
-MUST_USE result read_sequence(struct reader *reader, const struct node *node, read_one *read,
+MUST_USE result read_sequence(struct reader *reader, const struct node *node, read_one *read_item,
                               struct texts *out);
-MUST_USE result read_set(struct reader *reader, const struct node *node, read_one *read,
+MUST_USE result read_set(struct reader *reader, const struct node *node, read_one *read_item,
                          struct texts *out); /* sorted, without repeats */
 void texts_sort(struct texts *texts);        /* and drops repeats */

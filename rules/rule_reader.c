@@ -159,13 +159,13 @@ static result read_destination(struct reader *reader, const struct node *node, s
 }
 
 /* An empty list would read as "none" and work as "all". */
-static result read_narrowing(struct reader *reader, const struct node *node, read_one *read,
+static result read_narrowing(struct reader *reader, const struct node *node, read_one *read_item,
                              struct texts *out)
 {
     if (node && node->kind == NODE_LIST && node->count == 0)
         return READ_FAIL(reader, node, "%s is empty, so the rule matches nothing; remove the key or the rule",
                          node->key);
-    return read_set(reader, node, read, out);
+    return read_set(reader, node, read_item, out);
 }
 
 static result read_options(struct reader *reader, const struct node *node, struct rule *rule)

@@ -12,7 +12,7 @@ enum {
 
 static const struct {
     const char *name;
-    result (*read)(struct reader *reader, const struct node *node, uint64_t least, uint64_t *out);
+    result (*parse)(struct reader *reader, const struct node *node, uint64_t least, uint64_t *out);
     uint64_t least;
 } limits[LIMIT_COUNT] = {
     [LIMIT_REQUEST_BYTES] = { "request_bytes", read_size, 1 },
@@ -74,7 +74,7 @@ result read_limits(struct reader *reader, const struct node *node, struct policy
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
         const struct node *value = node_get(node, limits[i].name);
         out[i].value = NO_LIMIT;
-        TRY(limits[i].read(reader, value, limits[i].least, &out[i].value));
+        TRY(limits[i].parse(reader, value, limits[i].least, &out[i].value));
         if (value)
             out[i].place = reader_place(reader, value);
     }

@@ -17,7 +17,7 @@ enum lesson {
 static const char *const left_out[LESSON_COUNT] = {
     [LESSON_SECRET] = "carried a secret",
     [LESSON_PRIVATE] = "aimed at a private address",
-    [LESSON_REFUSED] = "the proxy refused (--refused takes in those that only lacked a rule)",
+    [LESSON_REFUSED] = "the proxy refused (--refused takes in those that only its rules stopped)",
     [LESSON_UNREACHED] = "reached no origin",
     [LESSON_UNCLEAR] = "no narrow rule would admit",
 };

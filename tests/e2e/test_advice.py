@@ -1,6 +1,6 @@
 """Following the advice in each kind of denial makes that request pass."""
+import copy
 import gzip
-import json
 import re
 
 import pytest
@@ -27,39 +27,43 @@ def follow(advice, policy):
     elif found := re.search(r"raise limits\.(\w+)", advice):
         policy["limits"][found[1]] *= 1000
     elif found := re.search(r"remove the rule at policy\.yaml:(\d+) from egress\.deny", advice):
-        line = yaml.safe_dump({"task_id": "default", **policy}, sort_keys=False).splitlines()[int(found[1]) - 1]
-        egress["deny"].remove(yaml.safe_load(line)[0])
+        lines = yaml.safe_dump({"task_id": "default", **policy}, sort_keys=False).splitlines()
+        egress["deny"].remove(yaml.safe_load(lines[int(found[1]) - 1])[0])
     elif "set inspect: false on the host's rule" in advice:
         egress["allow"][0]["inspect"] = False
     else:
         pytest.fail(f"nothing to follow in: {advice}")
 
 
-# The reason; the rule's own keys, or its replacement; other keys of the policy; the request's body and headers.
-PACKED = {"Content-Encoding": "gzip"}
+def kind_of(reason, rule=(), body="words", encoding="identity", **policy):
+    """`rule` holds keys for the origin's rule, or is the text of another in its place."""
+    return reason, rule, body, {"Content-Encoding": encoding}, policy
+
+
 KINDS = {
-    "host": ("host_not_allowed", "other.test", {}),
-    "port": ("port_not_allowed", {"host": "secure.test:1"}, {}),
-    "method": ("method_not_allowed", {"methods": ["GET"]}, {}),
-    "path": ("path_not_allowed", {"paths": ["/other/**"]}, {}),
-    "private": ("private_address", {"private": []}, {}),
-    "deny rule": ("host_not_allowed", {}, {"egress": {"deny": ["a.test", "*.test"]}}),
-    "secret": ("secret_found", {}, {}, fresh_github_token()),
-    "request size": ("limit_exceeded", {}, {"limits": {"request_bytes": 10}}, "a" * 100),
-    "upload budget": ("limit_exceeded", {}, {"limits": {"upload_bytes": 10}}, "a" * 100),
-    "decoded size": ("unscannable", {}, {"limits": {"decoded_bytes": 1000}}, gzip.compress(b" " * 50000), PACKED),
-    "encoding": ("unscannable", {}, {}, "words", {"Content-Encoding": "compress"}),
+    "host": kind_of("host_not_allowed", "other.test"),
+    "port": kind_of("port_not_allowed", {"host": "secure.test:1"}),
+    "method": kind_of("method_not_allowed", {"methods": ["GET"]}),
+    "path": kind_of("path_not_allowed", {"paths": ["/other/**"]}),
+    "private": kind_of("private_address", {"private": []}),
+    "deny rule": kind_of("host_not_allowed", egress={"deny": ["a.test", "*.test"]}),
+    "secret": kind_of("secret_found", body=fresh_github_token()),
+    "request size": kind_of("limit_exceeded", limits={"request_bytes": 2}),
+    "upload budget": kind_of("limit_exceeded", limits={"upload_bytes": 10}),
+    "decoded size": kind_of("unscannable", (), gzip.compress(b" " * 50000), "gzip",
+                            limits={"decoded_bytes": 1000}),
+    "encoding": kind_of("unscannable", encoding="compress"),
 }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_change_to_the_policy(network, proxy, new_origin, dns, kind):
-    reason, keys, more, body, headers = (*KINDS[kind], *["words", {}][len(KINDS[kind]) - 3:])
+    reason, rule, body, headers, more = KINDS[kind]
     address = network.add_address(network.PUBLIC_IPV4) if kind == "host" else "127.0.0.1"
     dns.records["secure.test"] = [address]
     origin = new_origin("secure.test", tls=True, address=address)
-    policy = json.loads(json.dumps({"egress": {}, **more}))
-    policy["egress"]["allow"] = [keys if isinstance(keys, str) else origin.rule(**keys)]
+    policy = copy.deepcopy({"egress": {}, **more})
+    policy["egress"]["allow"] = [rule if isinstance(rule, str) else origin.rule(**dict(rule))]
     follow(advice_in(proxy.start(policy).post(origin.url + "/a%2fb,c", body, headers), reason), policy)
     proxy.stop()
     assert origin.requests == []
@@ -77,7 +81,8 @@ def test_a_redirect(proxy, origin, new_origin, redirects):
     policy = {"egress": {"allow": [origin.rule()], "redirects": redirects}}
     follow(advice_in(proxy.start(policy).get(origin.url + "/moved"), "redirect_not_allowed"), policy)
     proxy.stop()
-    assert proxy.start(policy).run("curl", "--fail", "--location", origin.url + "/moved").stdout == origin.GREETING
+    proxy.start(policy)
+    assert proxy.run("curl", "--fail", "--location", origin.url + "/moved").stdout == origin.GREETING
 
 
 @pytest.mark.parametrize("reason", ["limit_exceeded", "task_ended"])
@@ -92,12 +97,14 @@ def test_a_command_to_run(proxy, origin, reason):
 
 
 def test_a_change_to_the_request(proxy, tls_origin):
-    credential = {"name": "TOKEN", "from": {"env": "TOKEN"}, "hosts": [tls_origin.host], "placeholder": "stand-in"}
+    credential = {"name": "TOKEN", "from": {"env": "TOKEN"}, "hosts": [tls_origin.host],
+                  "placeholder": "stand-in"}
     proxy.start(task_policy("a", tls_origin, credentials=[credential]), env={"TOKEN": fresh_github_token()})
     assert "id and password" in advice_in(proxy.get(tls_origin.url), "auth_failed")
 
     def get(host, token):
-        return proxy.tunnel(tls_origin, login("a")).request("GET", "/", host, {"Authorization": f"Bearer {token}"})
+        client = proxy.tunnel(tls_origin, login("a"))
+        return client.request("GET", "/", host, {"Authorization": f"Bearer {token}"})
 
     assert "the same host" in advice_in(get("other.test", "stand-in"), "host_mismatch")
     assert "placeholder" in advice_in(get(tls_origin.authority, "someone-elses"), "foreign_credential")

@@ -158,7 +158,8 @@ def test_explain_agrees_with_the_proxy(proxy, origin, new_origin):
                         ("GET", f"{origin.url}/b/{secret}"), ("GET", f"https://ok.test:{closed.port}/"),
                         ("GET", f"http://other.test:{origin.port}/"), ("GET", closed.url + "/"),
                         ("GET", f"http://0x7f.1:{origin.port}/")]:
-        status, answer = explained("--policy", proxy.policy, "--resolves-to=127.0.0.1", "--method", method, url)
+        status, answer = explained("--policy", proxy.policy, "--resolves-to=127.0.0.1", f"--method={method}",
+                                   url)
         response = proxy.request(method, url)
         assert (status, answer["reason"]) == (int(response.status != 200), response.reason), url
         assert secret not in json.dumps(answer)

@@ -82,6 +82,8 @@ TEST(a_mistake_is_named_with_its_place)
     static const char *const rows[][2] = {
         { "", "1:1: the file is empty" },
         { "mode: audit\n", "1:1: the key \"task_id\" is missing" },
+        { "```yaml\ntask_id: t\n```\n", "1:1: a Markdown code fence" },
+        { "task_id:\u00a0t\n\nmode: audit\n", "1:9: a no-break space" },
         { "task_id: a/b\n", "1:10: task_id takes" },
         { "task_id: t\negres: {}\n", "2:1: unknown key \"egres\"; did you mean \"egress\"?" },
         { "task_id: t\negress:\n  alow: []\n", "3:3: unknown key \"alow\"; did you mean \"allow\"?" },

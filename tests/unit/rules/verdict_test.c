@@ -18,6 +18,7 @@
     "  - {host: corp.test, paths: [/out/**]}\n"                                                              \
     "  - {host: meta.test, private: [169.254.169.254]}\n"                                                    \
     "  - 127.0.0.1:8080\n"                                                                                   \
+    "  - {host: '*.pin.test', inspect: false}\n"                                                             \
     "  - ::1\n"
 
 static const char *const rows[][3] = {
@@ -166,6 +167,9 @@ TEST(advice_is_narrow_and_keeps_the_hosts_guards)
         { "GET https://corp.test/b",
           "path /b is not allowed on corp.test; add to egress.allow: {host: corp.test, methods: [GET], "
           "paths: [/b], private: [10.1.0.0/16, 169.254.0.0/16], tier: external}" },
+        { "CONNECT https://a.pin.test 10.0.0.1",
+          "a.pin.test resolves to 10.0.0.1, which is not a public address (private); "
+          "add to egress.allow: {host: a.pin.test, private: [10.0.0.1], inspect: false}" },
         { "GET https://gist.wild.test/",
           "host gist.wild.test is denied; remove the rule at p.yaml:3 from egress.deny" },
         { "GET https://9.9.9.9/", "host 9.9.9.9 is denied; remove the rule at p.yaml:3 from egress.deny, and "
