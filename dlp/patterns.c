@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "dlp/match/kernels.h"
 #include "dlp/match/set.h"
 
 #include <pthread.h>
@@ -22,7 +23,8 @@ static result builtin_load(void)
 {
     const struct pattern_spec *specs = NULL;
     size_t count = 0;
-    builtin = (struct patterns){ .shortest = BUILTIN_SHORTEST, .margin = BUILTIN_MARGIN };
+    builtin =
+        (struct patterns){ .shortest = BUILTIN_SHORTEST, .margin = BUILTIN_MARGIN, .has_long_text = true };
     TRY(catalog_load(&builtin.arena, &specs, &count));
     for (size_t i = 0; i < count; i++) {
         struct pattern pattern;
@@ -190,7 +192,7 @@ static result mark_prefixes(slice padded, size_t len, bool *is_public)
 static result add_spelling(struct patterns *patterns, struct canary canary, uint8_t space)
 {
     size_t len = canary.value.len;
-    uint8_t *copy = arena_zeroed(&patterns->arena, len + KEYWORD_MAX_BYTES, 1);
+    uint8_t *copy = arena_zeroed(&patterns->arena, len + KERNEL_PADDING, 1);
     bool *is_public = ARENA_NEW(&patterns->arena, bool, len);
     if (!copy || !is_public)
         return FAIL(ERR_MEMORY);
@@ -200,7 +202,7 @@ static result add_spelling(struct patterns *patterns, struct canary canary, uint
     canary.value = slice_at(copy, len);
     canary.is_public = is_public;
     TRY(buf_put(&patterns->canary_list, slice_at(&canary, sizeof canary)));
-    return mark_prefixes(slice_at(copy, len + KEYWORD_MAX_BYTES), len, is_public);
+    return mark_prefixes(slice_at(copy, len + KERNEL_PADDING), len, is_public);
 }
 
 result patterns_add_canary(struct patterns *patterns, const char *name, slice value, bool is_credential,
@@ -244,6 +246,7 @@ bool patterns_is_harmless(const struct patterns *patterns, slice secret, size_t 
 
 result patterns_seal(struct patterns *patterns)
 {
+    patterns->has_long_text = !patterns->has_binary && patterns->shortest == BUILTIN_SHORTEST;
     if (patterns->list.len > 0)
         TRY(keywords_build(ITEMS(struct pattern, patterns->list), ITEM_COUNT(struct pattern, patterns->list),
                            &patterns->arena, &patterns->keywords));

@@ -1,9 +1,11 @@
 #include "dlp/match/keywords.h"
 
+#include "dlp/match/kernels.h"
+
 #include <endian.h>
 #include <stdlib.h>
 
-#define PAIR_MASK 0x1f5f /* folds letter case, and keeps the table within the first-level cache */
+#define BATCH_WORDS 8
 #define PLACES 4
 #define CHAINS 1024
 #define CASE_BITS 0x2020202020202020U
@@ -17,16 +19,12 @@ struct keyword {
 };
 
 struct keywords {
-    uint32_t misses[PAIR_MASK + 1]; /* a byte for each place, the last place lowest; a bit for each bucket */
+    /* For each pair, four zeros and then a byte for each place, the last place first, with a bit for each
+     * bucket. The zeros let a load that starts early do the work of a shift. */
+    uint8_t misses[PAIR_CODES + 1][8];
+    const struct kernels *kernels;
     const struct keyword *chains[CHAINS];
 };
-
-static inline size_t pair_at(const uint8_t *bytes)
-{
-    uint16_t pair = 0;
-    memcpy(&pair, bytes, sizeof pair);
-    return le16toh(pair) & PAIR_MASK;
-}
 
 static inline size_t chain_at(const uint8_t *bytes)
 {
@@ -67,29 +65,28 @@ static struct keyword keyword_of(const struct pattern *pattern, const char *text
 /* A short keyword leaves places open for its whole bucket, so the short ones share the first buckets. */
 static void fill(struct keywords *keywords, struct keyword *list, size_t count)
 {
-    uint32_t open_places = 0;
+    uint8_t unused[8] = { 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff };
     size_t first_long = 0;
     while (first_long < count && places_of(&list[first_long]) < PLACES)
         first_long++;
-    memset(keywords->misses, 0xff, sizeof keywords->misses);
+    for (size_t pair = 0; pair < PAIR_CODES; pair++)
+        memcpy(keywords->misses[pair], unused, sizeof unused);
     for (size_t i = 0; i < count; i++) {
         size_t places = places_of(&list[i]);
         size_t bucket = places < 3    ? 0
                         : places == 3 ? 1 + 2 * i / first_long
                                       : 3 + 5 * (i - first_long) / (count - first_long);
         for (size_t place = 0; place < PLACES; place++) {
-            uint32_t bit = 1U << (8 * (PLACES - 1 - place) + bucket);
-            if (place < places)
-                keywords->misses[pair_at(list[i].text + place)] &= ~bit;
-            else
-                open_places |= bit;
+            uint8_t *misses = place < places ? keywords->misses[pair_code(list[i].text + place)] : unused;
+            misses[7 - place] &= (uint8_t)~(1U << bucket);
         }
         const struct keyword **chain = &keywords->chains[chain_at(list[i].text)];
         list[i].next = *chain;
         *chain = &list[i];
     }
-    for (size_t pair = 0; pair <= PAIR_MASK; pair++)
-        keywords->misses[pair] &= ~open_places;
+    for (size_t pair = 0; pair < PAIR_CODES; pair++)
+        for (size_t i = 0; i < sizeof unused; i++)
+            keywords->misses[pair][i] &= unused[i];
 }
 
 result keywords_build(const struct pattern *patterns, size_t count, struct arena *arena,
@@ -113,6 +110,7 @@ result keywords_build(const struct pattern *patterns, size_t count, struct arena
     }
     qsort(list, total, sizeof *list, compare);
     fill(keywords, list, total);
+    keywords->kernels = kernels_fastest();
     *out = keywords;
     return OK;
 }
@@ -132,28 +130,52 @@ static result compare_at(const struct keywords *keywords, const uint8_t *bytes, 
     return OK;
 }
 
-/* Byte n of the result is about the keyword whose last place is `bytes + n`. */
-static inline uint64_t misses_at(const uint32_t *misses, const uint8_t *bytes)
+static inline uint64_t shifted_misses(const struct keywords *keywords, size_t code, size_t shift)
 {
-    return misses[pair_at(bytes)] | (uint64_t)misses[pair_at(bytes + 1)] << 8 |
-           (uint64_t)misses[pair_at(bytes + 2)] << 16 | (uint64_t)misses[pair_at(bytes + 3)] << 24;
+    uint64_t misses = 0;
+    memcpy(&misses, (const uint8_t *)keywords->misses + 8 * code + 4 - shift, sizeof misses);
+    return le64toh(misses);
+}
+
+/* For four positions from the even one that `codes` points at. Byte n of the result is about the keyword
+ * whose last place is at position n. */
+static inline uint64_t misses_at(const struct keywords *keywords, const uint16_t *codes)
+{
+    return shifted_misses(keywords, codes[0], 0) | shifted_misses(keywords, codes[32], 1) |
+           shifted_misses(keywords, codes[1], 2) | shifted_misses(keywords, codes[33], 3);
+}
+
+__attribute__((noinline)) static result compare_survivors(const struct keywords *keywords, slice bytes,
+                                                          size_t at, uint64_t survivors, uint64_t offset,
+                                                          struct buf *hits)
+{
+    while (survivors) {
+        size_t lane = (size_t)__builtin_ctzll(survivors) / 8;
+        size_t start = at + lane - (PLACES - 1);
+        survivors &= ~((uint64_t)0xff << 8 * lane);
+        if (start < bytes.len)
+            TRY(compare_at(keywords, bytes.ptr + start, offset + start, hits));
+    }
+    return OK;
 }
 
 result keywords_find(const struct keywords *keywords, slice bytes, uint64_t offset, struct buf *hits)
 {
-    const uint32_t *misses = keywords->misses;
+    uint16_t codes[BATCH_WORDS][64];
     uint64_t carried = 0xffffff; /* nothing starts before the first byte */
-    for (size_t at = 0; at < bytes.len + PLACES - 1; at += 8) {
-        uint64_t low = misses_at(misses, bytes.ptr + at);
-        uint64_t high = misses_at(misses, bytes.ptr + at + 4);
-        uint64_t survivors = ~(carried | low | high << 32);
-        carried = high >> 32;
-        while (__builtin_expect(survivors != 0, 0)) {
-            size_t lane = (size_t)__builtin_ctzll(survivors) / 8;
-            size_t start = at + lane - (PLACES - 1);
-            survivors &= ~((uint64_t)0xff << 8 * lane);
-            if (start < bytes.len)
-                TRY(compare_at(keywords, bytes.ptr + start, offset + start, hits));
+    size_t words = (bytes.len + PLACES - 1 + 63) / 64;
+    for (size_t word = 0; word < words; word++) {
+        if (word % BATCH_WORDS == 0)
+            keywords->kernels->code_pairs(bytes.ptr + word * 64, size_min(words - word, BATCH_WORDS),
+                                          codes[0]);
+#pragma GCC unroll 8
+        for (size_t at = 0; at < 64; at += 8) {
+            uint64_t low = misses_at(keywords, codes[word % BATCH_WORDS] + at / 2);
+            uint64_t high = misses_at(keywords, codes[word % BATCH_WORDS] + at / 2 + 2);
+            uint64_t misses = carried | low | high << 32;
+            carried = high >> 32;
+            if (__builtin_expect(misses != UINT64_MAX, 0))
+                TRY(compare_survivors(keywords, bytes, word * 64 + at, ~misses, offset, hits));
         }
     }
     return OK;

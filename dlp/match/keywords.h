@@ -23,6 +23,6 @@ MUST_USE result keywords_build(const struct pattern *patterns, size_t count, str
                                const struct keywords **out);
 
 /* Appends a `struct keyword_hit`, in order, for each keyword that starts in `bytes`, whose first byte is at
- * `offset`. It reads up to KEYWORD_MAX_BYTES past their end. */
+ * `offset`. It reads up to KERNEL_PADDING bytes past their end. */
 MUST_USE result keywords_find(const struct keywords *keywords, slice bytes, uint64_t offset,
                               struct buf *hits);

@@ -11,6 +11,7 @@ struct patterns {
     size_t margin;                   /* the context that is decoded on each side of an escape */
     size_t lead;                     /* the greatest of any pattern */
     bool has_binary;                 /* a secret may lie outside runs of printable ASCII */
+    bool has_long_text;              /* every secret is printable ASCII, and 16 bytes or more */
     bool has_escapable;              /* a JSON escape may hide a keyword or a canary */
 
     struct arena arena;

@@ -57,9 +57,13 @@ static void prepare(void)
     byte_class_add(&alphabets.text, " -~\t\r\n");
     byte_class_add(&alphabets.token, "!#-~\r\n");
     byte_class_add(&alphabets.backslash, "\\");
+    byte_class_add(&alphabets.percent, "%");
     byte_class_add(&alphabets.line_break, "\r\n");
-    alphabets.nul.rows[0] = 1;
-    alphabets.nul.has[0] = true;
+    byte_class_add_byte(&alphabets.nul, 0);
+    alphabets.signal = alphabets.text;
+    byte_class_add_byte(&alphabets.signal, 0);
+    byte_class_add(&alphabets.signal,
+                   "\x0b-\x0f\x80-\x8f\xa0-\xae\xb8\xbb\xbf\xc2\xcd\xe1\xe2\xef\xf3\xfe\xff");
     for (size_t kind = 0; kind < RUN_KINDS; kind++) {
         byte_class_add(&alphabets.digits[kind], digits[kind]);
         byte_class_add(&alphabets.digits[kind], "\r\n");

@@ -1,6 +1,6 @@
 /* The byte classes and sieves by which layers are recognised. */
 #pragma once
-#include "dlp/view/kernels.h"
+#include "dlp/match/kernels.h"
 
 enum run_kind {
     RUN_BASE64, /* first: its alphabet holds all the others */
@@ -12,9 +12,10 @@ enum run_kind {
 
 struct alphabets {
     struct kernels kernels;
-    struct byte_class text;  /* printable ASCII and white space */
-    struct byte_class token; /* what a secret or an encoded run may go on with */
-    struct byte_class nul, backslash, line_break;
+    struct byte_class text;   /* printable ASCII and white space */
+    struct byte_class signal; /* those, and what UTF-16 and zero-width characters put between them */
+    struct byte_class token;  /* what a secret or an encoded run may go on with */
+    struct byte_class nul, backslash, percent, line_break;
     struct byte_class digits[RUN_KINDS]; /* with line breaks */
     struct sieve escapes;                /* that hide a letter, a digit or a sign, or break a run */
     struct sieve magics, leading_magics;

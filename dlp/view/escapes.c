@@ -4,15 +4,13 @@
 #include "dlp/view/unescape.h"
 
 #define WRAPPED_LINE_DIGITS 16
+#define WORK_PER_ESCAPE 6
 
-void escapes_find_utf16(const uint8_t *bytes, const uint64_t *text, size_t words, uint64_t *bitmap)
+static void find_utf16(const struct step *step, uint64_t *bitmap)
 {
-    alphabets.kernels.classify(&alphabets.nul, bytes, words + 1, bitmap);
-    for (size_t word = 0; word < words; word++) {
-        if ((bitmap[word] & (bitmap[word] - 1)) == 0 && bitmap[word + 1] == 0) {
-            bitmap[word] = 0;
-            continue;
-        }
+    const uint64_t *text = step->text;
+    alphabets.kernels.classify(&alphabets.nul, step->bytes, step->words + 1, bitmap);
+    for (size_t word = 0; word < step->words; word++) {
         unsigned __int128 letters = text[word] | (unsigned __int128)text[word + 1] << 64;
         unsigned __int128 nuls = bitmap[word] | (unsigned __int128)bitmap[word + 1] << 64;
         nuls &= letters << 1 | letters >> 1;
@@ -24,6 +22,13 @@ void escapes_find_utf16(const uint8_t *bytes, const uint64_t *text, size_t words
 /* Whether the digit at `at` ends a line of base64 that goes on after an escaped line break. */
 static bool ends_wrapped_line(const struct view *view, const uint8_t *at)
 {
+    /* Most lines of source code end in a short word, and the next one is indented. */
+    bool goes_on = is_digit_of(RUN_BASE64, at[3]) | (at[3] == '\\');
+    bool may_be_long = at - view->bytes.ptr >= WRAPPED_LINE_DIGITS &&
+                       alphabets.digits[RUN_BASE64].has[at[-4]] & alphabets.digits[RUN_BASE64].has[at[-8]] &
+                           alphabets.digits[RUN_BASE64].has[at[-12]];
+    if (!(goes_on | may_be_long))
+        return false;
     size_t before = 0;
     size_t room = size_min((size_t)(at - view->bytes.ptr) + 1, WRAPPED_LINE_DIGITS);
     while (before < room && is_digit_of(RUN_BASE64, *(at - before)))
@@ -60,86 +65,27 @@ static bool needs_window(const struct view *view, enum escape_kind kind, const u
     return kind == ESCAPE_UTF16 || escape_layers[kind].read(at).len > 0;
 }
 
-static struct escape read_at(const struct view *view, enum escape_kind kind, uint64_t offset)
-{
-    const uint8_t *at = view_at(view, offset);
-    if (kind == ESCAPE_UTF16 && offset == view->base) { /* there is no byte before it to read */
-        const uint8_t copy[3] = { ' ', at[0], at[1] };
-        return escape_layers[kind].read(copy + 1);
-    }
-    return escape_layers[kind].read(at);
-}
-
-/* Whether the last bytes so far may be the start of an escape. */
-static bool is_cut_short(const struct view *view, enum escape_kind kind, uint64_t offset)
-{
-    size_t left = view_end(view) - offset;
-    const uint8_t *at = view_at(view, offset);
-    if (view->has_ended || left >= ESCAPE_MAX_BYTES)
-        return false;
-    if (kind == ESCAPE_UTF16)
-        return left == 1 && (!alphabets.token.has[at[0]] || at[0] == '\r' || at[0] == '`');
-    if (kind == ESCAPE_ZERO_WIDTH)
-        return left < 4 && at[0] >= 0xc2 && at[left - 1] >= 0x80;
-    size_t longest = kind == ESCAPE_PERCENT ? 3 : at[1] == 'u' ? 6 : at[1] == 'x' ? 4 : 2;
-    return at[0] == escape_layers[kind].lead && left < longest;
-}
-
-/* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
-static uint8_t uncovered_by(const struct escape *escape)
-{
-    uint8_t byte = escape->out[0];
-    if (byte == 0 || byte >= 0x80)
-        return 1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH;
-    return byte == '\\' || ascii_is_alnum(byte) ? 1U << ESCAPE_JSON : 0;
-}
-
-static size_t literal_len(enum escape_kind kind, const uint8_t *at, size_t left)
-{
-    uint8_t lead = escape_layers[kind].lead;
-    if (lead) {
-        const uint8_t *next = at[0] == lead ? at : memchr(at, lead, left);
-        return next ? (size_t)(next - at) : left;
-    }
-    size_t len = 0;
-    while (kind == ESCAPE_ZERO_WIDTH && len < left && at[len] < 0xc2)
-        len++;
-    return len;
-}
-
 static result decode_until(struct view *view, enum escape_kind kind, uint64_t until)
 {
     struct window *window = &view->windows[kind];
     struct view *child = window->child;
-    uint64_t cursor = window->cursor;
-    if (cursor >= until)
+    if (window->cursor >= until)
         return OK;
     uint8_t *start = NULL;
-    TRY(view_reserve(child, until - cursor + ESCAPE_MAX_BYTES, &start));
-    uint8_t *out = start;
-    size_t escapes = 0;
-    for (; cursor < until; escapes++) {
-        size_t plain = literal_len(kind, view_at(view, cursor), until - cursor);
-        if (plain > 0)
-            out = mempcpy(out, view_at(view, cursor), plain);
-        cursor += plain;
-        if (cursor == until)
-            break;
-        struct escape escape = read_at(view, kind, cursor);
-        if (escape.len == 0 && is_cut_short(view, kind, cursor))
-            break;
-        if (escape.len == 0)
-            escape = (struct escape){ 1, 1, { *view_at(view, cursor) } };
-        else if (escape.out_len > 0)
-            child->escapes_due |= uncovered_by(&escape);
-        memcpy(out, escape.out, sizeof escape.out);
-        out += escape.out_len;
-        cursor += escape.len;
-    }
-    window->cursor = cursor;
-    view_commit(child, (size_t)(out - start));
-    TRY(search_charge(view->search, 4 * escapes));
-    return view_mark(child, (struct mark){ view_end(child), cursor });
+    TRY(view_reserve(child, until - window->cursor + ESCAPE_MAX_BYTES, &start));
+    struct unescaping text = {
+        .first = view->bytes.ptr,
+        .at = view_at(view, window->cursor),
+        .until = view_at(view, until),
+        .cut = view->has_ended ? NULL : buf_end(&view->bytes),
+        .out = start,
+    };
+    escape_layers[kind].decode(&text);
+    window->cursor = view->base + (size_t)(text.at - text.first);
+    child->escapes_due |= text.uncovered;
+    view_commit(child, (size_t)(text.out - start));
+    TRY(search_charge(view->search, WORK_PER_ESCAPE * text.escapes));
+    return view_mark(child, (struct mark){ view_end(child), window->cursor });
 }
 
 /* Closes the window if its token ends before `limit`. */
@@ -228,22 +174,34 @@ static void add_hot_backslashes(const struct view *view, struct step *step, uint
     }
 }
 
+static result follow_percents(struct view *view, const struct step *step, const uint64_t *candidates)
+{
+    uint64_t bitmap[STEP_WORDS];
+    alphabets.kernels.classify(&alphabets.percent, step->bytes, step->words, bitmap);
+    for (size_t word = 0; word < step->words; word++)
+        bitmap[word] &= candidates[word];
+    return follow(view, step, ESCAPE_PERCENT, bitmap);
+}
+
 static result follow_all(struct view *view, struct step *step)
 {
     uint64_t bitmap[STEP_WORDS + 1];
-    if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_UTF16) {
-        escapes_find_utf16(step->bytes, step->text, step->words, bitmap);
+    if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_UTF16 && memchr(step->bytes, 0, step->len)) {
+        find_utf16(step, bitmap);
         TRY(follow(view, step, ESCAPE_UTF16, bitmap));
     }
+    bool has_percent = memchr(step->bytes, '%', step->len);
+    bool has_backslash = memchr(step->bytes, '\\', step->len + 1);
+    if (step->is_all_text && !has_percent && !has_backslash)
+        return OK;
     alphabets.kernels.sift(&alphabets.escapes, step->bytes, step->words, bitmap);
     if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_ZERO_WIDTH)
         TRY(follow(view, step, ESCAPE_ZERO_WIDTH, bitmap));
-    uint64_t any = 0;
-    for (size_t word = 0; word < step->words; word++)
-        any |= bitmap[word] = step->is_lively[word] ? bitmap[word] : 0;
-    if (any && memchr(step->bytes, '%', step->len))
-        TRY(follow(view, step, ESCAPE_PERCENT, bitmap));
-    if (!memchr(step->bytes, '\\', step->len + 1))
+    for (size_t word = 0; !step->is_all_text && word < step->words; word++)
+        bitmap[word] = step->is_lively[word] ? bitmap[word] : 0;
+    if (has_percent)
+        TRY(follow_percents(view, step, bitmap));
+    if (!has_backslash)
         return OK;
     add_hot_backslashes(view, step, bitmap);
     return follow(view, step, ESCAPE_JSON, bitmap);
@@ -266,7 +224,7 @@ result escapes_trace(struct view *view, uint64_t offset, slice patch, uint64_t *
         return FAIL(ERR_MISSING);
     TRY(search_charge(view->search, (offset - mark.out) * 2));
     while (mark.out < offset + size_max(patch.len, 1) && mark.in < view_end(parent)) {
-        struct escape escape = read_at(parent, view->kind, mark.in);
+        struct escape escape = escape_read(view->kind, parent->bytes.ptr, view_at(parent, mark.in));
         size_t len = escape.len ? escape.len : 1;
         size_t out_len = escape.len ? escape.out_len : 1;
         if (mark.out <= offset) {

@@ -4,7 +4,7 @@
 
 #define OUTPUT_ROOM (16 * KIB)
 #define PROBATION_BYTES (66 * KIB) /* a false start may swallow one stored deflate block before it breaks */
-#define WORK_PER_OPENING 300
+#define WORK_PER_OPENING 500
 #define WORK_PER_CALL 100
 #define WORK_PER_OUTPUT_BYTE 3
 
@@ -250,27 +250,14 @@ static uint64_t next_leading(struct view *view)
     return next;
 }
 
-/* Moves `sought` to the next candidate before `limit`, or else to `limit`. */
-static void find_candidate(struct view *view, uint64_t limit)
-{
-    uint64_t bitmap[16];
-    for (size_t most = 64; view->sought < limit; most = 64 * COUNT_OF(bitmap)) {
-        size_t len = size_min(limit - view->sought, most);
-        alphabets.kernels.sift(&alphabets.magics, view_at(view, view->sought), (len + 63) / 64, bitmap);
-        size_t at = bitmap_next(bitmap, 0, 0, len);
-        view->sought += at;
-        if (at < len)
-            break;
-    }
-}
-
 /* Looks for magics until a decoder opens or the bytes run out. */
 static result seek(struct view *view)
 {
     uint64_t limit = offset_before(view_end(view), view->has_ended ? 0 : 2, 0); /* the sieve reads three */
     while (!view->packed.layer && view->sought < limit) {
         uint64_t leading = next_leading(view);
-        find_candidate(view, size_min(limit, leading));
+        view->sought += alphabets.kernels.seek(&alphabets.magics, view_at(view, view->sought),
+                                               size_min(limit, leading) - view->sought);
         if (view->sought == limit)
             break;
         enum guess best = GUESS_NO;

@@ -3,8 +3,11 @@
 #include "dlp/view/unescape.h"
 
 #define INDENTED_LINE_DIGITS 20 /* a shorter line is not taken to go on after an indent */
+#define USUAL_BASE64_DIGITS 22  /* of the shortest secret, unless a policy adds a shorter one */
 #define SHORT_RUN_WORDS 2
-#define FILL_DIGITS 1024 /* that are decoded of a step that holds one digit over and over */
+#define WORK_PER_SHORT_RUN 30
+#define FILL_DIGITS 256 /* that a run keeps of a row of one digit at its start; hex of hex makes such rows   \
+                         */
 
 static const struct {
     const char *name;
@@ -43,6 +46,23 @@ static bool ends_long_line(const struct view *view, enum run_kind kind, const ui
     return true;
 }
 
+/* Leaves out the line breaks, and returns the end of the copy. It may spoil the 96 bytes after that. */
+static uint8_t *copy_digits(const uint8_t *bytes, size_t len, uint8_t *out)
+{
+    uint64_t breaks[STEP_WORDS];
+    alphabets.kernels.classify(&alphabets.line_break, bytes, (len + 63) / 64, breaks);
+    for (size_t at = 0; at < len; at++) {
+        size_t stop = bitmap_next(breaks, 0, at, len);
+        if (stop - at <= 96)
+            memcpy(out, bytes + at, 96);
+        else
+            memcpy(out, bytes + at, stop - at);
+        out += stop - at;
+        at = stop;
+    }
+    return out;
+}
+
 /* Copies digits from `*at` on to `out`, until the run or the step ends. Returns how many. */
 static size_t gather(struct view *view, const struct step *step, const struct map *map, size_t *at,
                      uint8_t *out)
@@ -55,15 +75,8 @@ static size_t gather(struct view *view, const struct step *step, const struct ma
             continue;
         }
         size_t stop = bitmap_next(map->digits, UINT64_MAX, *at, step->len);
-        while (*at < stop) {
-            uint64_t breaks = 0;
-            alphabets.kernels.classify(&alphabets.line_break, step->bytes + *at, 1, &breaks);
-            size_t len = size_min(breaks ? (size_t)__builtin_ctzll(breaks) : 64, stop - *at);
-            memcpy(end, step->bytes + *at, 64);
-            end += len;
-            for (*at += len; *at < stop && step->bytes[*at] <= '\r';)
-                ++*at;
-        }
+        end = copy_digits(step->bytes + *at, stop - *at, end);
+        *at = stop;
         run->is_in_indent = stop < step->len && is_blank(step->bytes[stop]) &&
                             ends_long_line(view, map->kind, step->bytes + stop);
         if (!run->is_in_indent)
@@ -77,20 +90,18 @@ static size_t decoded_len(enum run_kind kind, uint64_t digits, size_t alignment)
     return digits > alignment ? (digits - alignment) * layers[kind].radix / 8 : 0;
 }
 
-/* Whether `len` decoded bytes show any sign of a secret or of another layer. */
-static bool is_promising(const uint8_t *bytes, size_t len, size_t shortest)
+/* Whether `len` decoded bytes, with padding after them, show any sign of a secret or of another layer. */
+static bool is_promising(const struct patterns *patterns, const uint8_t *bytes, size_t len)
 {
-    uint64_t text[SHORT_RUN_WORDS + 1];
-    uint64_t signs[3][SHORT_RUN_WORDS + 1];
     size_t words = (len + 63) / 64;
-    alphabets.kernels.classify(&alphabets.text, bytes, words + 1, text);
-    alphabets.kernels.sift(&alphabets.escapes, bytes, words, signs[0]);
-    alphabets.kernels.sift(&alphabets.magics, bytes, words, signs[1]);
-    escapes_find_utf16(bytes, text, words, signs[2]);
-    for (size_t word = 0; word < words; word++)
-        signs[0][word] = (signs[0][word] & ~text[word]) | signs[1][word] | signs[2][word] |
-                         bitmap_erode(text[word], text[word + 1], shortest * 3 / 4);
-    return bitmap_next(signs[0], 0, 0, len) < len;
+    if (patterns->has_binary || alphabets.kernels.skim(&alphabets.signal, bytes, words) < words)
+        return true;
+    if (alphabets.kernels.seek(&alphabets.magics, bytes, len) < len)
+        return true;
+    size_t row = 0;
+    for (size_t i = 0; !patterns->has_long_text && i < len && row < patterns->shortest; i++)
+        row = (row + 1) * alphabets.signal.has[bytes[i]];
+    return row == patterns->shortest;
 }
 
 static result open_child(struct view *view, enum run_kind kind, size_t alignment, uint64_t start,
@@ -113,9 +124,8 @@ static result decode_short(struct view *view, enum run_kind kind, uint64_t start
             break;
         alphabets.kernels.decode(layers[kind].radix, digits.ptr + alignment, digits.len - alignment, bytes);
         memset(bytes + len, 1, 64);
-        TRY(search_charge(view->search, 20));
-        if (!view->search->patterns->has_binary &&
-            !is_promising(bytes, len, view->search->patterns->shortest))
+        TRY(search_charge(view->search, WORK_PER_SHORT_RUN));
+        if (!is_promising(view->search->patterns, bytes, len))
             continue;
         TRY(open_child(view, kind, alignment, start, &children[alignment]));
         TRY(view_append(children[alignment], slice_at(bytes, len)));
@@ -154,16 +164,6 @@ static bool run_is_unpacking(const struct run *run)
     return false;
 }
 
-/* Fill is the same at every alignment, and 333... is even the hex of itself. Only a decoder needs it all. */
-static slice squeeze(const struct run *run, slice digits)
-{
-    if (digits.len <= FILL_DIGITS || run->digits < FILL_DIGITS ||
-        memcmp(digits.ptr - sizeof run->latest, digits.ptr - sizeof run->latest + 1, digits.len + 7) != 0 ||
-        run_is_unpacking(run))
-        return digits;
-    return slice_take(digits, FILL_DIGITS + digits.len % MAX_ALIGNMENTS);
-}
-
 /* An escape has cut a compressed stream, so far from its start that no window reached back to there. */
 static bool is_cut_by_escape(const struct view *view, enum run_kind run_kind)
 {
@@ -187,7 +187,6 @@ static result decode_long(struct view *view, enum run_kind kind, uint64_t start,
             TRY(open_child(view, kind, alignment, start, &run->children[alignment]));
     }
     memcpy((uint8_t *)digits.ptr - sizeof run->latest, run->latest, sizeof run->latest);
-    digits = squeeze(run, digits);
     for (size_t alignment = 0; alignment < group; alignment++)
         TRY(decode_more(view, kind, digits, alignment));
     memcpy(run->latest, digits.ptr + digits.len - sizeof run->latest, sizeof run->latest);
@@ -201,15 +200,36 @@ static result decode_long(struct view *view, enum run_kind kind, uint64_t start,
     return OK;
 }
 
+/* A long row of one digit hides nothing, and 333... is even the hex of itself. Moves `*at` past such a row,
+ * and returns how many digits before there to decode all the same. */
+static size_t skip_fill(const struct view *view, const struct step *step, size_t *at)
+{
+    const uint8_t *start = step->bytes + *at;
+    const uint8_t *end = start;
+    while (end < step->bytes + step->len && memcmp(end, end + 1, STEP_LOOKAHEAD) == 0)
+        end += size_min(STEP_LOOKAHEAD, (size_t)(step->bytes + step->len - end));
+    *at = (size_t)(end - step->bytes);
+    size_t kept = 0;
+    while (*start > '\r' && kept < size_min(FILL_DIGITS, (size_t)(end - view->bytes.ptr)) &&
+           *(end - kept - 1) == *start)
+        kept++;
+    return kept;
+}
+
 /* Decodes the run that starts or goes on at `*at`, and moves past it. */
 static result follow_run(struct view *view, const struct step *step, const struct map *map, size_t *at)
 {
     struct run *run = &view->runs[map->kind];
     struct buf *scratch = &view->search->scanner->digits;
-    TRY(buf_reserve(scratch, sizeof run->latest + STEP_BYTES + KERNEL_PADDING));
+    TRY(buf_reserve(scratch, sizeof run->latest + FILL_DIGITS + STEP_BYTES + KERNEL_PADDING));
     uint8_t *first = scratch->ptr + sizeof run->latest;
-    uint64_t start = step->from + *at;
-    slice digits = slice_at(first, gather(view, step, map, at, first));
+    size_t fill = run->children[0] ? 0 : skip_fill(view, step, at);
+    if (!run->children[0] && *at == step->len)
+        return OK;
+    uint64_t start = step->from + *at - fill;
+    if (fill > 0)
+        memset(first, step->bytes[*at], fill);
+    slice digits = slice_at(first, fill + gather(view, step, map, at, first + fill));
     bool has_ended = *at < step->len || (step->is_last && view->has_ended);
     run->cursor = step->from + *at;
     run->is_in_indent &= !has_ended;
@@ -229,7 +249,7 @@ static result follow_runs(struct view *view, const struct step *step, const stru
     return OK;
 }
 
-/* A row of 15 set bits covers a whole byte. */
+/* A row of 16 set bits covers the whole byte after the one in which it starts. */
 static bool has_full_byte(uint64_t bits)
 {
     return ((~bits - 0x0101010101010101U) & bits & 0x8080808080808080U) != 0;
@@ -242,12 +262,14 @@ static bool fill_map(const struct step *step, struct map *map, size_t first, siz
     uint64_t *digits = map->digits;
     alphabets.kernels.classify(&alphabets.digits[map->kind], step->bytes + first * 64, last - first + 1,
                                digits + first);
-    for (size_t word = first; word < last; word++) {
-        bool may_start =
-            map->shortest < 15 || has_full_byte(digits[word]) || (uint8_t)digits[word + 1] == 0xff;
-        any |= map->starts[word] =
-            may_start ? bitmap_erode(digits[word], digits[word + 1], map->shortest) : 0;
+    if (map->shortest == USUAL_BASE64_DIGITS) { /* a constant halves the cost */
+        for (size_t word = first; word < last; word++)
+            any |= map->starts[word] = bitmap_erode(digits[word], digits[word + 1], USUAL_BASE64_DIGITS);
+        return any != 0;
     }
+    for (size_t word = first; word < last; word++)
+        if (map->shortest < 16 || has_full_byte(digits[word] >> 8 | digits[word + 1] << 56))
+            any |= map->starts[word] = bitmap_erode(digits[word], digits[word + 1], map->shortest);
     return any != 0;
 }
 
@@ -258,19 +280,35 @@ static void start_map(const struct view *view, const struct step *step, enum run
     memset(map->starts, 0, (step->words + 1) * sizeof *map->starts);
 }
 
+/* The words in which runs of base64 start. */
+struct stretches {
+    size_t count;
+    uint16_t words[STEP_WORDS / 2][2]; /* the first, and the one after the last */
+};
+
+static void find_stretches(const struct step *step, const struct map *map, struct stretches *stretches)
+{
+    stretches->count = 0;
+    for (uint16_t word = 0; word < step->words; word++) {
+        if (!map->starts[word])
+            continue;
+        stretches->words[stretches->count][0] = word;
+        while (map->starts[word])
+            word++;
+        stretches->words[stretches->count++][1] = word;
+    }
+}
+
 /* The other alphabets are parts of base64's, so their runs lie within its runs. */
-static result follow_inner_runs(struct view *view, const struct step *step, const struct map *outer,
+static result follow_inner_runs(struct view *view, const struct step *step, const struct stretches *stretches,
                                 enum run_kind kind)
 {
     struct map map;
     start_map(view, step, kind, &map);
     bool is_open = view->runs[kind].children[0] != NULL;
     bool has_runs = false;
-    for (size_t first = 0, last = 0; !is_open && !has_runs && first < step->words; first = last + 1) {
-        for (last = first; last < step->words && outer->starts[last];)
-            last++;
-        has_runs = last > first && fill_map(step, &map, first, last);
-    }
+    for (size_t i = 0; !is_open && !has_runs && i < stretches->count; i++)
+        has_runs = fill_map(step, &map, stretches->words[i][0], stretches->words[i][1]);
     if (!is_open && !has_runs)
         return OK;
     fill_map(step, &map, 0, step->words);
@@ -286,8 +324,10 @@ result runs_step(struct view *view, const struct step *step)
     start_map(view, step, RUN_BASE64, &map);
     if (!fill_map(step, &map, 0, step->words) && !is_open)
         return OK;
+    struct stretches stretches;
+    find_stretches(step, &map, &stretches);
     for (enum run_kind kind = RUN_BASE64 + 1; kind < RUN_KINDS; kind++)
-        TRY(follow_inner_runs(view, step, &map, kind));
+        TRY(follow_inner_runs(view, step, &stretches, kind));
     return follow_runs(view, step, &map);
 }
 

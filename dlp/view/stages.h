@@ -23,9 +23,6 @@ uint64_t matches_first_waiting(const struct view *view);
 
 MUST_USE result escapes_step(struct view *view, struct step *step);
 
-/* Marks where UTF-16 text starts. `text` and `bytes` hold one word more than `words`. */
-void escapes_find_utf16(const uint8_t *bytes, const uint64_t *text, size_t words, uint64_t *bitmap);
-
 MUST_USE result runs_step(struct view *view, const struct step *step);
 
 /* These trace `offset` in a view to its parent's bytes. `patch`, which may be empty, holds new values for the

@@ -1,16 +1,19 @@
 #include "dlp/view/unescape.h"
 
+#include <endian.h>
+
 #define NONE ((struct escape){ 0 })
 
 static int read_hex(const uint8_t *at, size_t digits)
 {
     int value = 0;
+    bool is_valid = true;
+#pragma GCC unroll 4
     for (size_t i = 0; i < digits; i++) {
-        if (!is_digit_of(RUN_HEX, at[i]))
-            return -1;
+        is_valid &= is_digit_of(RUN_HEX, at[i]);
         value = value << 4 | ((at[i] & 15) + 9 * (at[i] >> 6));
     }
-    return value;
+    return is_valid ? value : -1;
 }
 
 static struct escape one_byte(uint8_t len, int value)
@@ -92,11 +95,104 @@ static struct escape read_utf16(const uint8_t *at)
     return at[0] == 0xad && (at[-1] == 0 || at[1] == 0) ? (struct escape){ 1 } : NONE;
 }
 
+static inline struct escape read_any(enum escape_kind kind, const uint8_t *first, const uint8_t *at)
+{
+    if (kind == ESCAPE_JSON)
+        return read_json(at);
+    if (kind == ESCAPE_PERCENT)
+        return read_percent(at);
+    if (kind == ESCAPE_ZERO_WIDTH)
+        return read_zero_width(at);
+    const uint8_t copy[3] = { ' ', first[0], first[1] };
+    return read_utf16(at == first ? copy + 1 : at);
+}
+
+struct escape escape_read(enum escape_kind kind, const uint8_t *first, const uint8_t *at)
+{
+    return read_any(kind, first, at);
+}
+
+/* Whether the `left` last bytes so far may be the start of an escape. */
+static bool is_cut_short(enum escape_kind kind, const uint8_t *at, size_t left)
+{
+    if (kind == ESCAPE_UTF16)
+        return left == 1 && (!alphabets.token.has[at[0]] || at[0] == '\r' || at[0] == '`');
+    if (kind == ESCAPE_ZERO_WIDTH)
+        return left < 4 && at[0] >= 0xc2 && at[left - 1] >= 0x80;
+    if (kind == ESCAPE_PERCENT)
+        return at[0] == '%' && left < 3;
+    return at[0] == '\\' && left < (at[1] == 'u' ? 6U : at[1] == 'x' ? 4U : 2U);
+}
+
+/* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
+static inline unsigned uncovered_by(uint8_t byte)
+{
+    unsigned is_binary = (int8_t)byte <= 0;
+    unsigned is_json = byte == '\\' || ascii_is_alnum(byte);
+    return is_binary * (1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH) | is_json << ESCAPE_JSON;
+}
+
+/* Copies what plainly needs no decoding, eight bytes at a time. */
+static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
+{
+    const uint64_t ones = 0x0101010101010101U;
+    for (size_t len = 8; len == 8 && text->at < text->until; text->at += len) {
+        uint64_t bytes = 0;
+        memcpy(&bytes, text->at, sizeof bytes);
+        memcpy(text->out, &bytes, sizeof bytes);
+        bytes = le64toh(bytes);
+        if (kind == ESCAPE_UTF16) { /* four units of ASCII but NUL, low byte first */
+            uint64_t lanes = 0x0001000100010001U;
+            bool is_plain =
+                (bytes & lanes * 0xff80) == 0 && ((bytes + lanes * 0x7f) & lanes * 0x80) == lanes * 0x80;
+            len = is_plain && text->until - text->at >= 8 ? 8 : 0;
+            for (size_t i = 0; i < len; i += 2)
+                *text->out++ = (uint8_t)(bytes >> 8 * i);
+            continue;
+        }
+        uint64_t others = bytes ^ ones * (kind == ESCAPE_JSON ? '\\' : '%');
+        uint64_t leads = (kind == ESCAPE_ZERO_WIDTH ? bytes : (others - ones) & ~others) & ones * 0x80;
+        len = size_min(leads ? (size_t)__builtin_ctzll(leads) / 8 : 8, (size_t)(text->until - text->at));
+        text->out += len;
+    }
+}
+
+__attribute__((always_inline)) static inline void decode(enum escape_kind kind, struct unescaping *state)
+{
+    struct unescaping text = *state; /* in registers, where stores through `out` cannot alias it */
+    for (copy_plain(kind, &text); text.at < text.until; copy_plain(kind, &text)) {
+        struct escape escape = read_any(kind, text.first, text.at);
+        if (escape.len == 0) {
+            if (text.cut && is_cut_short(kind, text.at, (size_t)(text.cut - text.at)))
+                break;
+            escape = (struct escape){ 1, 1, { text.at[0] } };
+        } else if (kind >= ESCAPE_JSON) {
+            text.uncovered |= (uint8_t)uncovered_by(escape.out[0]);
+        }
+        memcpy(text.out, escape.out, sizeof escape.out);
+        text.out += escape.out_len;
+        text.at += escape.len;
+        text.escapes++;
+    }
+    *state = text;
+}
+
+#define DECODER(name, kind)                                                                                  \
+    __attribute__((flatten)) static void name(struct unescaping *text)                                       \
+    {                                                                                                        \
+        decode(kind, text);                                                                                  \
+    }
+
+DECODER(decode_utf16, ESCAPE_UTF16)
+DECODER(decode_zero_width, ESCAPE_ZERO_WIDTH)
+DECODER(decode_json, ESCAPE_JSON)
+DECODER(decode_percent, ESCAPE_PERCENT)
+
 const struct escape_layer escape_layers[ESCAPE_KINDS] = {
-    [ESCAPE_UTF16] = { "utf-16", 0, read_utf16 },
-    [ESCAPE_ZERO_WIDTH] = { "zero-width", 0, read_zero_width },
-    [ESCAPE_JSON] = { "json", '\\', read_json },
-    [ESCAPE_PERCENT] = { "percent", '%', read_percent },
+    [ESCAPE_UTF16] = { "utf-16", read_utf16, decode_utf16 },
+    [ESCAPE_ZERO_WIDTH] = { "zero-width", read_zero_width, decode_zero_width },
+    [ESCAPE_JSON] = { "json", read_json, decode_json },
+    [ESCAPE_PERCENT] = { "percent", read_percent, decode_percent },
 };
 
 void escape_rewrite(enum escape_kind kind, uint8_t *text, size_t len, uint8_t byte)

@@ -6,20 +6,35 @@
 
 /* What one escape stands for. `len` is 0 where there is none. */
 struct escape {
-    uint8_t len;
-    uint8_t out_len;
+    uint16_t len;
+    uint16_t out_len;
     uint8_t out[4];
+};
+
+/* A stretch of a view that is being decoded. */
+struct unescaping {
+    const uint8_t *first; /* of the view's bytes */
+    const uint8_t *at, *until;
+    const uint8_t *cut; /* their end, if more may follow it */
+    uint8_t *out;
+    size_t escapes;
+    uint8_t uncovered; /* a bit for each escape_kind whose escapes the output may newly hold */
 };
 
 struct escape_layer {
     const char *name;
-    uint8_t lead; /* the byte that starts each escape; 0 if there are several */
 
     /* It may read one byte before `at` and ESCAPE_MAX_BYTES from it. */
     struct escape (*read)(const uint8_t *at);
+
+    /* Stops at `until`, after an escape that crosses it, or before one that is cut short. */
+    void (*decode)(struct unescaping *text);
 };
 
 extern const struct escape_layer escape_layers[ESCAPE_KINDS];
+
+/* As `read`, where `at` may be the `first` byte that there is. */
+struct escape escape_read(enum escape_kind kind, const uint8_t *first, const uint8_t *at);
 
 /* Changes the escape at `text` so that it stands for `byte`, if it can do that and keep its length. */
 void escape_rewrite(enum escape_kind kind, uint8_t *text, size_t len, uint8_t byte);

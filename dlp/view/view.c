@@ -2,12 +2,15 @@
 #include "dlp/view/stages.h"
 
 #define MAX_SOURCE_BYTES (512 * KIB) /* kept so that a child's bytes can be traced */
+#define NOISE_HISTORY_BYTES 512      /* no token reaches back over noise, but a magic may lie this deep */
 #define MAX_MARKS 1024
 #define MAX_SPARES 24
 #define MAX_SPARE_BYTES (256 * KIB)
 #define LIVELY_BYTES 8
+#define FIRST_STRIDE 256
 #define PADDING_BYTE 1
 #define WORK_PER_STEP 120
+#define WORK_PER_VISIT 80
 
 static result take_spare(struct search *search, struct view **out)
 {
@@ -192,7 +195,7 @@ bool step_next_lively(const struct step *step, size_t *from, size_t *to)
     return true;
 }
 
-/* Most views of a run are at the wrong alignment, and so noise, which this lets the later stages skip. */
+/* Finds the text among binary data, so that the later stages can skip the rest. */
 static void survey(const struct view *view, struct step *step)
 {
     bool wants_all = view->search->patterns->has_binary;
@@ -232,6 +235,7 @@ static result take_step(struct view *view, size_t len, bool is_last)
     step.len = len;
     step.words = (len + 63) / 64;
     step.is_last = is_last;
+    view->stepped = view->seen + len;
     survey(view, &step);
     TRY(search_charge(view->search, WORK_PER_STEP + len / 4));
     TRY(matches_step(view, &step));
@@ -290,6 +294,29 @@ static result flush(struct view *view)
     return advance_children(view);
 }
 
+static bool is_quiet(const struct view *view)
+{
+    return !view->children || (view->children == view->packed.child && !view->children->next);
+}
+
+/* Most views of a run are at the wrong alignment, and hold nothing but noise. Moves `seen` past such bytes,
+ * and returns how many of the `len` from there deserve a step. */
+static size_t skip_noise(struct view *view, size_t len)
+{
+    if (view->source != VIEW_RUN || !view->search->patterns->has_long_text || view->hits.len > 0 ||
+        view->hot_until > view->seen || !is_quiet(view))
+        return len;
+    /* The bytes before `seen` may be the start of the row. */
+    size_t back = size_min(view->seen - view->base, SKIM_BYTES);
+    size_t words = (back + len + SKIM_BYTES + 63) / 64;
+    size_t word = alphabets.kernels.skim(&alphabets.signal, view_at(view, view->seen - back), words);
+    size_t noise = word == words ? len : size_min(offset_before(word * 64, back + 2 * SKIM_BYTES, 0), len);
+    view->seen += noise;
+    view->search->work += noise / 2;
+    view->stride = noise > 0 ? FIRST_STRIDE : size_min(size_max(2 * view->stride, FIRST_STRIDE), STEP_BYTES);
+    return size_min(len - noise, view->stride);
+}
+
 static result take_steps(struct view *view)
 {
     while (!view->is_busy) {
@@ -298,7 +325,10 @@ static result take_steps(struct view *view)
         size_t len = is_last ? left : size_min(left - size_min(left, STEP_LOOKAHEAD), STEP_BYTES);
         if (!is_last && len == 0)
             return view->must_flush ? flush(view) : OK;
-        TRY(take_step(view, len, is_last));
+        len = skip_noise(view, len);
+        is_last &= view->seen + len == view_end(view);
+        if (len > 0 || (is_last && (view->hits.len > 0 || view->children)))
+            TRY(take_step(view, len, is_last));
         view->seen += len;
         if (is_last)
             break;
@@ -312,8 +342,9 @@ static void settle(struct view *view)
 {
     const struct patterns *patterns = view->search->patterns;
     uint64_t open = size_min(view->seen, matches_first_waiting(view));
-    uint64_t keep =
-        offset_before(size_min(open, packed_first_needed(view)), VIEW_HISTORY_BYTES + patterns->lead, 0);
+    size_t history =
+        view->seen > view->stepped + NOISE_HISTORY_BYTES ? NOISE_HISTORY_BYTES : VIEW_HISTORY_BYTES;
+    uint64_t keep = offset_before(size_min(open, packed_first_needed(view)), history + patterns->lead, 0);
     view->text_hold = offset_before(open, 2 * patterns->margin + patterns->lead, 0);
     view->hold = size_min(view->text_hold, packed_hold(view));
     for (const struct view *child = view->children; child; child = child->next) {
@@ -338,6 +369,7 @@ result view_advance(struct view *view)
     view->is_busy = search_must_pause(view->search);
     if (view->is_busy)
         return OK;
+    TRY(search_charge(view->search, WORK_PER_VISIT));
     TRY(advance_children(view));
     if (!view->is_busy)
         TRY(packed_advance(view));

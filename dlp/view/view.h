@@ -82,6 +82,8 @@ struct view {
 
     uint64_t base;      /* the offset of the first of `bytes` */
     uint64_t seen;      /* where the next step starts */
+    uint64_t stepped;   /* where the last one ended; noise lies between the two */
+    size_t stride;      /* the longest next step, which grows while it finds no noise */
     uint64_t hold;      /* the first byte that may not leave */
     uint64_t text_hold; /* the same, leaving aside packed layers */
 

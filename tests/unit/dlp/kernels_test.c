@@ -21,6 +21,15 @@ TEST(the_fastest_kernels_give_what_the_portable_ones_do)
         kernels_fastest()->classify(classes[round % 3], bytes, WORDS, fast);
         kernels_portable.classify(classes[round % 3], bytes, WORDS, portable);
         CHECK(memcmp(fast, portable, sizeof fast) == 0);
+        CHECK_NUMBER(kernels_fastest()->skim(&alphabets.signal, bytes, WORDS),
+                     kernels_portable.skim(&alphabets.signal, bytes, WORDS));
+        uint16_t fast_codes[BYTES], portable_codes[BYTES];
+        kernels_fastest()->code_pairs(bytes, WORDS, fast_codes);
+        kernels_portable.code_pairs(bytes, WORDS, portable_codes);
+        CHECK(memcmp(fast_codes, portable_codes, sizeof fast_codes) == 0);
+        size_t len = check_random(BYTES);
+        CHECK_NUMBER(kernels_fastest()->seek(sieves[round % 3], bytes, len),
+                     kernels_portable.seek(sieves[round % 3], bytes, len));
         kernels_fastest()->sift(sieves[round % 3], bytes, WORDS, fast);
         kernels_portable.sift(sieves[round % 3], bytes, WORDS, portable);
         CHECK(memcmp(fast, portable, sizeof fast) == 0);

@@ -1,4 +1,4 @@
-#include "dlp/view/kernels.h"
+#include "dlp/match/kernels.h"
 
 /* Reads one member or range, and returns what follows it. */
 static const char *read_range(const char *members, unsigned *first, unsigned *last)
@@ -9,16 +9,19 @@ static const char *read_range(const char *members, unsigned *first, unsigned *la
     return members + (is_range ? 3 : 1);
 }
 
+void byte_class_add_byte(struct byte_class *class, uint8_t byte)
+{
+    class->rows[byte >> 7][byte & 15] |= (uint8_t)(1U << (byte >> 4 & 7));
+    class->has[byte] = true;
+}
+
 void byte_class_add(struct byte_class *class, const char *members)
 {
     unsigned byte = 0;
     unsigned last = 0;
-    while (*members) {
-        for (members = read_range(members, &byte, &last); byte <= last; byte++) {
-            class->rows[byte & 15] |= (uint8_t)(1U << (byte >> 4));
-            class->has[byte] = true;
-        }
-    }
+    while (*members)
+        for (members = read_range(members, &byte, &last); byte <= last; byte++)
+            byte_class_add_byte(class, (uint8_t)byte);
 }
 
 void sieve_add_byte(struct sieve *sieve, unsigned bucket, size_t place, uint8_t byte)
@@ -79,6 +82,35 @@ static void sift(const struct sieve *sieve, const uint8_t *bytes, size_t words, 
     }
 }
 
+static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
+{
+    size_t at = 0;
+    while (at < len && !sieve_passes(sieve, bytes + at))
+        at++;
+    return at;
+}
+
+static size_t skim(const struct byte_class *class, const uint8_t *bytes, size_t words)
+{
+    size_t word = 0;
+    for (uint64_t before = 0, bits = 0; word < words; word++, before = bits) {
+        classify(class, bytes + word * 64, 1, &bits);
+        if (bitmap_ends_sixteen(before, bits))
+            break;
+    }
+    return word;
+}
+
+static void code_pairs(const uint8_t *restrict bytes, size_t words, uint16_t *restrict codes)
+{
+    for (; words > 0; words--, bytes += 64, codes += 64) {
+        for (size_t i = 0; i < 32; i++) {
+            codes[i] = pair_code(bytes + 2 * i);
+            codes[32 + i] = pair_code(bytes + 2 * i + 1);
+        }
+    }
+}
+
 static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out)
 {
     for (size_t at = 0; at < count; at += 8, out += radix) {
@@ -90,4 +122,4 @@ static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_
     }
 }
 
-const struct kernels kernels_portable = { classify, sift, decode };
+const struct kernels kernels_portable = { classify, sift, seek, skim, code_pairs, decode };

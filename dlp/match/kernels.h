@@ -4,10 +4,12 @@
 #include "base/bytes.h"
 
 #define KERNEL_PADDING 192
+#define SKIM_BYTES 16
+#define PAIR_CODES (96 * 32)
 
-/* A set of ASCII bytes. `{ 0 }` is empty. */
+/* A set of bytes. `{ 0 }` is empty. */
 struct byte_class {
-    uint8_t rows[16]; /* by low nibble, a bit for each high nibble */
+    uint8_t rows[2][16]; /* by top bit and low nibble, a bit for each value of the other three */
     bool has[256];
 };
 
@@ -26,8 +28,18 @@ enum radix {
 };
 
 struct kernels {
+    /* Only for a class of ASCII bytes. */
     void (*classify)(const struct byte_class *class, const uint8_t *bytes, size_t words, uint64_t *bitmap);
     void (*sift)(const struct sieve *sieve, const uint8_t *bytes, size_t words, uint64_t *bitmap);
+
+    /* The first of `len` positions that passes, or `len`. Quicker than `sift` where few pass two places. */
+    size_t (*seek)(const struct sieve *sieve, const uint8_t *bytes, size_t len);
+
+    /* The first word in which 16 members of `class` in a row end, or `words`. */
+    size_t (*skim)(const struct byte_class *class, const uint8_t *bytes, size_t words);
+
+    /* For each 64 bytes, the pair_code() at each of their even positions, then at each odd one. */
+    void (*code_pairs)(const uint8_t *bytes, size_t words, uint16_t *codes);
 
     /* Writes count * radix / 8 bytes, and may spoil the 32 after them. Any letter case or alphabet. */
     void (*decode)(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out);
@@ -38,6 +50,8 @@ const struct kernels *kernels_fastest(void); /* that this processor can run */
 
 void byte_class_add(struct byte_class *class, const char *members); /* "a-z" is a range */
 
+void byte_class_add_byte(struct byte_class *class, uint8_t byte);
+
 /* Lets `bucket` pass one of `members` in `place`, or any byte if that is NULL. */
 void sieve_add(struct sieve *sieve, unsigned bucket, size_t place, const char *members);
 void sieve_add_byte(struct sieve *sieve, unsigned bucket, size_t place, uint8_t byte);
@@ -47,18 +61,38 @@ static inline bool sieve_passes(const struct sieve *sieve, const uint8_t *bytes)
     return sieve->buckets[0][bytes[0]] & sieve->buckets[1][bytes[1]] & sieve->buckets[2][bytes[2]];
 }
 
+/* The same in any letter case, and few enough for a table in the first-level cache. */
+static inline uint16_t pair_code(const uint8_t *bytes)
+{
+    return (uint16_t)((bytes[0] & 0x5f) + 96 * (bytes[1] & 0x1f));
+}
+
 uint8_t radix_value(enum radix radix, uint8_t digit);
 
 /* The bits of `low` that start `count` set bits in a row, up to 32; `high` is the next word. */
 static inline uint64_t bitmap_erode(uint64_t low, uint64_t high, size_t count)
 {
-    for (size_t have = 1; have < count && low;) {
+#pragma GCC unroll 5
+    for (size_t have = 1; have < 32; have *= 2) {
+        if (have >= count)
+            break;
         size_t shift = size_min(have, count - have);
         low &= low >> shift | high << (64 - shift);
         high &= high >> shift;
-        have += shift;
     }
     return low;
+}
+
+/* Whether 16 set bits in a row end in `bits`; `before` is the word before. */
+static inline bool bitmap_ends_sixteen(uint64_t before, uint64_t bits)
+{
+    uint64_t across = bits << 16 | before >> 48;
+#pragma GCC unroll 4
+    for (unsigned shift = 1; shift < 16; shift *= 2) {
+        bits &= bits >> shift;
+        across &= across >> shift;
+    }
+    return bits | across;
 }
 
 /* The first bit from `from` that differs from `flip`'s, or `to` if there is none before it. */

@@ -1,0 +1,202 @@
+#include "dlp/match/kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 static inline __m256i load(const uint8_t *bytes)
+{
+    return _mm256_loadu_si256((const void *)bytes);
+}
+
+AVX2 static inline __m256i table(const void *entries)
+{
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128(entries));
+}
+
+AVX2 static inline __m256i keep(__m256i bytes, char bits)
+{
+    return _mm256_and_si256(bytes, _mm256_set1_epi8(bits));
+}
+
+AVX2 static inline __m256i high_nibbles(__m256i bytes)
+{
+    return keep(_mm256_srli_epi16(bytes, 4), 15);
+}
+
+AVX2 static inline uint64_t nonzero_bits(__m256i first, __m256i second)
+{
+    uint32_t low = (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(first, _mm256_setzero_si256()));
+    uint32_t high = (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(second, _mm256_setzero_si256()));
+    return ~(low | (uint64_t)high << 32);
+}
+
+/* Each byte's bit within its row of a class. */
+AVX2 static inline __m256i columns_of(__m256i bytes)
+{
+    static const uint8_t powers[16] = { 1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128 };
+    return _mm256_shuffle_epi8(table(powers), high_nibbles(bytes));
+}
+
+/* A shuffle gives zero for a byte with its top bit set. */
+AVX2 static inline __m256i ascii_members(__m256i rows, __m256i bytes)
+{
+    return _mm256_and_si256(_mm256_shuffle_epi8(rows, bytes), columns_of(bytes));
+}
+
+AVX2 static inline __m256i members(__m256i low_rows, __m256i high_rows, __m256i bytes)
+{
+    __m256i high = _mm256_shuffle_epi8(high_rows, _mm256_xor_si256(bytes, _mm256_set1_epi8(-128)));
+    return _mm256_and_si256(_mm256_or_si256(_mm256_shuffle_epi8(low_rows, bytes), high), columns_of(bytes));
+}
+
+AVX2 static void classify(const struct byte_class *class, const uint8_t *bytes, size_t words,
+                          uint64_t *bitmap)
+{
+    __m256i rows = table(class->rows[0]);
+    for (size_t word = 0; word < words; word++, bytes += 64)
+        bitmap[word] = nonzero_bits(ascii_members(rows, load(bytes)), ascii_members(rows, load(bytes + 32)));
+}
+
+AVX2 static size_t skim(const struct byte_class *class, const uint8_t *bytes, size_t words)
+{
+    __m256i low = table(class->rows[0]);
+    __m256i high = table(class->rows[1]);
+    size_t word = 0;
+    for (uint64_t before = 0, bits = 0; word < words; word++, bytes += 64, before = bits) {
+        bits = nonzero_bits(members(low, high, load(bytes)), members(low, high, load(bytes + 32)));
+        if (bitmap_ends_sixteen(before, bits))
+            break;
+    }
+    return word;
+}
+
+struct tables {
+    __m256i low[3], high[3];
+};
+
+AVX2 static inline struct tables tables_of(const struct sieve *sieve)
+{
+    return (struct tables){ { table(sieve->low[0]), table(sieve->low[1]), table(sieve->low[2]) },
+                            { table(sieve->high[0]), table(sieve->high[1]), table(sieve->high[2]) } };
+}
+
+AVX2 static inline __m256i buckets_at(const struct tables *tables, const uint8_t *bytes, size_t place)
+{
+    __m256i these = load(bytes + place);
+    return _mm256_shuffle_epi8(tables->low[place], keep(these, 15)) &
+           _mm256_shuffle_epi8(tables->high[place], high_nibbles(these));
+}
+
+AVX2 static inline __m256i pair_buckets(const struct tables *tables, const uint8_t *bytes)
+{
+    return buckets_at(tables, bytes, 0) & buckets_at(tables, bytes, 1);
+}
+
+AVX2 static void sift(const struct sieve *sieve, const uint8_t *bytes, size_t words, uint64_t *bitmap)
+{
+    struct tables tables = tables_of(sieve);
+    for (size_t word = 0; word < words; word++, bytes += 64)
+        bitmap[word] = nonzero_bits(pair_buckets(&tables, bytes) & buckets_at(&tables, bytes, 2),
+                                    pair_buckets(&tables, bytes + 32) & buckets_at(&tables, bytes + 32, 2));
+}
+
+AVX2 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
+{
+    struct tables tables = tables_of(sieve);
+    for (size_t at = 0; at < len; at += 64) {
+        __m256i first = pair_buckets(&tables, bytes + at);
+        __m256i second = pair_buckets(&tables, bytes + at + 32);
+        if (_mm256_testz_si256(first | second, first | second))
+            continue;
+        uint64_t bits = nonzero_bits(first & buckets_at(&tables, bytes + at, 2),
+                                     second & buckets_at(&tables, bytes + at + 32, 2));
+        if (bits)
+            return size_min(at + (size_t)__builtin_ctzll(bits), len);
+    }
+    return len;
+}
+
+AVX2 static void code_pairs(const uint8_t *bytes, size_t words, uint16_t *codes)
+{
+    for (; words > 0; words--, bytes += 64) {
+#pragma GCC unroll 4
+        for (size_t part = 0; part < 4; part++, codes += 16) {
+            __m256i pairs =
+                _mm256_and_si256(load(bytes + part % 2 * 32 + part / 2), _mm256_set1_epi16(0x1f5f));
+            _mm256_storeu_si256((void *)codes, _mm256_maddubs_epi16(pairs, _mm256_set1_epi16(96 << 8 | 1)));
+        }
+    }
+}
+
+/* Adds to each digit what `offsets` holds for its high nibble. */
+AVX2 static inline __m256i shift_digits(__m256i digits, const int8_t offsets[16])
+{
+    return _mm256_add_epi8(digits, _mm256_shuffle_epi8(table(offsets), high_nibbles(digits)));
+}
+
+/* Joins each four values of `radix` bits into one 32-bit number. */
+AVX2 static inline __m256i join_fours(__m256i values, enum radix radix)
+{
+    __m256i pairs = _mm256_maddubs_epi16(keep(values, (char)((1 << radix) - 1)),
+                                         _mm256_set1_epi16((short)(0x100 | 1 << radix)));
+    return _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x10000 | 1 << 2 * radix));
+}
+
+/* Each half of `joined` gives 2 * radix bytes, in the places that `order` lists. */
+AVX2 static inline void store(__m256i joined, const int8_t order[16], enum radix radix, uint8_t *out)
+{
+    __m256i bytes = _mm256_shuffle_epi8(joined, table(order));
+    _mm_storeu_si128((void *)out, _mm256_castsi256_si128(bytes));
+    _mm_storeu_si128((void *)(out + 2 * (size_t)radix), _mm256_extracti128_si256(bytes, 1));
+}
+
+AVX2 static inline void decode_base64(__m256i digits, uint8_t *out)
+{
+    static const int8_t offsets[16] = { 0, 0, 0, 52 - '0', -'A', -'A', 26 - 'a', 26 - 'a' };
+    static const int8_t signs[16] = { ['+' & 15] = 62, ['-' & 15] = 62, ['/' & 15] = 63 };
+    static const int8_t order[16] = { 2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12 };
+    __m256i is_sign = _mm256_or_si256(_mm256_cmpgt_epi8(_mm256_set1_epi8('0'), digits),
+                                      _mm256_cmpeq_epi8(_mm256_set1_epi8('_'), digits));
+    __m256i values =
+        _mm256_blendv_epi8(shift_digits(digits, offsets), _mm256_shuffle_epi8(table(signs), digits), is_sign);
+    store(join_fours(values, RADIX_BASE64), order, RADIX_BASE64, out);
+}
+
+AVX2 static inline void decode_base32(__m256i digits, uint8_t *out)
+{
+    static const int8_t offsets[16] = { 0, 0, 0, 26 - '2', -'A', -'A', -'a', -'a' };
+    static const int8_t order[16] = { 4, 3, 2, 1, 0, 12, 11, 10, 9, 8 };
+    __m256i fours = join_fours(shift_digits(digits, offsets), RADIX_BASE32);
+    store(_mm256_or_si256(_mm256_slli_epi64(fours, 20), _mm256_srli_epi64(fours, 32)), order, RADIX_BASE32,
+          out);
+}
+
+AVX2 static inline void decode_hex(__m256i digits, uint8_t *out)
+{
+    static const int8_t offsets[16] = { 0, 0, 0, -'0', 10 - 'A', 0, 10 - 'a' };
+    static const int8_t order[16] = { 1, 0, 5, 4, 9, 8, 13, 12 };
+    store(join_fours(shift_digits(digits, offsets), RADIX_HEX), order, RADIX_HEX, out);
+}
+
+AVX2 static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out)
+{
+    for (size_t at = 0; radix == RADIX_BASE64 && at < count; at += 32)
+        decode_base64(load(digits + at), out + at / 8 * RADIX_BASE64);
+    for (size_t at = 0; radix == RADIX_BASE32 && at < count; at += 32)
+        decode_base32(load(digits + at), out + at / 8 * RADIX_BASE32);
+    for (size_t at = 0; radix == RADIX_HEX && at < count; at += 32)
+        decode_hex(load(digits + at), out + at / 8 * RADIX_HEX);
+}
+#endif
+
+const struct kernels *kernels_fastest(void)
+{
+#ifdef __x86_64__
+    static const struct kernels avx2 = { classify, sift, seek, skim, code_pairs, decode };
+    if (__builtin_cpu_supports("avx2"))
+        return &avx2;
+#endif
+    return &kernels_portable;
+}
