@@ -157,16 +157,18 @@ result http_request_finish(struct http_head *head, bool open_ended, struct probl
     TRY(read_target(head, problem));
     if (hop.count[HOP_HOST] > 1 || hop.count[HOP_PROXY_AUTHORIZATION] > 1)
         return problem_set(problem, ERR_INVALID, "Host or Proxy-Authorization is given twice");
+    head->proxy_authorization = hop.value[HOP_PROXY_AUTHORIZATION];
+    if (slice_equal(head->method, S("CONNECT")))
+        return OK; /* its Host goes nowhere, and some clients put the proxy's address there */
     if (head->authority.len > 0)
         TRY(read_authority(head, head->authority, problem));
     if (hop.count[HOP_HOST] == 1)
         TRY(read_authority(head, hop.value[HOP_HOST], problem));
-    else if (head->version == HTTP_1_1 && !slice_equal(head->method, S("CONNECT")))
+    else if (head->version == HTTP_1_1)
         return problem_set(problem, ERR_INVALID, "an HTTP/1.1 request needs a Host header");
     head->expects_continue =
         head->version != HTTP_1_0 && http_list_has(hop.value[HOP_EXPECT], S("100-continue"));
     head->accepts_trailers = http_list_has(hop.value[HOP_TE], S("trailers"));
-    head->proxy_authorization = hop.value[HOP_PROXY_AUTHORIZATION];
     return OK;
 }
 

@@ -154,21 +154,39 @@ static result screen_part(struct gate *gate, struct part *part, bool has_exempti
     return OK;
 }
 
+/* Runs of whole labels with their dots removed. Each stands alone, since patterns heed the edges of words. */
+static result put_joined_labels(struct buf *out, slice name)
+{
+    enum { MOST_SKIPPED = 3, SHORTEST_SECRET = 16 };
+    for (size_t skipped = 0; skipped <= MOST_SKIPPED && name.len > 0; skipped++, slice_split(&name, '.')) {
+        uint8_t joined[4 * HOST_NAME_MAX_LEN];
+        size_t len = 0;
+        for (slice rest = slice_take(name, sizeof joined); rest.len > 0;) {
+            slice label = slice_split(&rest, '.');
+            memcpy(joined + len, label.ptr, label.len);
+            len += label.len;
+            bool is_whole_name = skipped == 0 && rest.len == 0; /* which a short canary may be in */
+            if (len > label.len && (len >= SHORTEST_SECRET || is_whole_name)) {
+                TRY(buf_put(out, slice_at(joined, len)));
+                TRY(buf_put_byte(out, '"'));
+            }
+        }
+    }
+    return OK;
+}
+
 /* Names go out in lower case, which does not make a key in capitals any less of one. */
 static result put_host_readings(struct buf *out, slice written, const struct host *host)
 {
-    const slice spellings[] = { written, host_name(host) };
-    TRY(buf_reserve(out, 2 * (written.len + host->len + 2)));
-    for (size_t reading = 0; reading < 4; reading++) {
-        slice name = spellings[reading / 2];
-        for (size_t i = 0; i < name.len; i++) {
-            uint8_t byte = name.ptr[i];
-            if (reading == 3 && byte >= 'a' && byte <= 'z')
-                byte -= 32;
-            if (reading % 2 == 0 || byte != '.')
-                TRY(buf_put_byte(out, byte));
-        }
+    uint8_t capitals[HOST_NAME_MAX_LEN];
+    for (size_t i = 0; i < host->len; i++)
+        capitals[i] = (uint8_t)(host->name[i] >= 'a' && host->name[i] <= 'z' ? host->name[i] - 32 : host->name[i]);
+    written = slice_take(written, slice_find_byte(written, ':'));
+    const slice spellings[] = { host_name(host), slice_at(capitals, host->len), written };
+    for (size_t i = 0; i < COUNT_OF(spellings) - slice_equal(written, host_name(host)); i++) {
+        TRY(buf_put(out, spellings[i]));
         TRY(buf_put_byte(out, '"'));
+        TRY(put_joined_labels(out, spellings[i]));
     }
     return OK;
 }

@@ -36,8 +36,8 @@ void client_close(struct client *client, const char *cause)
     link_close(client->link, client->must_cut);
     set_task(client, NULL);
     memory_free(client->other_name);
-    memory_free(client);
     make_excess(client);
+    memory_free(client);
     meter_count(worker->meter, TALLY_CLIENT_CLOSED);
     worker_client_left(worker);
 }

@@ -30,7 +30,7 @@ struct http2_stream {
     struct buf in;
     size_t lent; /* bytes at the front of `in` that the last event points to */
     uint64_t discarded;
-    bool has_final_head, got_end, gave_end, asked_for_head;
+    bool has_final_head, got_end, gave_end, was_reset, asked_for_head;
 
     struct buf out;
     struct http_head *trailers_out;

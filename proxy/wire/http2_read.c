@@ -148,6 +148,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct http2_stream *stream = stream_for(http2, frame->hd.stream_id);
     bool is_head = frame->hd.type == NGHTTP2_HEADERS;
     bool ends = (is_head || frame->hd.type == NGHTTP2_DATA) && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
+    if (stream && frame->hd.type == NGHTTP2_RST_STREAM)
+        stream->was_reset = true;
     if (stream && is_head && http2->building && !stream->fault.text)
         take_head(stream, ends);
     if (is_head)
@@ -214,7 +216,7 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     }
     /* An origin that has answered in full may reset what is left of the request (RFC 9113, 8.1). */
     if (http2->is_server || !stream->got_end)
-        set_fault(stream, (struct http2_fault){ nghttp2_http2_strerror(code),
+        set_fault(stream, (struct http2_fault){ nghttp2_http2_strerror(code), .is_malformed = !stream->was_reset && code == NGHTTP2_PROTOCOL_ERROR,
                                                 .is_unseen = code == NGHTTP2_REFUSED_STREAM });
     buf_free(&stream->out);
     http2_stream_mark(stream);
