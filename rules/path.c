@@ -77,6 +77,10 @@ static bool segments_match(slice glob, slice path, bool folded)
 
 bool glob_match(slice glob, slice path)
 {
+    /* Most of a host's globs part from the path before their first wildcard. */
+    for (size_t i = 0; i < size_min(glob.len, path.len) && glob.ptr[i] != '*'; i++)
+        if (glob.ptr[i] != path.ptr[i])
+            return false;
     return segments_match(glob, path, false);
 }
 
