@@ -28,7 +28,7 @@ def policies(lab: Lab, tasks: int, rules: int) -> list[dict[str, object]]:
             for task in range(tasks)]
 
 
-def load_seconds(lab: Lab) -> float:
+def load_seconds(in_cpu_time: bool, lab: Lab) -> float:
     """From the start of the process until its port is open."""
     [port] = free_ports(1)
     folder = lab.folder / "many-policies"
@@ -37,8 +37,8 @@ def load_seconds(lab: Lab) -> float:
         (folder / f"{policy['task_id']}.yaml").write_text(json.dumps(policy, indent=1))
     started = time.monotonic()
     with serving(port, lab.bailiff, "serve", "--listen", f"127.0.0.1:{port}", "--policy", folder,
-                 "--state", lab.folder / f"state-{port}", "--log", lab.folder / "many.log"):
-        return time.monotonic() - started
+                 "--state", lab.folder / f"state-{port}", "--log", lab.folder / "many.log") as server:
+        return server.cpu_seconds() if in_cpu_time else time.monotonic() - started
 
 
 def request_cost(tasks: int, rules: int, lab: Lab) -> float:
@@ -49,7 +49,8 @@ def request_cost(tasks: int, rules: int, lab: Lab) -> float:
 
 
 ROWS = [
-    Row("tasks-load", "Loading 1,000 tasks with 100,000 rules", "s", {"Bailiff": load_seconds}, Goal(1)),
+    Row("tasks-load", "Loading 1,000 tasks with 100,000 rules", "s",
+        {"Bailiff": partial(load_seconds, False), "its CPU time": partial(load_seconds, True)}, Goal(1)),
     Row("tasks-request", "HTTP GET among 1,000 tasks with 100,000 rules", "µs CPU",
         {"Bailiff": partial(request_cost, TASKS, RULES), "Bailiff, one rule": partial(request_cost, 1, 1)},
         Goal(1 / 1.1, "Bailiff, one rule")),

@@ -264,17 +264,18 @@ static void on_tick(uv_timer_t *timer)
         (roster->options.policy_count || roster->options.baseline))
         watch_open(&roster->watch);
     watch_poll(&roster->watch);
-    if (roster->watch.saw_change || roster->has_pending ||
-        ++roster->ticks * FILES_PER_TICK >= roster->source_count) {
+    if (roster->watch.saw_change || ++roster->ticks * FILES_PER_TICK >= roster->source_count) {
         roster->ticks = 0;
-        roster_look(roster, false);
+        roster_look(roster, LOOK_AT_ALL);
+    } else if (roster->has_pending) {
+        roster_look(roster, LOOK_AT_PENDING);
     }
     commit_or_complain(roster, is_recorded);
 }
 
 void roster_reload(struct roster *roster)
 {
-    roster_look(roster, true);
+    roster_look(roster, LOOK_AND_READ_ALL);
     roster_log(roster, EVENT_RELOAD, NULL, "read every policy again; tasks: %zu", roster->task_count);
     commit_or_complain(roster, !roster->is_unrecorded);
 }

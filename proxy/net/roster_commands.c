@@ -299,8 +299,10 @@ static result recall_file(void *context, const char *path)
     snprintf(source->added_id, sizeof source->added_id, "%.*s",
              (int)(strlen(basename(path)) - strlen(".json")), basename(path));
     /* One that no longer loads must not keep the proxy from starting. The first look logs why. */
-    if (failed(roster_load(recall->roster, source, NULL)))
+    if (failed(roster_load(recall->roster, source, NULL))) {
         source->taken = ~source->seen;
+        recall->roster->has_pending = true;
+    }
     return OK;
 }
 

@@ -17,10 +17,17 @@ enum source_kind {
     SOURCE_BASELINE,
 };
 
+enum look {
+    LOOK_AT_PENDING,
+    LOOK_AT_ALL,
+    LOOK_AND_READ_ALL,
+};
+
 /* Where one policy comes from. */
 struct source {
     enum source_kind kind;
     struct task *task;                  /* NULL while it has given no good policy */
+    bool was_piped;                     /* so its text is fixed */
     struct buf text;                    /* the last good one */
     struct buf named;                   /* the files that it names, each followed by a NUL */
     uint64_t named_stamp;               /* of those that the good one names, when it was taken */
@@ -82,7 +89,7 @@ uint64_t roster_now(void);
 /* roster_reload.c */
 MUST_USE result roster_load_all(struct roster *roster, struct problem *problem);
 MUST_USE result roster_load(struct roster *roster, struct source *source, struct problem *problem);
-void roster_look(struct roster *roster, bool reads_all);
+void roster_look(struct roster *roster, enum look look);
 void roster_retry_blocked(struct roster *roster);
 
 /* roster_commands.c */

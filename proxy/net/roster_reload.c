@@ -1,6 +1,7 @@
 /* Follows the files that policies come from, and those that they name. */
 #include "proxy/net/roster_private.h"
 #include "proxy/store/file.h"
+#include "proxy/store/keeper.h"
 
 /* Counted in looks, which come a tick apart while a change is pending. */
 enum {
@@ -26,7 +27,7 @@ static uint64_t stamp_add(uint64_t stamp, uint64_t next)
 
 static bool is_read_from_file(const struct source *source)
 {
-    return source->kind == SOURCE_FILE || source->kind == SOURCE_BASELINE;
+    return (source->kind == SOURCE_FILE || source->kind == SOURCE_BASELINE) && !source->was_piped;
 }
 
 static uint64_t source_stamp(const struct source *source)
@@ -222,8 +223,11 @@ static void reload(struct roster *roster, struct source *source)
 }
 
 /* Whether it is time to act on what has happened to the source's files. */
-static bool is_due(struct roster *roster, struct source *source, bool reads_all)
+static bool is_due(struct roster *roster, struct source *source, enum look look)
 {
+    if (look == LOOK_AT_PENDING && source->looks == 0 && source->seen == source->taken)
+        return false;
+    bool reads_all = look == LOOK_AND_READ_ALL;
     uint64_t stamp = source_stamp(source);
     bool stood_still = stamp == source->seen;
     bool is_gone = stamp == STAMP_MISSING && source->kind == SOURCE_FILE;
@@ -267,12 +271,23 @@ static result list_files(struct roster *roster, struct problem *problem)
     return outcome;
 }
 
+/* A pipe, as from a shell's <(...), can be read only once. */
+static result load_first(struct roster *roster, struct source *source, struct problem *problem)
+{
+    struct stat status;
+    if (is_read_from_file(source) && keeper_stat(source->path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        source->was_piped = true;
+        TRY(file_read(source->path, POLICY_MAX_BYTES, &source->text, problem));
+    }
+    return roster_load(roster, source, problem);
+}
+
 result roster_load_all(struct roster *roster, struct problem *problem)
 {
     const struct roster_options *options = &roster->options;
     if (options->baseline) {
         TRY(roster_add_source(roster, SOURCE_BASELINE, options->baseline, &roster->baseline_source, problem));
-        TRY(roster_load(roster, roster->baseline_source, problem));
+        TRY(load_first(roster, roster->baseline_source, problem));
     }
     struct source *rules;
     if (options->rule_count > 0 || options->policy_count == 0)
@@ -281,23 +296,28 @@ result roster_load_all(struct roster *roster, struct problem *problem)
     TRY(list_files(roster, problem));
     for (size_t i = 0; i < roster->source_count; i++)
         if (roster->sources[i] != roster->baseline_source)
-            TRY(roster_load(roster, roster->sources[i], problem));
+            TRY(load_first(roster, roster->sources[i], problem));
     return OK;
 }
 
-void roster_look(struct roster *roster, bool reads_all)
+static void find_new_files(struct roster *roster)
 {
-    roster->watch.saw_change = roster->has_pending = false;
     struct problem problem;
     bool is_full = list_files(roster, &problem).code == ERR_LIMIT;
     if (is_full && !roster->is_full)
         roster_log(roster, EVENT_BAD_POLICY, NULL, "%s", problem.text);
     roster->is_full = is_full;
-
     if (roster->baseline_source)
         watch_add(&roster->watch, roster->baseline_source->path);
+}
+
+void roster_look(struct roster *roster, enum look look)
+{
+    roster->watch.saw_change = roster->has_pending = false;
+    if (look != LOOK_AT_PENDING)
+        find_new_files(roster);
     const struct baseline *old_baseline = roster->baseline;
-    if (roster->baseline_source && is_due(roster, roster->baseline_source, reads_all))
+    if (roster->baseline_source && is_due(roster, roster->baseline_source, look))
         reload(roster, roster->baseline_source);
     bool is_rebased = roster->baseline != old_baseline;
 
@@ -306,7 +326,7 @@ void roster_look(struct roster *roster, bool reads_all)
         struct source *source = roster->sources[i];
         if (source == roster->baseline_source)
             continue;
-        source->is_due = is_due(roster, source, reads_all);
+        source->is_due = is_due(roster, source, look);
         if (is_rebased || (source->is_due && source->seen != STAMP_MISSING))
             reload(roster, source);
     }

@@ -1,4 +1,5 @@
 """Policies that change under a running proxy."""
+import os
 import secrets
 import signal
 import threading
@@ -147,3 +148,23 @@ def test_a_baseline_binds_every_task_even_one_whose_file_is_bad(proxy, tmp_path,
     for auth in A, B:
         assert proxy.get(other.url, auth=auth).reason == "host_not_allowed"
         assert proxy.post(origin.url, f"acme_{secrets.token_hex(16)}", auth=auth).reason == "secret_found"
+
+
+def test_a_policy_from_a_pipe_stays_through_a_reload(proxy, origin):
+    reading, writing = os.pipe()
+    os.write(writing, yaml.safe_dump(task_policy("a", origin)).encode())
+    os.close(writing)
+    proxy.start(None, "--policy", f"/dev/fd/{reading}", pass_fds=[reading])
+    os.close(reading)
+    proxy.process.send_signal(signal.SIGHUP)
+    proxy.event(action="reload")
+    assert proxy.get(origin.url, auth=A).status == 200 and not proxy.events(action="bad_policy")
+
+
+def test_a_file_that_clashes_is_taken_once_the_other_is_gone(proxy, tmp_path, origin):
+    proxy.start(policy_folder(tmp_path, task_policy("a")))
+    write_policy(tmp_path / "newer.yaml", task_policy("a", origin))
+    assert "already" in proxy.event(action="bad_policy")["message"]
+    assert proxy.get(origin.url, auth=A).status == 403
+    (tmp_path / "a.yaml").unlink()
+    assert becomes(proxy, origin, A, 200)

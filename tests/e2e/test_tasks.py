@@ -231,5 +231,33 @@ def test_a_task_with_a_stalled_origin_leaves_room_for_others(proxy, folder, orig
     for _ in range(10):
         client = proxy.client().send(request)
         assert client.response().reason == "limit_exceeded"
-        client.close()
     assert proxy.get(origin.url, auth=B).status == 200
+
+
+def test_taint_and_a_spent_budget_outlast_a_crash_until_the_advice_is_followed(proxy, folder, origin):
+    def write(requests):
+        policy = task_policy("a", limits={"requests": requests})
+        return policy_folder(folder, {**policy, "egress": {"allow": [origin.rule(untrusted=True)]}})
+
+    proxy.start(write(1))
+    assert proxy.get(origin.url, auth=A).status == 200
+    proxy.kill()
+    proxy.start(folder)
+    assert "raise limits.requests, or run: bailiff task reset a" in proxy.get(origin.url, auth=A).text
+    write(2)
+    wait_until(lambda: proxy.get(origin.url, auth=A).status == 200)
+    assert listed(proxy)["a"]["tainted"]
+    task(proxy, "reset", "a")
+    assert not listed(proxy)["a"]["tainted"]
+    assert proxy.get(origin.url, auth=A).status == 200
+
+
+def test_an_added_task_that_no_longer_loads_holds_back_no_start_and_can_be_removed(proxy, folder):
+    credentials = [{"name": "KEY", "from": {"env": "KEY"}, "hosts": ["ok.test"]}]
+    proxy.start(folder, env={"KEY": secrets.token_hex(16)})
+    task(proxy, "add", "-", input=json.dumps(task_policy("a", credentials=credentials)))
+    proxy.stop()
+    proxy.start(folder)
+    assert "KEY is not set" in proxy.event(action="bad_policy")["message"] and listed(proxy) == {}
+    task(proxy, "remove", "a")
+    assert list((proxy.state / "tasks").iterdir()) == []
