@@ -279,8 +279,17 @@ void server_stop(struct server *server, bool at_once)
 static void close_handle(uv_handle_t *handle, void *context)
 {
     (void)context;
-    if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
+    if (uv_is_closing(handle))
+        return;
+    /* Closing restores a signal's default, and one more TERM must not cost the log its last lines. */
+    int number = handle->type == UV_SIGNAL ? ((uv_signal_t *)handle)->signum : 0;
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    if (number && sigaddset(&blocked, number) == 0)
+        pthread_sigmask(SIG_BLOCK, &blocked, NULL);
+    uv_close(handle, NULL);
+    if (number)
+        signal(number, SIG_IGN);
 }
 
 static void close_loop(struct server *server)
