@@ -72,25 +72,29 @@ static bool gzip_recognise(slice head)
     return head.len > 3 && (head.ptr[3] & 0xe0) == 0; /* the reserved flags */
 }
 
-/* Programs that handle zstd hold its signature as a constant, and what follows there may read as a vast
- * window. A frame has a first block of a known type and a lawful size (RFC 8878, 3.1.1). */
+/* Programs that handle zstd hold its signature as a constant, and what follows there may read as a window
+ * too large to open. So that is believed only in a header as an encoder writes it (RFC 8878, 3.1.1). */
 static bool zstd_recognise(slice head)
 {
     enum {
         SINGLE_SEGMENT = 0x20,
-        RESERVED = 0x08,
-        MAX_WINDOW_EXPONENT = 21,
+        UNUSED_OR_DICTIONARY = 0x1b,
+        RESERVED_TYPE = 3,
         MAX_BLOCK = 128 * 1024
     };
     static const uint8_t id_bytes[] = { 0, 1, 2, 4 }, size_bytes[] = { 0, 2, 4, 8 };
-    uint64_t flags = little_endian(head, 4, 1);
+    uint64_t flags = little_endian(head, 4, 1), descriptor = little_endian(head, 5, 1);
     bool is_single = flags & SINGLE_SEGMENT;
-    size_t id_at = is_single ? 5 : 6, size_at = id_at + id_bytes[flags & 3];
+    size_t size_at = (is_single ? 5 : 6) + id_bytes[flags & 3];
     size_t size_len = size_max(size_bytes[flags >> 6], is_single);
     uint64_t block = little_endian(head, size_at + size_len, 3);
-    bool has_lawful_window = is_single ? little_endian(head, size_at, size_len) <= UINT32_MAX / 2
-                                       : little_endian(head, 5, 1) >> 3 <= MAX_WINDOW_EXPONENT;
-    return !(flags & RESERVED) && has_lawful_window && (block >> 1 & 3) != 3 && block >> 3 <= MAX_BLOCK;
+    if (head.len < size_at + size_len + 3 || (block >> 1 & 3) == RESERVED_TYPE || block >> 3 > MAX_BLOCK)
+        return false;
+    uint64_t window = is_single ? little_endian(head, size_at, size_len)
+                                : (8 + (descriptor & 7)) << (7 + (descriptor >> 3));
+    bool is_usual =
+        !(flags & UNUSED_OR_DICTIONARY) && window <= 2048 * MIB && (is_single || (descriptor & 7) == 0);
+    return window <= CODEC_MAX_WINDOW || (is_usual && block >> 3 > 0);
 }
 
 static bool bzip2_recognise(slice head)

@@ -12,7 +12,8 @@ enum {
     FIRST_ROOM = 64,
     KEY_WORDS = GIT_SHA256_BYTES / 4,
     MAX_INSTRUCTION = 128,
-    READ_COST = 32, /* the least that a read of the spool counts as, in decoded bytes */
+    READ_COST = 256, /* what a copy's read of the spool counts as, in decoded bytes */
+    PAGE_BYTES = 4096,
 };
 
 /* What a delta waits for: an object's id, or its offset in the pack. */
@@ -50,7 +51,10 @@ struct git_objects {
     struct row *row;
     uint64_t done, built_at, built_size;
     uint64_t copy_at, copy_left;
-    uint8_t script[4096]; /* a window on a delta's instructions */
+    uint8_t page[PAGE_BYTES]; /* of the spool, for short copies */
+    uint64_t page_at;
+    size_t page_len;
+    uint8_t script[PAGE_BYTES]; /* a window on a delta's instructions */
     slice unread;
     size_t id_len;
     SHA_CTX sha1;
@@ -89,6 +93,7 @@ void git_objects_free(struct git_objects *objects)
     quota_give(objects->means.quota, table_bytes(objects->room));
     memory_free(objects->rows);
     memory_free(objects->buckets);
+    explicit_bzero(objects->page, sizeof objects->page);
     explicit_bzero(objects->script, sizeof objects->script);
     memory_free(objects);
 }
@@ -317,7 +322,20 @@ static result start_copy(struct git_objects *self, uint8_t code, struct layer_st
         return refuse_delta(step->problem);
     self->copy_at = base->at + offset;
     self->copy_left = len;
-    step->unseen += READ_COST - size_min(len, READ_COST);
+    return OK;
+}
+
+static result read_base(struct git_objects *self, struct layer_step *step, uint8_t *out, size_t len)
+{
+    if (len >= READ_COST)
+        return self->spool->read(self->spool, self->copy_at, out, len);
+    if (self->copy_at < self->page_at || self->copy_at + len > self->page_at + self->page_len) {
+        self->page_at = self->copy_at;
+        self->page_len = size_min(PAGE_BYTES, spooled(self) - self->page_at);
+        TRY(self->spool->read(self->spool, self->page_at, self->page, self->page_len));
+        step->unseen += READ_COST - len;
+    }
+    memcpy(out, self->page + (self->copy_at - self->page_at), len);
     return OK;
 }
 
@@ -327,7 +345,7 @@ static result apply_instruction(struct git_objects *self, struct layer_step *ste
     uint8_t code = 0;
     if (self->copy_left > 0) {
         size_t len = size_min(self->copy_left, step->room - *made);
-        TRY(self->spool->read(self->spool, self->copy_at, step->out + *made, len));
+        TRY(read_base(self, step, step->out + *made, len));
         self->copy_at += len;
         self->copy_left -= len;
         *made += len;
@@ -393,7 +411,7 @@ result git_objects_step(struct git_objects *objects, size_t id_len, struct layer
     objects->id_len = id_len;
     step->status = LAYER_HAS_MORE;
     if (objects->filed < objects->count)
-        return file_rows(objects, step->room / READ_COST);
+        return file_rows(objects, step->room / sizeof(struct row));
     switch (objects->phase) {
     case CHOOSING:
         return choose(objects, step);
