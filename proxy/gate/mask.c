@@ -100,14 +100,22 @@ static result add_forms(struct mask *mask, slice value)
     return OK;
 }
 
+/* The second half is known by itself, for an echo that has lost its start. */
+static result add_value(struct mask *mask, slice value)
+{
+    if (value.len > 2)
+        TRY(add_forms(mask, value));
+    return value.len / 2 >= ENOUGH_MIN ? add_forms(mask, slice_skip(value, value.len / 2)) : OK;
+}
+
 result mask_new(const struct credential *credentials, size_t count, struct mask **out)
 {
-    struct mask *mask = memory_zeroed(1, sizeof *mask + count * FORMS * sizeof(struct form));
+    struct mask *mask = memory_zeroed(1, sizeof *mask + count * 2 * FORMS * sizeof(struct form));
     if (!mask)
         return FAIL(ERR_MEMORY);
 
     for (size_t i = 0; i < count; i++) {
-        result outcome = credentials[i].value.len > 2 ? add_forms(mask, credentials[i].value) : OK;
+        result outcome = add_value(mask, credentials[i].value);
         if (failed(outcome)) {
             mask_free(mask);
             return outcome;
