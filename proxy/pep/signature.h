@@ -1,0 +1,27 @@
+/* Ed25519 over a call's digest. */
+#pragma once
+#include "base/hash.h"
+
+struct public_key {
+    uint8_t bytes[32];
+};
+
+struct signature {
+    uint8_t bytes[64];
+};
+
+struct approver {
+    const char *name; /* of its file */
+    struct public_key key;
+};
+
+/* From PEM, as `openssl pkey -pubout` writes it. A text that holds a private key is refused. */
+MUST_USE result public_key_read(slice pem, struct public_key *out, struct problem *problem);
+
+MUST_USE result signature_read(slice base64, struct signature *out);
+bool signature_verifies(const struct signature *signature, const struct digest *digest,
+                        const struct public_key *key);
+
+/* For `bailiff approve` alone. An encrypted key's passphrase is asked for on the terminal. */
+MUST_USE result signature_make(slice private_pem, const struct digest *digest, struct signature *out,
+                               struct problem *problem);
