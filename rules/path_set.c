@@ -1,6 +1,7 @@
 #include "rules/path_set.h"
 
-#include "rules/rule.h"
+#include "base/arena.h"
+#include "base/buf.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -54,21 +55,41 @@ static size_t group_count(const slice *paths, size_t count, size_t depth)
 }
 
 /* `*` will not do for a segment that some origin would split, or read as empty. */
-static bool is_one_plain_segment(slice rest)
+static bool star_covers(slice segment)
 {
-    return rest.len > 1 && depth_of(rest) == 1 && !slice_equal(rest, S("/**")) &&
-           slice_find_byte(rest, '%') == NOT_FOUND && slice_find_byte(rest, ';') == NOT_FOUND;
+    return segment.len > 0 && slice_find_byte(segment, '%') == NOT_FOUND &&
+           slice_find_byte(segment, ';') == NOT_FOUND;
+}
+
+/* Widens `glob`, a segment at a time, to cover `path` too. ERR_DENIED where only ** would. */
+static result widen(struct buf *glob, slice path)
+{
+    CLEANUP(buf_free) struct buf old = *glob;
+    slice rest = slice_skip(buf_slice(&old), 1);
+    size_t depth = depth_of(buf_slice(&old));
+    *glob = (struct buf){ 0 };
+    if (depth != depth_of(path) || slice_ends(path, S("/**")) || slice_ends(buf_slice(&old), S("/**")))
+        return FAIL(ERR_DENIED);
+    for (path = slice_skip(path, 1); depth > 0; depth--) {
+        slice a = slice_split(&rest, '/');
+        slice b = slice_split(&path, '/');
+        if (!slice_equal(a, b) && !(star_covers(a) && star_covers(b)))
+            return FAIL(ERR_DENIED);
+        TRY(buf_put_byte(glob, '/'));
+        TRY(buf_put(glob, slice_equal(a, b) ? a : S("*")));
+    }
+    return OK;
 }
 
 static const char *group_glob(const slice *paths, size_t count, struct arena *arena)
 {
-    if (count == 1)
-        return (const char *)paths[0].ptr;
-    slice prefix = shared_prefix(paths[0], paths[count - 1]);
-    bool flat = true;
-    for (size_t i = 0; i < count; i++)
-        flat &= is_one_plain_segment(slice_skip(paths[i], prefix.len));
-    return arena_format(arena, "%.*s%s", SLICE_ARGS(prefix), flat ? "/*" : "/**");
+    CLEANUP(buf_free) struct buf glob = { 0 };
+    result outcome = buf_put(&glob, paths[0]);
+    for (size_t i = 1; i < count && !failed(outcome); i++)
+        outcome = widen(&glob, paths[i]);
+    if (outcome.code == ERR_DENIED)
+        return arena_format(arena, "%.*s/**", SLICE_ARGS(shared_prefix(paths[0], paths[count - 1])));
+    return failed(outcome) ? NULL : arena_text(arena, buf_slice(&glob));
 }
 
 result path_set_shrink(json_t *set, size_t most)

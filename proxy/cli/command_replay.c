@@ -6,11 +6,13 @@
 #include <stdio.h>
 
 enum {
-    MAX_CHANGES = 10000 /* that are listed; the rest are only counted */
+    MAX_CHANGES = 10000, /* that are listed; the rest are only counted */
+    MAX_PATHS = 20,      /* for one task, method, host and reason; the rest are summed under one URL */
 };
 
 struct tally {
     json_t *changes; /* one object for each distinct request, in the order first seen */
+    json_t *groups;  /* how many of those each task, method, host and reason has */
     size_t requests, now_denied, now_allowed, unlisted;
     size_t waived, unjudged;
 };
@@ -85,37 +87,51 @@ static result decide(struct rehearsal *rehearsal, const struct charter *charter,
     return OK;
 }
 
+static result count_up(json_t *object, const char *key)
+{
+    json_int_t count = json_integer_value(json_object_get(object, key));
+    return json_object_set_new(object, key, json_integer(count + 1)) ? FAIL(ERR_MEMORY) : OK;
+}
+
 static result note_change(struct tally *tally, const struct logged *logged, slice target,
                           const struct outcome *outcome)
 {
     CLEANUP(arena_free) struct arena arena = { 0 };
-    const struct event *event = logged->event;
+    const struct facts *facts = &logged->facts;
     char place[PLACE_TEXT_SIZE];
-    slice verb = logged->facts.port == 0 ? S("DNS") : S("CONNECT");
-    const char *task = printable(&arena, event->task);
-    const char *method = printable(&arena, logged->facts.method.len ? logged->facts.method : verb);
+    slice verb = facts->port == 0 ? S("DNS") : S("CONNECT");
+    const char *task = printable(&arena, logged->event->task);
+    const char *method = printable(&arena, facts->method.len ? facts->method : verb);
     const char *url = printable(&arena, target);
-    const char *reason = reason_name(outcome->passes ? event->reason : outcome->refusal.reason);
-    const char *key = task && method && url
-                          ? arena_format(&arena, "%d %s %s %s %s", outcome->passes, reason, task, method, url)
-                          : NULL;
-    if (!key)
+    const char *reason = reason_name(outcome->passes ? logged->event->reason : outcome->refusal.reason);
+    const char *was = outcome->passes ? "deny" : "allow";
+    if (!task || !method || !url)
+        return FAIL(ERR_MEMORY);
+    int origin_len = (int)(target.len - (slice_starts(facts->path, S("/")) ? facts->path.len : 0));
+    const char *key = arena_format(&arena, "%s %s %s %s %s", was, reason, task, method, url);
+    const char *group =
+        arena_format(&arena, "%s %s %s %s %.*s/**", was, reason, task, method, origin_len, url);
+    if (!key || !group)
         return FAIL(ERR_MEMORY);
     *(outcome->passes ? &tally->now_allowed : &tally->now_denied) += 1;
-    json_t *count = json_object_get(json_object_get(tally->changes, key), "count");
-    if (count)
-        return json_integer_set(count, json_integer_value(count) + 1) ? FAIL(ERR_MEMORY) : OK;
+    if (!json_object_get(tally->changes, key) &&
+        json_integer_value(json_object_get(tally->groups, group)) >= MAX_PATHS) {
+        url = group + (strlen(key) - strlen(url));
+        key = group;
+    }
+    if (json_object_get(tally->changes, key))
+        return count_up(json_object_get(tally->changes, key), "count");
     if (json_object_size(tally->changes) == MAX_CHANGES) {
         tally->unlisted++;
         return OK;
     }
-    json_t *change = json_pack("{ss ss ss ss ss ss si ss* ss*}", "task_id", task, "method", method, "url",
-                               url, "was", outcome->passes ? "deny" : "allow", "now",
-                               outcome->passes ? "allow" : "deny", "reason", reason, "count", 1, "rule",
-                               outcome->refusal.place.file
-                                   ? printable(&arena, slice_of(place_format(outcome->refusal.place, place)))
-                                   : NULL,
-                               "advice", outcome->passes ? NULL : outcome->refusal.advice);
+    struct place rule = outcome->refusal.place;
+    TRY(count_up(tally->groups, group));
+    json_t *change =
+        json_pack("{ss ss ss ss ss ss si ss* ss*}", "task_id", task, "method", method, "url", url, "was", was,
+                  "now", outcome->passes ? "allow" : "deny", "reason", reason, "count", 1, "rule",
+                  rule.file ? printable(&arena, slice_of(place_format(rule, place))) : NULL, "advice",
+                  outcome->passes || key == group ? NULL : outcome->refusal.advice);
     return json_object_set_new(tally->changes, key, change) ? FAIL(ERR_MEMORY) : OK;
 }
 
@@ -212,8 +228,7 @@ static result print_json(const struct tally *tally)
 static int replay_logs(struct replay *replay, const struct args *args)
 {
     struct problem problem = { "out of memory" };
-    if (!replay->own.changes || !replay->foreign.changes ||
-        failed(traffic_each(args->operands, replay_one, replay, &problem)))
+    if (failed(traffic_each(args->operands, replay_one, replay, &problem)))
         return complain("%s", problem.text);
     bool shows_own = replay->own.requests > 0 || replay->foreign.requests == 0;
     const struct tally *tally = shows_own ? &replay->own : &replay->foreign;
@@ -238,12 +253,14 @@ static int run(struct args *args)
     policy_set_load(&set, args);
     if (set.faults > 0)
         return EXIT_USAGE;
-    struct replay replay = { &set, slice_of(args_value(args, "task")), .own.changes = json_object(),
-                             .foreign.changes = json_object() };
+    json_auto_t *tables = json_pack("[{}{}{}{}]");
+    if (!tables)
+        return complain("%s", error_text(ERR_MEMORY));
+    struct replay replay = { &set, slice_of(args_value(args, "task")),
+                             .own = { json_array_get(tables, 0), json_array_get(tables, 1) },
+                             .foreign = { json_array_get(tables, 2), json_array_get(tables, 3) } };
     int status = replay_logs(&replay, args);
     rehearsal_free(&replay.rehearsal);
-    json_decref(replay.own.changes);
-    json_decref(replay.foreign.changes);
     return status;
 }
 

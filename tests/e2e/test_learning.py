@@ -120,3 +120,14 @@ def test_a_log_reads_the_same_however_it_was_kept(week, tmp_path):
         assert bailiff("learn", "--private", *paths, check=True).stdout == draft, name
         assert "0 of 6 requests" in bailiff("replay", "--policy", policy, *paths, check=True).stdout, name
     assert bailiff("learn", policy).returncode == 2
+
+
+def test_many_paths_become_one_glob_and_hide_no_other_change(week, origin, tmp_path):
+    lines = week.read_text().splitlines(keepends=True)
+    read = next(line for line in lines if '"/read"' in line)
+    log = tmp_path / "busy.log"
+    log.write_text("".join([*(read.replace('"/read"', f'"/items/{n}/raw"') for n in range(50)), *lines]))
+    assert "paths: [/items/*/raw, /moved, /read]" in bailiff("learn", log, check=True).stdout
+    changes = json.loads(bailiff("replay", "--json", "--allow", "other.test", log).stdout)["changes"]
+    assert [(each["method"], each["url"], each["count"]) for each in changes[20:]] == [
+        ("GET", origin.url + "/**", 32), ("POST", origin.url + "/write", 2)]

@@ -53,7 +53,7 @@ TEST(a_draft_is_short_and_narrow)
         "    - preset: pypi\n"
         "    # - host: \"[::1]:81\"\n    #   methods: [GET]\n    #   paths: [/]\n    #   private: [\"::1\"]\n"
         "    - host: api.github.com:443\n      methods: [GET]\n      paths: [/repos/acme/site]\n"
-        "    - host: api.test:443\n      methods: [GET, HEAD]\n      paths: [/me, /v1/files/**, "
+        "    - host: api.test:443\n      methods: [GET, HEAD]\n      paths: [/me, /v1/files/*/raw, "
         "/v1/users/*]\n"
         "    - host: api.test:443\n      methods: [POST]\n      paths: [/issues]\n"
         "    - host: corp.test:80\n      methods: [GET]\n      paths: [/a]\n"
