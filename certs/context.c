@@ -69,12 +69,6 @@ struct digest context_key(const struct material *material, const struct host *ho
     return hasher_finish(&hasher);
 }
 
-bool tls_context_has_leaf(struct tls_context *context, const struct host *host, int64_t now_ms)
-{
-    struct digest key = context_key(context_material(context), host, NULL, 0);
-    return cache_get(&context->leaves, &key, now_ms / 1000) != NULL;
-}
-
 result context_leaf(struct tls_context *context, const struct material *material, const struct host *host,
                     int64_t now, struct buf *out)
 {

@@ -14,9 +14,6 @@ struct tls;
 MUST_USE result tls_context_new(struct keyring *keyring, struct tls_context **out);
 void tls_context_free(struct tls_context *context); /* accepts NULL */
 
-/* Whether tls_accept() for `host` would find its leaf ready, so that minting can be charged to a task. */
-bool tls_context_has_leaf(struct tls_context *context, const struct host *host, int64_t now_ms);
-
 /* In the three below, `alpn` is NULL or a NULL-terminated list, best first, that outlives the session.
  * A server fails the handshake if the client offers protocols and none is listed; with NULL it picks none. */
 

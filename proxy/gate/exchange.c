@@ -47,6 +47,7 @@ void exchange_free(struct exchange *exchange)
     http_head_free(exchange->trailers);
     http_head_free(exchange->held_response);
     charter_release(exchange->gate.charter);
+    charter_release(exchange->gate.newer);
     task_release(exchange->gate.task);
     arena_free(&exchange->arena);
     memory_free(exchange);

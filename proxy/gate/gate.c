@@ -256,6 +256,9 @@ result gate_judge_again(struct gate *gate, const struct charter *charter)
     if (gate_is_connect(gate) && !verdict.treatment.opaque)
         return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
                            "the policy now inspects this host, so its opaque tunnel was cut");
+    charter_release(gate->newer);
+    gate->newer = charter_hold(charter);
+    gate->verdict.treatment.redact &= verdict.treatment.redact;
     gate->verdict.treatment.untrusted |= verdict.treatment.untrusted;
     if (verdict.treatment.tier > gate->verdict.treatment.tier)
         gate->verdict.treatment.tier = verdict.treatment.tier;

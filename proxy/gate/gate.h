@@ -22,6 +22,7 @@ struct gate {
     unsigned hops;
     bool (*is_own)(const struct gate *gate, const struct endpoint *endpoint); /* optional: our listeners */
 
+    const struct charter *newer; /* held; the latest that an open stream was decided by, or NULL */
     struct verdict verdict;
     struct denial denial; /* its reason is REASON_NONE until something is refused */
     struct denial waived; /* what audit mode let by */
@@ -51,6 +52,12 @@ PRINTF_LIKE(4, 5) MUST_USE result gate_refuse(struct gate *gate, enum reason rea
                                               const char *format, ...);
 MUST_USE result gate_refuse_task(struct gate *gate, const struct task_refusal *refusal);
 MUST_USE result gate_refuse_error(struct gate *gate, result failure); /* for memory and the like */
+
+/* Whose patterns and limits a new scan takes. */
+static inline const struct charter *gate_latest(const struct gate *gate)
+{
+    return gate->newer ? gate->newer : gate->charter;
+}
 
 static inline bool gate_is_connect(const struct gate *gate)
 {

@@ -27,10 +27,10 @@ result inspector_scan_new(struct gate *gate, struct spooler *spooler, slice cont
                           struct scan **out)
 {
     struct scan_options options = {
-        .patterns = gate->charter->patterns,
+        .patterns = gate_latest(gate)->patterns,
         .mode = gate->verdict.treatment.redact ? SCAN_REDACT : SCAN_DENY,
         .content_encoding = content_encoding,
-        .decoded_limit = gate->charter->policy->limits[LIMIT_DECODED_BYTES].value,
+        .decoded_limit = gate_latest(gate)->policy->limits[LIMIT_DECODED_BYTES].value,
         .quota = task_memory(gate->task),
         .spooler = spooler,
     };

@@ -61,7 +61,8 @@ MUST_USE result websocket_inspector_new(struct gate *gate, struct spooler *spool
 MUST_USE result grpc_inspector_new(struct gate *gate, struct spooler *spooler, struct inspector **out);
 MUST_USE result tunnel_inspector_new(struct gate *gate, struct inspector **out);
 
-/* A scan with the patterns, mode and limits that the gate's verdict calls for. */
+/* A scan with the patterns, mode and limits that the gate's verdict calls for. It borrows gate_latest(),
+ * which the caller holds. */
 MUST_USE result inspector_scan_new(struct gate *gate, struct spooler *spooler, slice content_encoding,
                                    struct scan **out);
 

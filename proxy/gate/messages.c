@@ -22,17 +22,30 @@ static result scanned(struct messages *messages, result outcome)
     return charge(messages, messages->active);
 }
 
+/* A stream may outlive many reloads, and each message is scanned under the latest. */
+static result renew_scan(struct messages *messages, struct channel *channel)
+{
+    struct gate *gate = messages->base.gate;
+    if (channel->scan && channel->charter == gate_latest(gate))
+        return OK;
+    scan_free(channel->scan);
+    channel->scan = NULL;
+    charter_release(channel->charter);
+    channel->charter = charter_hold(gate_latest(gate));
+    return inspector_scan_new(gate, messages->spooler, S(""), &channel->scan);
+}
+
 result messages_feed(struct messages *messages, struct channel *channel, slice payload)
 {
     if (payload.len == 0)
         return OK;
     messages->active = channel;
+    if (channel->size == 0)
+        TRY(renew_scan(messages, channel));
     channel->size += payload.len;
     messages->turn_bytes += payload.len;
     channel->held.limit = SIZE_MAX / 2; /* limits.request_bytes and the quota bound it */
     TRY(inspector_check_size(messages->base.gate, channel->size));
-    if (!channel->scan)
-        TRY(inspector_scan_new(messages->base.gate, messages->spooler, S(""), &channel->scan));
     return scanned(messages, scan_feed(channel->scan, payload, &channel->held));
 }
 
@@ -47,6 +60,7 @@ void channel_free(struct messages *messages, struct channel *channel)
     if (channel->charged > 0)
         quota_give(task_memory(messages->base.gate->task), channel->charged);
     scan_free(channel->scan);
+    charter_release(channel->charter);
     buf_wipe(&channel->held);
 }
 

@@ -6,6 +6,7 @@
 /* One run of messages. `{ 0 }` is before the first. */
 struct channel {
     struct scan *scan;
+    const struct charter *charter; /* that the scan borrows from */
     struct buf held;
     uint64_t size; /* of the current message so far */
     size_t charged;

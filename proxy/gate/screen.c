@@ -94,7 +94,7 @@ void screen_add_finding(struct gate *gate, const struct finding *finding, const 
         return;
     gate->finding_count = size_min(gate->finding_count + 1, GATE_MAX_FINDINGS);
     gate->findings[gate->finding_count - 1] = (struct event_finding){
-        .pattern = slice_of(finding->pattern),
+        .pattern = keep(gate, slice_of(finding->pattern)),
         .location = slice_of(location),
         .layers = layer_list(gate, finding),
         .member = keep(gate, slice_of(finding->member)),
@@ -157,7 +157,10 @@ static result screen_part(struct gate *gate, struct part *part, bool has_exempti
 /* Runs of whole labels with their dots removed. Each stands alone, since patterns heed the edges of words. */
 static result put_joined_labels(struct buf *out, slice name)
 {
-    enum { MOST_SKIPPED = 3, SHORTEST_SECRET = 16 };
+    enum {
+        MOST_SKIPPED = 3,
+        SHORTEST_SECRET = 16
+    };
     for (size_t skipped = 0; skipped <= MOST_SKIPPED && name.len > 0; skipped++, slice_split(&name, '.')) {
         uint8_t joined[4 * HOST_NAME_MAX_LEN];
         size_t len = 0;
@@ -180,7 +183,8 @@ static result put_host_readings(struct buf *out, slice written, const struct hos
 {
     uint8_t capitals[HOST_NAME_MAX_LEN];
     for (size_t i = 0; i < host->len; i++)
-        capitals[i] = (uint8_t)(host->name[i] >= 'a' && host->name[i] <= 'z' ? host->name[i] - 32 : host->name[i]);
+        capitals[i] =
+            (uint8_t)(host->name[i] >= 'a' && host->name[i] <= 'z' ? host->name[i] - 32 : host->name[i]);
     written = slice_take(written, slice_find_byte(written, ':'));
     const slice spellings[] = { host_name(host), slice_at(capitals, host->len), written };
     for (size_t i = 0; i < COUNT_OF(spellings) - slice_equal(written, host_name(host)); i++) {

@@ -216,8 +216,10 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     }
     /* An origin that has answered in full may reset what is left of the request (RFC 9113, 8.1). */
     if (http2->is_server || !stream->got_end)
-        set_fault(stream, (struct http2_fault){ nghttp2_http2_strerror(code), .is_malformed = !stream->was_reset && code == NGHTTP2_PROTOCOL_ERROR,
-                                                .is_unseen = code == NGHTTP2_REFUSED_STREAM });
+        set_fault(stream,
+                  (struct http2_fault){ nghttp2_http2_strerror(code),
+                                        .is_malformed = !stream->was_reset && code == NGHTTP2_PROTOCOL_ERROR,
+                                        .is_unseen = code == NGHTTP2_REFUSED_STREAM });
     buf_free(&stream->out);
     http2_stream_mark(stream);
     return 0;

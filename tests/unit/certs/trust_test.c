@@ -1,3 +1,4 @@
+#include "certs/context.h"
 #include "certs/material.h"
 #include "certs/mint.h"
 #include "certs/verify.h"
@@ -156,9 +157,12 @@ TEST(a_leaf_is_kept_and_then_minted_anew)
     PARTY server = party_new((struct keyring_files){ 0 });
     PARTY client = party_trusting(&server);
     struct host host = host_of("a.test");
-    CHECK(!tls_context_has_leaf(server.context, &host, NOW_MS));
+    CLEANUP(buf_free) struct buf first = { 0 }, second = { 0 };
+    CHECK_OK(context_leaf(server.context, context_material(server.context), &host, NOW_MS / 1000, &first));
     CHECK(connects(&client, &server, (struct call){ "a.test", "a.test" }));
-    CHECK(tls_context_has_leaf(server.context, &host, NOW_MS + HOUR * 1000));
+    CHECK_OK(
+        context_leaf(server.context, context_material(server.context), &host, NOW_MS / 1000 + HOUR, &second));
+    CHECK_SLICE(buf_slice(&second), buf_slice(&first));
     CHECK(connects(&client, &server, (struct call){ "a.test", "a.test", .later = DAYS(400) }));
     CHECK(connects(&client, &server, (struct call){ "a.test", "a.test" }));
 }

@@ -1,0 +1,23 @@
+"""A reload reaches streams that are already open."""
+from harness import fresh_github_token
+from harness.http2 import Http2Client, start_http2_origin
+from harness.proxy import write_policy
+
+
+def grpc_message(text):
+    return b"\0" + len(text).to_bytes(4, "big") + text.encode()
+
+
+def test_a_new_pattern_and_the_end_of_redaction_apply_to_the_next_message(proxy, authority, open_origins):
+    origin = start_http2_origin(authority, open_origins)
+    client = Http2Client(proxy.allow(origin.rule(dlp="redact")), origin)
+    grpc = {"content-type": "application/grpc"}
+    streams = [client.start("POST", "/a/B", grpc, grpc_message("acme_1234 "), end=False) for _ in range(2)]
+    client.request("GET", "/")
+    pattern = {"id": "acme", "regex": "acme_[0-9]{4}"}
+    write_policy(proxy.policy, {"egress": {"allow": [origin.rule()]}, "dlp": {"patterns": [pattern]}})
+    proxy.event(action="reload")
+    client.request("GET", "/")
+    for stream, text in zip(streams, ["acme_5678", fresh_github_token()]):
+        assert client.response(client.send(stream, grpc_message(text))).reason == "secret_found"
+    assert [head.body for head in origin.heads[:2]] == [grpc_message("acme_1234 ")] * 2
