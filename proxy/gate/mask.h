@@ -1,8 +1,8 @@
 /* Hides real credentials in what a bound host sends back.
  *
  * A value is recognised as it is, in base64 at any alignment (the echo of a Basic header) and in hex, with
- * any of its bytes escaped as URLs, JSON or HTML do, in UTF-16, and across wrapped lines. So is a copy that
- * was cut short. Each byte of it becomes '*', so lengths stay true. */
+ * any of its bytes escaped as URLs, JSON or HTML do, in UTF-16, and across wrapped lines. So is either half
+ * of a long one. Each byte of it becomes '*', so lengths stay true. */
 #pragma once
 #include "base/buf.h"
 

@@ -100,6 +100,7 @@ TEST(only_the_start_of_a_value_is_held_back_and_only_half_of_one_is_masked)
         { "so open%41", "so open%41", 7 },
         { "open%41sesame-01234...", "*******************...", 0 },
         { "open%2541sesame-0123456789-abcdefgh", "***********************************", 0 },
+        { "..sesame-0123456789-abcdefgh", "..sesame-01*****************", 0 },
         { "open%41sesame...", "open%41sesame...", 0 },
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
