@@ -135,10 +135,10 @@ result patterns_add(struct patterns *patterns, const struct team_pattern *team, 
     for (; *keywords; keywords++)
         allow_for(patterns, slice_of(*keywords));
     patterns->shortest = size_min(patterns->shortest, pattern.shape.shortest);
-    patterns->margin = size_max(patterns->margin, size_min(pattern.reach, MAX_MARGIN));
+    if (!pattern.shape.is_token || pattern.trail > 0) /* a window takes in whole tokens anyway */
+        patterns->margin = size_max(patterns->margin, size_min(pattern.reach, MAX_MARGIN));
     patterns->lead = size_max(patterns->lead, pattern.lead);
-    patterns->has_binary |=
-        !pattern.shape.is_text || pattern.shape.shortest < CANARY_MIN_BYTES || pattern.trail;
+    patterns->has_binary |= !pattern.shape.is_text || pattern.shape.shortest < CANARY_MIN_BYTES;
     patterns->has_escapable |= pattern.lead > 0;
     return OK;
 }

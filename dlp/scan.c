@@ -145,6 +145,7 @@ static void note_what_is_clear(struct scan *scan)
     if (scan->state == SCAN_AT_BOUNDARY && !is_searching(scan)) {
         view_free(scan->message);
         scan->message = NULL;
+        view_shrink(scan->stream);
         scan->search.decoded = 0;
         scan->search.boundary = scan->received;
         scan->search.masked_by_boundary = scan->search.masked_until;
@@ -158,6 +159,8 @@ static result release(struct scan *scan, struct buf *cleared)
     struct search *search = &scan->search;
     struct hold *output = output_of(scan) == &scan->input ? &scan->input : &scan->decoded;
     TRY(hold_release(output, scan->clear_until, RELEASE_BYTES, cleared));
+    if (output->released == hold_end(output))
+        hold_free(output);
     if (scan->state == SCAN_AT_END && !is_searching(scan))
         return OK;
     if (search->canvas)

@@ -7,9 +7,11 @@
 #include <pcre2.h>
 
 #define MAX_GROUPS 64
-#define MATCH_LIMIT 200000 /* backtracking steps, about a millisecond's worth */
-#define TEAM_TRAIL 128     /* a team's keyword may be a label that stands before the match */
-#define ESCAPE_SLACK 16    /* keeps a hit open until an escape that cuts its match short is complete */
+#define FIRST_LIMIT 100 /* on backtracking steps; see run_within_limits() */
+#define LAST_LIMIT 100000
+#define WORK_PER_STEP 4
+#define TEAM_TRAIL 128  /* a team's keyword may be a label that stands before the match */
+#define ESCAPE_SLACK 16 /* keeps a hit open until an escape that cuts its match short is complete */
 
 struct program {
     pcre2_code *code;
@@ -34,7 +36,6 @@ result matcher_new(struct matcher **out)
         matcher_free(matcher);
         return FAIL(ERR_MEMORY);
     }
-    pcre2_set_match_limit(matcher->context, MATCH_LIMIT);
     *out = matcher;
     return OK;
 }
@@ -130,19 +131,35 @@ static int run(const struct program *program, struct matcher *matcher, slice sub
                                                               0, matcher->data, matcher->context);
 }
 
+/* PCRE2 does not say how many steps a match took, so it gets ten times more each time that it runs out. */
+static int run_within_limits(const struct program *program, struct matcher *matcher, slice subject,
+                             size_t first, uint64_t *work)
+{
+    for (uint32_t limit = FIRST_LIMIT;;) {
+        pcre2_set_match_limit(matcher->context, limit);
+        int groups = run(program, matcher, subject, first);
+        if (groups == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
+            matcher->stack = pcre2_jit_stack_create(64 * KIB, 2 * MIB, NULL);
+            if (!matcher->stack)
+                return groups;
+            pcre2_jit_stack_assign(matcher->context, NULL, matcher->stack);
+        } else if (groups == PCRE2_ERROR_MATCHLIMIT && limit < LAST_LIMIT) {
+            limit *= 10;
+            *work += (uint64_t)limit * WORK_PER_STEP;
+        } else {
+            return groups;
+        }
+    }
+}
+
 result pattern_match(const struct pattern *pattern, struct matcher *matcher, slice subject, size_t first,
-                     size_t last, struct match *out)
+                     size_t last, struct match *out, uint64_t *work)
 {
     struct program *program = atomic_load_explicit(pattern->program, memory_order_acquire);
     if (!program)
         TRY(compile(pattern, &program));
     pcre2_set_offset_limit(matcher->context, last);
-    int groups = run(program, matcher, subject, first);
-    if (groups == PCRE2_ERROR_JIT_STACKLIMIT && !matcher->stack) {
-        matcher->stack = pcre2_jit_stack_create(64 * KIB, 2 * MIB, NULL);
-        pcre2_jit_stack_assign(matcher->context, NULL, matcher->stack);
-        groups = run(program, matcher, subject, first);
-    }
+    int groups = run_within_limits(program, matcher, subject, first, work);
     if (groups < 0)
         return FAIL(groups == PCRE2_ERROR_NOMATCH ? ERR_MISSING : ERR_UNSCANNABLE);
     const size_t *offsets = pcre2_get_ovector_pointer(matcher->data);

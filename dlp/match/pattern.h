@@ -28,6 +28,7 @@ MUST_USE result pattern_init(struct pattern *pattern, const struct pattern_spec 
                              struct arena *arena, struct problem *problem);
 void pattern_release(const struct pattern *pattern);
 
-/* Finds the first match in `subject` that starts between `first` and `last`. ERR_MISSING if there is none. */
+/* Finds the first match in `subject` that starts between `first` and `last`. ERR_MISSING if there is none.
+ * Adds to `*work` about the nanoseconds that any long backtracking took. */
 MUST_USE result pattern_match(const struct pattern *pattern, struct matcher *matcher, slice subject,
-                              size_t first, size_t last, struct match *out);
+                              size_t first, size_t last, struct match *out, uint64_t *work);

@@ -46,6 +46,7 @@ static void note_literal(struct reader *reader, char byte)
 {
     reader->shape->is_text &= byte >= ' ' && byte <= '~';
     reader->shape->has_space |= byte == ' ';
+    reader->shape->is_token &= byte != '"' && byte != '!'; /* which starts a range over it */
     if (reader->prefix_len + 1 == sizeof reader->shape->prefix)
         reader->prefix_is_over = true;
     if (!reader->prefix_is_over)
@@ -57,6 +58,7 @@ static void read_byte_escape(struct reader *reader, char letter)
 {
     reader->prefix_is_over = true;
     reader->shape->is_text &= strchr("dwsnrt", letter) != NULL;
+    reader->shape->is_token &= letter != 't';
     reader->shape->has_space |= strchr("shx0", letter) != NULL;
     if (strchr("xopP", letter) && *reader->at == '{') {
         skip_past(reader, '}');
@@ -177,8 +179,8 @@ static result read_repeat(struct reader *reader, struct span *times)
         return OK;
     if (take(reader, "*") || take(reader, "+"))
         return refuse(reader, unbounded);
-    if (take(reader, "{,"))
-        return refuse(reader, "{,n} differs between versions of PCRE2; write {0,n}");
+    if (take(reader, "{,") || take(reader, "{ "))
+        return refuse(reader, "versions of PCRE2 read this { differently; write {n,m} or \\{");
     if (take(reader, "?")) {
         times->shortest = 0;
     } else if (reader->at[0] == '{' && ascii_is_digit((uint8_t)reader->at[1])) {
@@ -236,11 +238,12 @@ static result read_choice(struct reader *reader, struct span *out)
 
 result shape_measure(const char *regex, struct shape *out, struct problem *problem)
 {
-    *out = (struct shape){ .is_text = true };
+    *out = (struct shape){ .is_text = true, .is_token = true };
     struct reader reader = { .at = regex, .shape = out, .problem = problem };
     struct span span;
     TRY(read_choice(&reader, &span));
     out->prefix[reader.prefix_len] = '\0';
+    out->is_token &= out->is_text && !out->has_space;
     out->shortest = span.shortest;
     out->longest = span.longest;
     if (span.shortest == 0)

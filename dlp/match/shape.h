@@ -9,6 +9,7 @@ struct shape {
     size_t lookahead;         /* bytes that it may inspect past a match */
     char prefix[48];          /* what every match starts with, in some letter case; may be empty */
     bool is_text;             /* it matches nothing but printable ASCII and white space */
+    bool is_token;            /* nor any blank or quotation mark */
     bool has_space;
 };
 

@@ -117,10 +117,20 @@ static result open_around(struct view *view, enum escape_kind kind, uint64_t off
     window->cursor = view->escapes_reach = start;
     TRY(view_open(view, VIEW_ESCAPES, escape_layers[kind].name, start, &window->child));
     window->child->kind = (uint8_t)kind;
+    window->child->escape_depths[kind]++;
     /* Dropped bytes join their neighbours, which may uncover anything. */
     if (kind >= ESCAPE_JSON)
         window->child->escapes_due = (uint8_t)(0xff << kind);
     return OK;
+}
+
+/* Kinds are counted apart: text may well hold a few levels of each, side by side and not nested. */
+static bool is_too_deep(const struct view *view, enum escape_kind kind)
+{
+    size_t all = 0;
+    for (enum escape_kind each = 0; each < ESCAPE_KINDS; each++)
+        all += view->escape_depths[each];
+    return view->escape_depths[kind] >= SCAN_MAX_LAYERS || all >= 2 * (size_t)SCAN_MAX_LAYERS;
 }
 
 /* Past the last layer, only an escape that hides a character matters; a row of backslashes does not. */
@@ -137,7 +147,7 @@ static result follow(struct view *view, const struct step *step, enum escape_kin
         if (!needs_window(view, kind, step->bytes + at,
                           step->is_hot[at / 64] || (at + 8 >= step->len && !step->is_last)))
             continue;
-        if (view->escape_depth >= SCAN_MAX_LAYERS) {
+        if (is_too_deep(view, kind)) {
             TRY(check_depth(view, kind, step->bytes + at));
             continue;
         }
@@ -162,7 +172,7 @@ static result finish_step(struct view *view, const struct step *step, enum escap
 
 static void add_hot_backslashes(const struct view *view, struct step *step, uint64_t *bitmap)
 {
-    if (view->search->patterns->has_escapable)
+    if (view->search->patterns->has_escapable && view->escapes_due & 1U << ESCAPE_JSON)
         memset(step->is_hot, true, step->words);
     for (size_t word = 0; word < step->words; word++) {
         /* The step's last bytes may come just before a keyword that the next step finds. */

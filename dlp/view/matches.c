@@ -4,7 +4,8 @@
 
 #define NOISE_BEFORE 12 /* a loose view's edges are doubted within these many bytes of binary data */
 #define NOISE_AFTER 6
-#define WORK_PER_TRY 30
+#define WORK_PER_TRY 50
+#define LONG_REACH 100
 
 static result find_canaries(struct view *view, const struct step *step)
 {
@@ -33,9 +34,9 @@ static result try_subject(struct view *view, const struct pattern *pattern, slic
     struct search *search = view->search;
     while (first <= last && first < subject.len) {
         struct match match;
-        result outcome = pattern_match(pattern, search->scanner->matcher, subject, first, last, &match);
-        TRY(search_charge(search,
-                          WORK_PER_TRY + (last - first) / 2 + size_min(subject.len - first, 512) / 32));
+        result outcome =
+            pattern_match(pattern, search->scanner->matcher, subject, first, last, &match, &search->work);
+        TRY(search_charge(search, WORK_PER_TRY + (last - first) * 2));
         if (outcome.code == ERR_UNSCANNABLE)
             return problem_set(search->cause, ERR_UNSCANNABLE, "pattern %s backtracks too much on it",
                                pattern->spec->id);
@@ -121,6 +122,15 @@ static result try_in_member(struct view *view, const struct keyword_hit *hit, si
                        size_max(first, shift) - shift, hit->offset + hit->pattern->trail - from, is_found);
 }
 
+/* A pattern may read to the end of its token before it fails, and again from each keyword in that token. */
+static size_t cost_of_reading(struct view *view, uint64_t offset, uint64_t end)
+{
+    view->token_until = size_max(view->token_until, offset);
+    while (view->token_until < end && alphabets.token.has[*view_at(view, view->token_until)])
+        view->token_until++;
+    return size_min(view->token_until, end) - offset;
+}
+
 static result confirm(struct view *view, const struct keyword_hit *hit)
 {
     const struct pattern *pattern = hit->pattern;
@@ -130,6 +140,8 @@ static result confirm(struct view *view, const struct keyword_hit *hit)
     size_t last = at + pattern->trail;
     size_t end = size_min(view->bytes.len, at + pattern->reach);
     bool is_found = first > last;
+    if (pattern->reach > LONG_REACH && !is_found)
+        TRY(search_charge(view->search, cost_of_reading(view, hit->offset, view->base + end)));
     if (!is_found && view->containers)
         TRY(try_in_member(view, hit, first, end, &is_found));
     if (!is_found)

@@ -3,11 +3,13 @@
 #include "dlp/view/unescape.h"
 
 #define INDENTED_LINE_DIGITS 20 /* a shorter line is not taken to go on after an indent */
-#define USUAL_BASE64_DIGITS 22  /* of the shortest secret, unless a policy adds a shorter one */
+#define JOINED_LINE_DIGITS 60
+#define USUAL_BASE64_DIGITS 22 /* of the shortest secret, unless a policy adds a shorter one */
 #define SHORT_RUN_WORDS 2
 #define WORK_PER_SHORT_RUN 30
-#define FILL_DIGITS 256 /* that a run keeps of a row of one digit at its start; hex of hex makes such rows   \
-                         */
+#define FILL_DIGITS                                                                                          \
+    256 /* that a run keeps of a row of one digit at its start; hex of hex makes such rows                   \
+         */
 
 static const struct {
     const char *name;
@@ -35,13 +37,18 @@ static bool is_blank(uint8_t byte)
     return byte == ' ' || byte == '\t';
 }
 
+/* Whether the blank at `next` stands between two lines of one run: as an indent, or for the line break. */
 static bool ends_long_line(const struct view *view, enum run_kind kind, const uint8_t *next)
 {
-    if (next - view->bytes.ptr < INDENTED_LINE_DIGITS + 2 || next[-1] != '\n')
+    size_t room = (size_t)(next - view->bytes.ptr);
+    size_t breaks = 0;
+    while (breaks < size_min(room, 2) && alphabets.line_break.has[*(next - breaks - 1)])
+        breaks++;
+    size_t width = breaks > 0 ? INDENTED_LINE_DIGITS : JOINED_LINE_DIGITS;
+    if (room < breaks + width)
         return false;
-    const uint8_t *last = next - (next[-2] == '\r' ? 3 : 2);
-    for (size_t back = 0; back < INDENTED_LINE_DIGITS; back++)
-        if (!is_digit_of(kind, *(last - back)))
+    for (size_t back = breaks + width; back > breaks; back--)
+        if (!is_digit_of(kind, *(next - back)))
             return false;
     return true;
 }
@@ -90,18 +97,29 @@ static size_t decoded_len(enum run_kind kind, uint64_t digits, size_t alignment)
     return digits > alignment ? (digits - alignment) * layers[kind].radix / 8 : 0;
 }
 
-/* Whether `len` decoded bytes, with padding after them, show any sign of a secret or of another layer. */
-static bool is_promising(const struct patterns *patterns, const uint8_t *bytes, size_t len)
+static bool has_signal(const struct patterns *patterns, slice bytes)
 {
-    size_t words = (len + 63) / 64;
-    if (patterns->has_binary || alphabets.kernels.skim(&alphabets.signal, bytes, words) < words)
-        return true;
-    if (alphabets.kernels.seek(&alphabets.magics, bytes, len) < len)
-        return true;
+    size_t words = (bytes.len + 63) / 64;
+    if (patterns->shortest == SKIM_BYTES)
+        return alphabets.kernels.skim(&alphabets.signal, bytes.ptr, words) < words;
     size_t row = 0;
-    for (size_t i = 0; !patterns->has_long_text && i < len && row < patterns->shortest; i++)
-        row = (row + 1) * alphabets.signal.has[bytes[i]];
-    return row == patterns->shortest;
+    size_t wanted = size_max(patterns->shortest, CANARY_MIN_BYTES);
+    for (size_t i = 0; i < bytes.len && row < wanted; i++)
+        row = (row + 1) * alphabets.signal.has[bytes.ptr[i]];
+    return row == wanted;
+}
+
+/* Whether decoded bytes, with padding after them, show any sign of a secret or of another layer. */
+static bool is_promising(const struct patterns *patterns, slice bytes)
+{
+    if (has_signal(patterns, bytes) ||
+        alphabets.kernels.seek(&alphabets.magics, bytes.ptr, bytes.len) < bytes.len)
+        return true;
+    if (!patterns->has_binary)
+        return false;
+    CLEANUP(buf_free) struct buf hits = { 0 };
+    return failed(keywords_find(patterns->keywords, bytes, 0, &hits)) || hits.len > 0 ||
+           (patterns->canaries && canaries_find(patterns->canaries, bytes, 0, 0, bytes.len).canary);
 }
 
 static result open_child(struct view *view, enum run_kind kind, size_t alignment, uint64_t start,
@@ -118,14 +136,14 @@ static result decode_short(struct view *view, enum run_kind kind, uint64_t start
 {
     struct view *children[MAX_ALIGNMENTS] = { 0 };
     for (size_t alignment = 0; alignment < layers[kind].group; alignment++) {
-        uint8_t bytes[SHORT_RUN_WORDS * 64 + 96];
+        uint8_t bytes[SHORT_RUN_WORDS * 64 + KERNEL_PADDING];
         size_t len = decoded_len(kind, digits.len, alignment);
         if (len < view->search->patterns->shortest)
             break;
         alphabets.kernels.decode(layers[kind].radix, digits.ptr + alignment, digits.len - alignment, bytes);
-        memset(bytes + len, 1, 64);
+        memset(bytes + len, PADDING_BYTE, 96);
         TRY(search_charge(view->search, WORK_PER_SHORT_RUN));
-        if (!is_promising(view->search->patterns, bytes, len))
+        if (!is_promising(view->search->patterns, slice_at(bytes, len)))
             continue;
         TRY(open_child(view, kind, alignment, start, &children[alignment]));
         TRY(view_append(children[alignment], slice_at(bytes, len)));
@@ -276,7 +294,8 @@ static bool fill_map(const struct step *step, struct map *map, size_t first, siz
 static void start_map(const struct view *view, const struct step *step, enum run_kind kind, struct map *map)
 {
     map->kind = kind;
-    map->shortest = (view->search->patterns->shortest * 8 + layers[kind].radix - 1) / layers[kind].radix;
+    size_t bytes = size_max(view->search->patterns->shortest, CANARY_MIN_BYTES); /* or each word is a run */
+    map->shortest = (bytes * 8 + layers[kind].radix - 1) / layers[kind].radix;
     memset(map->starts, 0, (step->words + 1) * sizeof *map->starts);
 }
 

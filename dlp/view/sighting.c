@@ -6,6 +6,7 @@
 #define MASK '*'
 #define NOISE_BYTES 6 /* that a run's surroundings may add to a harmless value */
 #define WORK_PER_FINDING 400
+#define WORK_PER_EXCUSED_BYTE 20
 
 bool finding_belongs_to(const struct finding *finding, slice host)
 {
@@ -179,8 +180,8 @@ result sighting_report(struct view *view, const struct sighting *sighting, bool 
     struct search *search = view->search;
     const struct pattern *pattern = sighting->pattern;
     TRY(search_charge(search, sighting->match.to - sighting->match.from));
-    if (is_harmless(view, sighting))
-        return OK;
+    if (is_harmless(view, sighting)) /* and the next keyword within it is tried in its turn */
+        return search_charge(search, WORK_PER_EXCUSED_BYTE * (sighting->match.to - sighting->match.from));
     struct finding finding = { 0 };
     slice member = S("");
     TRY(search_charge(search, WORK_PER_FINDING));

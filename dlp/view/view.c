@@ -8,7 +8,6 @@
 #define MAX_SPARE_BYTES (256 * KIB)
 #define LIVELY_BYTES 8
 #define FIRST_STRIDE 256
-#define PADDING_BYTE 1
 #define WORK_PER_STEP 120
 #define WORK_PER_VISIT 80
 
@@ -53,7 +52,7 @@ result view_open(struct view *parent, enum view_source source, const char *layer
     view->start = start;
     view->walked.in = start;
     view->depth = parent->depth + (source != VIEW_ESCAPES);
-    view->escape_depth = parent->escape_depth + (source == VIEW_ESCAPES);
+    memcpy(view->escape_depths, parent->escape_depths, sizeof view->escape_depths);
     view->is_loose = source == VIEW_RUN || (source == VIEW_ESCAPES && parent->is_loose);
     TRY(view_mark(view, view->walked));
     return view_append(view, S(""));
@@ -85,7 +84,7 @@ void view_free(struct view *view)
     packed_close(view);
     struct scanner *scanner = view->search->scanner;
     if (scanner->spare_count == MAX_SPARES || view_memory(view) > MAX_SPARE_BYTES ||
-        view->search->is_refused) {
+        view->search->findings.len > 0) {
         destroy(view);
         return;
     }
@@ -106,6 +105,20 @@ void view_free_spares(struct scanner *scanner)
         destroy(view);
     }
     scanner->spare_count = 0;
+}
+
+void view_shrink(struct view *view)
+{
+    struct buf old = view->bytes;
+    if (old.consumed + old.room < STEP_BYTES + old.len)
+        return;
+    view->bytes = (struct buf){ 0 };
+    if (failed(view_append(view, buf_slice(&old)))) {
+        view->bytes = old;
+        return;
+    }
+    view->is_busy = false;
+    buf_wipe(&old);
 }
 
 size_t view_memory(const struct view *view)

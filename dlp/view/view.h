@@ -10,6 +10,7 @@
 #define STEP_BYTES (16 * KIB)
 #define STEP_WORDS (STEP_BYTES / 64)
 #define STEP_LOOKAHEAD 32 /* a step ends this far from the last byte, unless no more will come */
+#define PADDING_BYTE 1    /* of no class */
 #define MAX_ALIGNMENTS 8
 #define VIEW_HISTORY_BYTES (8 * KIB) /* that an escape's window can reach back over */
 
@@ -65,10 +66,10 @@ struct view {
     struct view *parent, *children, *next;
     enum view_source source;
     const char *layer;
-    uint8_t kind;         /* its escape_kind or run_kind */
-    uint8_t alignment;    /* how many of a run's digits it skips */
-    uint8_t depth;        /* in runs and packed layers */
-    uint8_t escape_depth; /* in the others */
+    uint8_t kind;      /* its escape_kind or run_kind */
+    uint8_t alignment; /* how many of a run's digits it skips */
+    uint8_t depth;     /* in runs and packed layers */
+    uint8_t escape_depths[ESCAPE_KINDS];
     uint8_t codings_left; /* of the declared ones */
     uint8_t escapes_due;  /* a bit for each escape_kind that no other view decodes in these bytes */
     bool is_body;         /* it is the input with all declared codings removed */
@@ -91,6 +92,7 @@ struct view {
     uint64_t hot_until; /* the furthest reach of any hit */
     const struct pattern *matched;
     uint64_t matched_until;
+    uint64_t token_until; /* the end of the token around the latest hit, as far as it was read */
     uint64_t canary_until;
 
     struct window windows[ESCAPE_KINDS];
@@ -102,7 +104,7 @@ struct view {
     struct container *containers;
 
     /* These outlast the view, in the scanner's spares. */
-    struct buf bytes; /* followed by KERNEL_PADDING bytes of no class */
+    struct buf bytes; /* followed by KERNEL_PADDING of PADDING_BYTE */
     struct buf marks;
     struct buf hits;   /* of keywords, waiting for the bytes that decide them */
     struct buf member; /* a packed view's name */
@@ -157,6 +159,7 @@ MUST_USE result view_advance(struct view *view);
 MUST_USE result view_advance_child(struct view *child);
 MUST_USE result view_end_child(struct view **child);
 
+void view_shrink(struct view *view);         /* gives back the room of one that may stay idle for long */
 size_t view_memory(const struct view *view); /* with all below it */
 
 /* Finds the next stretch of lively words from `*to`, as byte positions in the step. */

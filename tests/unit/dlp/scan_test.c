@@ -23,6 +23,7 @@ static const struct {
     { "base64", wrap_base64_url, true },
     { "base64", wrap_base64_lines, true },
     { "base64", wrap_base64_indented, true },
+    { "base64", wrap_base64_joined, true },
     { "base32", wrap_base32, true },
     { "base32", wrap_base32_lower, true },
     { "hex", wrap_hex, true },

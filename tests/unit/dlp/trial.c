@@ -253,6 +253,11 @@ void wrap_base64_indented(slice in, struct buf *out)
     put_lines(in, 64, "\n    ", out);
 }
 
+void wrap_base64_joined(slice in, struct buf *out)
+{
+    put_lines(in, 76, " ", out);
+}
+
 void wrap_base32_lower(slice in, struct buf *out)
 {
     size_t start = out->len;

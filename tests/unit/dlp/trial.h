@@ -29,4 +29,4 @@ void rewrap(wrapper *wrap, struct buf *body);
 void put_prose(size_t len, struct buf *out); /* at least `len` bytes of whole lines */
 
 wrapper wrap_json, wrap_json_unicode, wrap_form, wrap_utf16le, wrap_utf16be, wrap_zero_width;
-wrapper wrap_base64_url, wrap_base64_lines, wrap_base64_indented, wrap_base32_lower;
+wrapper wrap_base64_url, wrap_base64_lines, wrap_base64_indented, wrap_base64_joined, wrap_base32_lower;
