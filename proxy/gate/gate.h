@@ -5,6 +5,7 @@
 #include "proxy/audit/event.h"
 #include "proxy/gate/broker.h"
 #include "proxy/gate/denial.h"
+#include "proxy/gate/ruling.h"
 #include "rules/verdict.h"
 
 #define GATE_MAX_FINDINGS 8
@@ -27,6 +28,7 @@ struct gate {
     struct denial denial; /* its reason is REASON_NONE until something is refused */
     struct denial waived; /* what audit mode let by */
     struct brokering brokering;
+    struct ruling ruling;
     struct address address; /* the one that was dialled or refused */
     bool passed, overrides_method;
     bool is_upgraded; /* the origin has agreed to a WebSocket */

@@ -28,6 +28,7 @@ result permit_new(struct gate *gate, const struct permit **out)
         .is_plain_http1 =
             !head->url.secure && !gate_is_connect(gate) && head->version != HTTP_2 && head->upgrade.len == 0,
         .hops = gate->hops,
+        .internal = gate->ruling.is_internal ? gate : NULL,
     };
     if (head->upgrade.len > 0 || !permit->route.secure)
         permit->route.speaks = head->version == HTTP_2 ? SPEAKS_HTTP2 : SPEAKS_HTTP1;

@@ -6,12 +6,13 @@ struct route {
     struct task *task;
     const struct host *host;
     uint16_t port;
-    bool secure;          /* TLS, with the origin's certificate verified */
-    bool raw;             /* an opaque tunnel */
-    bool resolve_only;    /* a redirect's target, which is checked and never dialled */
-    bool comes_in_bursts; /* the client multiplexes, so one connection may soon serve many */
-    bool is_plain_http1;  /* with no TLS and no upgrade: an upstream proxy can fetch it with no tunnel */
-    unsigned hops;        /* Bailiffs that it has passed */
+    struct gate *internal; /* a request that the proxy answers itself, with nothing dialled; or NULL */
+    bool secure;           /* TLS, with the origin's certificate verified */
+    bool raw;              /* an opaque tunnel */
+    bool resolve_only;     /* a redirect's target, which is checked and never dialled */
+    bool comes_in_bursts;  /* the client multiplexes, so one connection may soon serve many */
+    bool is_plain_http1;   /* with no TLS and no upgrade: an upstream proxy can fetch it with no tunnel */
+    unsigned hops;         /* Bailiffs that it has passed */
     enum {
         SPEAKS_EITHER,
         SPEAKS_HTTP1, /* for an upgrade, and with no TLS to agree on another */

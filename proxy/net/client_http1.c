@@ -58,12 +58,12 @@ static result send_event(struct side *side, const struct flow_event *event)
     client_ask_turn(http1->client);
     if (event->kind == FLOW_HEAD)
         return send_head(http1, event->head);
-    if (!http1->now.is_raw)
-        TRY(http1_write_body(&http1->writer, event, &link->out));
-    else if (event->kind == FLOW_END)
+    if (http1->now.is_raw && event->kind == FLOW_END)
         link_shutdown(link);
+    else if (http1->now.is_raw || http1_write_verbatim(&http1->writer, event))
+        TRY(link_write(link, event->data));
     else
-        TRY(buf_put(&link->out, event->data));
+        TRY(http1_write_body(&http1->writer, event, &link->out));
     http1->now.sent_end = event->kind == FLOW_END;
     return OK;
 }

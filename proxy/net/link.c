@@ -184,8 +184,13 @@ bool link_receive(struct link *link)
     if (!link->readable || link->ended || link->wire.len > 8 * LINK_READ_SIZE)
         return false;
     static _Thread_local uint8_t scratch[LINK_READ_SIZE];
-    ssize_t got = recv(link->descriptor, scratch, sizeof scratch, 0);
-    if (got > 0)
+    bool is_direct =
+        link->is_bulky && link->layer_count == 0 && !failed(buf_reserve(&link->in, sizeof scratch));
+    ssize_t got = recv(link->descriptor, is_direct ? buf_end(&link->in) : scratch, sizeof scratch, 0);
+    link->is_bulky = got >= (ssize_t)sizeof scratch / 4;
+    if (got > 0 && is_direct)
+        buf_commit(&link->in, (size_t)got);
+    else if (got > 0)
         take_input(link, slice_at(scratch, (size_t)got));
     else if (got == 0)
         link->ended = true;
@@ -200,20 +205,40 @@ bool link_receive(struct link *link)
     return true;
 }
 
+/* Sends `wire` and then `more`, and queues what is left. */
+static bool transmit(struct link *link, slice more)
+{
+    struct iovec parts[] = { { link->wire.ptr, link->wire.len }, { (void *)more.ptr, more.len } };
+    ssize_t sent = more.len > 0 ? sendmsg(link->descriptor,
+                                          &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, MSG_NOSIGNAL)
+                                : send(link->descriptor, link->wire.ptr, link->wire.len, MSG_NOSIGNAL);
+    bool is_broken = sent < 0 && errno != EAGAIN;
+    size_t taken = sent > 0 ? (size_t)sent : 0, queued = size_min(taken, link->wire.len);
+    buf_consume(&link->wire, queued);
+    if (is_broken || failed(buf_put(&link->wire, slice_skip(more, taken - queued))) ||
+        (link->wire.len > 0 && link->hung_up))
+        stop_sending(link);
+    link->blocked = link->wire.len > 0;
+    watch(link, link->interest & UV_READABLE);
+    return taken > 0;
+}
+
+result link_write(struct link *link, slice bytes)
+{
+    if (bytes.len < TLS_RECORD_PLAIN_MAX || link->cannot_send)
+        return buf_put(&link->out, bytes);
+    seal_output(link);
+    if (link->layer_count > 0 || link->blocked)
+        return seal(link, link->layer_count, bytes);
+    transmit(link, bytes);
+    return OK;
+}
+
 bool link_flush(struct link *link)
 {
     if (link->out.ptr)
         seal_output(link);
-    ssize_t sent = 0;
-    if (link->wire.len > 0 && !link->blocked) {
-        sent = send(link->descriptor, link->wire.ptr, link->wire.len, MSG_NOSIGNAL);
-        if (sent > 0)
-            buf_consume(&link->wire, (size_t)sent);
-        if ((sent < 0 && errno != EAGAIN) || (link->wire.len > 0 && link->hung_up))
-            stop_sending(link);
-        link->blocked = link->wire.len > 0;
-        watch(link, link->interest & UV_READABLE);
-    }
+    bool moved = link->wire.len > 0 && !link->blocked && transmit(link, S(""));
     if (link->wire.len == 0) {
         buf_free(&link->wire);
         if (link->wants_shutdown)
@@ -222,7 +247,7 @@ bool link_flush(struct link *link)
     }
     if (link->in.len == 0)
         buf_free(&link->in);
-    return sent > 0;
+    return moved;
 }
 
 bool link_has_room(const struct link *link)

@@ -27,6 +27,7 @@ struct link {
     struct buf wire;
     int descriptor, error, interest;
     bool readable, blocked, hung_up, wants_shutdown;
+    bool is_bulky; /* its last read was long, so the next is worth a buffer of its own */
     uv_poll_t poll;
 };
 
@@ -43,6 +44,9 @@ void link_close(struct link *link, bool cut);
 
 /* Reads once, if anything has arrived. True if `in` or the link's state may have changed. */
 bool link_receive(struct link *link);
+
+/* As appending to `out`, but a long run goes to TLS or to the socket without that copy. */
+MUST_USE result link_write(struct link *link, slice bytes);
 
 /* Sends what the socket takes, and frees buffers that are empty. True if any byte went. */
 bool link_flush(struct link *link);

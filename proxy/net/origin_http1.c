@@ -147,8 +147,10 @@ static result send_event(struct side *side, const struct flow_event *event)
     if (connection->is_raw) {
         if (event->kind == FLOW_END)
             link_shutdown(link);
-        return buf_put(&link->out, event->data);
+        return link_write(link, event->data);
     }
+    if (http1_write_verbatim(&connection->writer, event))
+        return link_write(link, event->data);
     if (event->kind != FLOW_HEAD)
         return http1_write_body(&connection->writer, event, &link->out);
     http1_reader_expect(connection->reader, event->head->method);

@@ -239,6 +239,11 @@ void server_unlisten(struct server *server, struct listener *listener)
         listener_close(listener);
 }
 
+void server_set_launches(struct server *server, struct launches *launches)
+{
+    server->commons.launches = launches;
+}
+
 void server_run(struct server *server)
 {
     if (server->stage == SERVER_SERVING)

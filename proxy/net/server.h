@@ -49,6 +49,10 @@ MUST_USE result server_listen(struct server *server, int descriptor, enum listen
                               struct task *task, struct listener **out);
 void server_unlisten(struct server *server, struct listener *listener); /* its connections go on */
 
+struct launches;
+void server_set_launches(struct server *server,
+                         struct launches *launches); /* for run_shell; NULL takes it back */
+
 /* Runs the main loop until server_stop() has taken effect. */
 void server_run(struct server *server);
 

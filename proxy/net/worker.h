@@ -24,6 +24,7 @@ struct commons {
     size_t worker_count;
     size_t max_connections;
     atomic_size_t connections;
+    struct launches *_Atomic launches; /* for run_shell, or NULL */
 
     atomic_size_t busy_workers; /* that still have clients, once they drain */
     uv_async_t *drained;        /* sent when that comes to 0 */

@@ -42,6 +42,9 @@ MUST_USE result http1_write_request(struct http1_writer *writer, const struct ht
 MUST_USE result http1_write_response(struct http1_writer *writer, const struct http_head *head,
                                      enum http_version client, bool *keep_alive, struct buf *out);
 
+/* True if this is DATA that goes out as it is. It is then counted as written, and the caller sends it. */
+bool http1_write_verbatim(struct http1_writer *writer, const struct flow_event *event);
+
 /* DATA, TRAILERS or END. Fails rather than write a body that differs from its declared length. */
 MUST_USE result http1_write_body(struct http1_writer *writer, const struct flow_event *event,
                                  struct buf *out);

@@ -77,28 +77,33 @@ result http1_write_response(struct http1_writer *writer, const struct http_head 
     return buf_put(out, S("\r\n"));
 }
 
-static result put_data(struct http1_writer *writer, slice data, struct buf *out)
+bool http1_write_verbatim(struct http1_writer *writer, const struct flow_event *event)
 {
-    if (data.len == 0)
-        return OK;
-    if (writer->framing == HTTP1_CHUNKED) {
-        TRY(buf_reserve(out, data.len + 32));
-        TRY(buf_format(out, "%zx\r\n", data.len));
-        TRY(buf_put(out, data));
-        return buf_put(out, S("\r\n"));
-    }
-    if (writer->framing != HTTP1_UNTIL_CLOSE) {
-        if (data.len > writer->left)
-            return FAIL(ERR_INVALID);
-        writer->left -= data.len;
-    }
-    return buf_put(out, data);
+    if (event->kind != FLOW_DATA)
+        return false;
+    if (writer->framing == HTTP1_UNTIL_CLOSE)
+        return true;
+    if (event->data.len > writer->left)
+        return false;
+    writer->left -= event->data.len;
+    return true;
+}
+
+static result put_chunk(const struct http1_writer *writer, slice data, struct buf *out)
+{
+    if (writer->framing != HTTP1_CHUNKED)
+        return FAIL(ERR_INVALID);
+    TRY(buf_reserve(out, data.len + 32));
+    TRY(buf_format(out, "%zx\r\n", data.len));
+    TRY(buf_put(out, data));
+    return buf_put(out, S("\r\n"));
 }
 
 result http1_write_body(struct http1_writer *writer, const struct flow_event *event, struct buf *out)
 {
     if (event->kind == FLOW_DATA)
-        return put_data(writer, event->data, out);
+        return http1_write_verbatim(writer, event) ? buf_put(out, event->data)
+                                                   : put_chunk(writer, event->data, out);
     if (event->kind != FLOW_TRAILERS && event->kind != FLOW_END)
         return OK;
     if (writer->framing != HTTP1_CHUNKED) /* only chunks can carry trailers */
