@@ -5,7 +5,7 @@
 #include "base/buf.h"
 
 #define VALUE_MAX_DEPTH 64
-#define VALUE_MAX_COUNT 250000 /* values in one text */
+#define VALUE_MAX_COUNT 100000 /* values in one text */
 
 enum value_kind {
     VALUE_NULL,
