@@ -9,6 +9,7 @@
 #define TASK_PASSED_MAX 1024             /* values remembered from before the taint */
 #define TASK_DENIALS_MAX 16
 
+struct approvals;
 struct task;
 
 enum budget {
@@ -55,7 +56,7 @@ struct task_refusal {
     char advice[256];   /* "raise limits.requests, or run: bailiff task reset ID" */
 };
 
-/* These four fail with ERR_DENIED and fill `refusal`. */
+/* These fail with ERR_DENIED and fill `refusal`. */
 
 /* Only whether the task has ended: for a CONNECT that will be inspected, and for open streams. */
 MUST_USE result task_check(const struct task *task, uint64_t now, struct task_refusal *refusal);
@@ -64,6 +65,9 @@ MUST_USE result task_check(const struct task *task, uint64_t now, struct task_re
  * and spends `requests` and `requests_per_second`. Also refuses once `response_bytes` or
  * `llm_tokens` is spent. */
 MUST_USE result task_admit(struct task *task, uint64_t now, struct task_refusal *refusal);
+
+/* The same for a call to Bailiff's own API, which needs and spends no budget. */
+MUST_USE result task_admit_internal(struct task *task, uint64_t now, struct task_refusal *refusal);
 
 /* Spends all of `amount` or none, exactly across threads. Call it before the bytes are passed on. */
 MUST_USE result task_spend(struct task *task, enum budget budget, uint64_t amount,
@@ -77,7 +81,8 @@ void task_leave(struct task *task);
 /* Counts what has been used already, such as LLM tokens, even past the limit. */
 void task_charge(struct task *task, enum budget budget, uint64_t amount);
 
-uint64_t task_left(const struct task *task, enum budget budget); /* UINT64_MAX with no limit */
+void task_refund(struct task *task, enum budget budget, uint64_t amount); /* of what task_spend() took */
+uint64_t task_left(const struct task *task, enum budget budget);          /* UINT64_MAX with no limit */
 
 /* The task's shares of memory for holds and decoders, and of disk for spools. They live as long as it does.
  */
@@ -107,6 +112,8 @@ bool task_taint_is_stored(const struct task *task);
  * Noting does nothing once the task is tainted, or past TASK_PASSED_MAX. */
 void task_note_passed(struct task *task, const struct digest *value);
 bool task_has_passed(struct task *task, const struct digest *value);
+
+struct approvals *task_approvals(struct task *task); /* a reset empties them */
 
 /* ---- Short memories. Each is capped, and forgets its oldest entry first. ---- */
 

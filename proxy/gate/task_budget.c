@@ -98,8 +98,9 @@ static result reserve(struct task *task, struct account *account)
     return used <= before ? OK : outcome;
 }
 
-static void refund(struct account *account, uint64_t amount)
+void task_refund(struct task *task, enum budget budget, uint64_t amount)
 {
+    struct account *account = &task->accounts[budget];
     uint64_t used = account->used; /* less than `amount` if the task has been reset meanwhile */
     while (!atomic_compare_exchange_weak(&account->used, &used, used > amount ? used - amount : 0))
         continue;
@@ -117,7 +118,7 @@ result task_spend(struct task *task, enum budget budget, uint64_t amount, struct
     } while (!atomic_compare_exchange_weak(&account->used, &used, used + amount));
     if (used + amount <= account->renew_above || !failed(reserve(task, account)))
         return OK;
-    refund(account, amount);
+    task_refund(task, budget, amount);
     return refuse_unrecorded(refusal);
 }
 
@@ -190,6 +191,17 @@ static result take_turn(struct task *task, uint64_t now, struct task_refusal *re
     return failed(task_begin(task, now)) ? refuse_unrecorded(refusal) : OK;
 }
 
+result task_admit_internal(struct task *task, uint64_t now, struct task_refusal *refusal)
+{
+    TRY(task_check(task, now, refusal));
+    if (task->rate_limit == NO_LIMIT && task->started)
+        return OK;
+    pthread_mutex_lock(&task->lock);
+    result turn = take_turn(task, now, refusal);
+    pthread_mutex_unlock(&task->lock);
+    return turn;
+}
+
 result task_admit(struct task *task, uint64_t now, struct task_refusal *refusal)
 {
     TRY(task_check(task, now, refusal));
@@ -198,12 +210,7 @@ result task_admit(struct task *task, uint64_t now, struct task_refusal *refusal)
         if (task_left(task, needed[i]) == 0)
             return refuse_spent(task, needed[i], refusal);
     /* The rate comes first: a request that it refuses must not hold the budget's last unit even briefly. */
-    if (task->rate_limit != NO_LIMIT || !task->started) {
-        pthread_mutex_lock(&task->lock);
-        result turn = take_turn(task, now, refusal);
-        pthread_mutex_unlock(&task->lock);
-        TRY(turn);
-    }
+    TRY(task_admit_internal(task, now, refusal));
     return task_spend(task, BUDGET_REQUESTS, 1, refusal);
 }
 

@@ -5,6 +5,7 @@
 
 void task_forget(struct task *task)
 {
+    approvals_clear(&task->approvals);
     memo_free(&task->locations);
     memo_free(&task->issued);
     memory_free(task->passed);
@@ -12,6 +13,11 @@ void task_forget(struct task *task)
     task->passed = NULL;
     task->denials = NULL;
     task->passed_count = task->denial_count = 0;
+}
+
+struct approvals *task_approvals(struct task *task)
+{
+    return &task->approvals;
 }
 
 static bool has_passed(const struct task *task, const struct digest *value)

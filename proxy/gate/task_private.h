@@ -2,6 +2,7 @@
 #pragma once
 #include "proxy/gate/memo.h"
 #include "proxy/gate/task_owner.h"
+#include "proxy/pep/approvals.h"
 #include "rules/policy.h"
 
 #include <pthread.h>
@@ -37,6 +38,7 @@ struct task {
     struct digest *passed;
     size_t passed_count;
 
+    struct approvals approvals; /* under its own lock */
     struct memo locations, issued;
     uint64_t issued_uses;
     struct task_denial *denials;

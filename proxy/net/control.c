@@ -8,9 +8,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #define REQUEST_MAX_BYTES (32 * MIB) /* the largest policy, in base64 */
@@ -47,16 +50,16 @@ const char *control_text(const json_t *object, const char *key)
 }
 
 /* Binds or connects. A socket's path holds only 107 bytes, so a deep folder is reached by its descriptor. */
-static int reach(int descriptor, const char *state, bool binds)
+static int reach(int descriptor, const char *state, const char *file, bool binds)
 {
     struct sockaddr_un address = { AF_UNIX };
     CLEANUP(descriptor_close) int folder = -1;
     size_t room = sizeof address.sun_path;
-    if ((size_t)snprintf(address.sun_path, room, "%s/" CONTROL_SOCKET_FILE, state) >= room) {
+    if ((size_t)snprintf(address.sun_path, room, "%s/%s", state, file) >= room) {
         folder = open(state, O_PATH | O_DIRECTORY | O_CLOEXEC);
         if (folder < 0)
             return -1;
-        snprintf(address.sun_path, room, "/proc/self/fd/%d/" CONTROL_SOCKET_FILE, folder);
+        snprintf(address.sun_path, room, "/proc/self/fd/%d/%s", folder, file);
     }
     const struct sockaddr *name = (const struct sockaddr *)&address;
     return binds ? bind(descriptor, name, sizeof address) : connect(descriptor, name, sizeof address);
@@ -161,13 +164,20 @@ static void on_caller(uv_stream_t *listener, int status)
         caller_close(caller);
 }
 
-static result start_listening(struct control *control, const char *state, struct problem *problem)
+static result start_listening(struct control *control, const char *state, bool is_run,
+                              struct problem *problem)
 {
-    TRY(state_file(state, CONTROL_SOCKET_FILE, control->path, problem));
+    char file[32] = CONTROL_SOCKET_FILE;
+    if (is_run) {
+        uint64_t unique;
+        random_fill(&unique, sizeof unique);
+        snprintf(file, sizeof file, "run-%016" PRIx64 ".sock", unique);
+    }
+    TRY(state_file(state, file, control->path, problem));
     keeper_unlink(control->path);
     CLEANUP(descriptor_close) int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     /* The file takes the socket's mode, so it is never open to others. */
-    if (listener < 0 || fchmod(listener, 0600) != 0 || reach(listener, state, true) != 0)
+    if (listener < 0 || fchmod(listener, 0600) != 0 || reach(listener, state, file, true) != 0)
         return problem_set(problem, ERR_SYSTEM, "%s: %s", control->path, strerror(errno));
     int status = uv_pipe_open(&control->pipe, listener);
     if (status == 0) {
@@ -177,7 +187,8 @@ static result start_listening(struct control *control, const char *state, struct
     return status == 0 ? OK : problem_set(problem, ERR_SYSTEM, "%s: %s", control->path, uv_strerror(status));
 }
 
-result control_open(uv_loop_t *loop, const char *state, struct control **out, struct problem *problem)
+result control_open(uv_loop_t *loop, const char *state, bool is_run, struct control **out,
+                    struct problem *problem)
 {
     struct control *control = NEW(struct control);
     if (!control)
@@ -185,7 +196,7 @@ result control_open(uv_loop_t *loop, const char *state, struct control **out, st
     list_init(&control->callers);
     uv_pipe_init(loop, &control->pipe, 0);
     control->pipe.data = control;
-    result outcome = start_listening(control, state, problem);
+    result outcome = start_listening(control, state, is_run, problem);
     if (failed(outcome))
         control_close(control);
     else
@@ -225,18 +236,19 @@ static size_t receive_part(void *room, size_t len, void *descriptor)
     return (size_t)recv(*(int *)descriptor, room, len, 0);
 }
 
-static result exchange(const char *state, const json_t *request, json_t **answer, struct problem *problem)
+static result exchange(const char *state, const char *file, const json_t *request, json_t **answer,
+                       struct problem *problem)
 {
     CLEANUP(descriptor_close) int peer = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct timeval patience = { ANSWER_SECONDS };
     if (peer < 0 || setsockopt(peer, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) != 0 ||
-        reach(peer, state, false) != 0) {
+        reach(peer, state, file, false) != 0) {
         if (errno == ENOENT || errno == ECONNREFUSED)
             return problem_set(problem, ERR_MISSING,
                                "no proxy is running with the state folder %s; start 'bailiff serve', or give "
                                "the --state that it was given",
                                state);
-        return problem_set(problem, ERR_SYSTEM, "%s/" CONTROL_SOCKET_FILE ": %s%s", state, strerror(errno),
+        return problem_set(problem, ERR_SYSTEM, "%s/%s: %s%s", state, file, strerror(errno),
                            errno == EACCES ? "; only the user who started the proxy may control it" : "");
     }
     if (json_dump_callback(request, send_part, &peer, JSON_COMPACT) == 0 && send_part("\n", 1, &peer) == 0)
@@ -249,7 +261,7 @@ result control_call(const char *state, json_t *request, json_t **answer, struct 
     *answer = NULL;
     if (!request)
         return problem_set(problem, ERR_INVALID, "an argument is not UTF-8");
-    result outcome = exchange(state, request, answer, problem);
+    result outcome = exchange(state, CONTROL_SOCKET_FILE, request, answer, problem);
     json_decref(request);
     if (failed(outcome) || !json_object_get(*answer, "error"))
         return outcome;
@@ -257,4 +269,38 @@ result control_call(const char *state, json_t *request, json_t **answer, struct 
     json_decref(*answer);
     *answer = NULL;
     return outcome;
+}
+
+/* A run that was killed leaves its socket. A new one that does not answer may only be starting. */
+static void sweep(DIR *folder, const char *file)
+{
+    struct stat status;
+    if (fstatat(dirfd(folder), file, &status, 0) == 0 && status.st_mtime + ANSWER_SECONDS < time(NULL))
+        unlinkat(dirfd(folder), file, 0);
+}
+
+result control_call_each(const char *state, json_t *request, json_t **answers, struct problem *problem)
+{
+    json_auto_t *taken = request;
+    json_auto_t *heard = json_array();
+    if (!taken || !heard)
+        return problem_set(problem, ERR_INVALID, "an argument is not UTF-8");
+    json_t *answer = NULL;
+    result outcome = exchange(state, CONTROL_SOCKET_FILE, taken, &answer, problem);
+    json_array_append_new(heard, answer); /* which leaves out NULL */
+    DIR *folder = opendir(state);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        if (fnmatch("run-*.sock", entry->d_name, 0) != 0)
+            continue;
+        answer = NULL;
+        if (exchange(state, entry->d_name, taken, &answer, NULL).code == ERR_MISSING)
+            sweep(folder, entry->d_name);
+        json_array_append_new(heard, answer);
+    }
+    if (folder)
+        closedir(folder);
+    if (json_array_size(heard) == 0)
+        return outcome;
+    *answers = json_incref(heard);
+    return OK;
 }

@@ -16,8 +16,9 @@ struct control_command {
     result (*run)(void *context, const json_t *request, json_t *answer, struct problem *problem);
 };
 
-/* The caller must be the state folder's one server, since any socket that is there is replaced. */
-MUST_USE result control_open(uv_loop_t *loop, const char *state, struct control **out,
+/* The caller must be the state folder's one server, since any socket that is there is replaced; or a run,
+ * which gets a socket under a name of its own. */
+MUST_USE result control_open(uv_loop_t *loop, const char *state, bool is_run, struct control **out,
                              struct problem *problem);
 
 /* Serves another table, which is borrowed. */
@@ -28,6 +29,11 @@ void control_close(struct control *control); /* it frees itself as the loop runs
 /* The client's side, which blocks. Takes `request`; the caller owns `*answer`. ERR_MISSING if no proxy is
  * running, and ERR_DENIED with the proxy's own words if it said no. */
 MUST_USE result control_call(const char *state, json_t *request, json_t **answer, struct problem *problem);
+
+/* Asks the server and each run that has a socket. Takes `request`; `*answers` is an array of all that they
+ * said, refusals too. ERR_MISSING if none is running. */
+MUST_USE result control_call_each(const char *state, json_t *request, json_t **answers,
+                                  struct problem *problem);
 
 /* A member's text; empty if it is missing or no string. */
 const char *control_text(const json_t *object, const char *key);

@@ -328,6 +328,14 @@ result roster_open(const struct roster_options *options, struct roster **out, st
     return outcome;
 }
 
+static bool has_approvers(struct task *task)
+{
+    const struct charter *charter = task_pin(task);
+    bool has_any = charter->policy->approver_count > 0;
+    charter_release(charter);
+    return has_any;
+}
+
 result roster_start(struct roster *roster, uv_loop_t *loop, struct log *log, const struct endpoint *listener,
                     struct problem *problem)
 {
@@ -343,10 +351,11 @@ result roster_start(struct roster *roster, uv_loop_t *loop, struct log *log, con
     if (listener)
         roster->listener = *listener;
     uv_timer_start(&roster->timer, on_tick, TICK_MS, TICK_MS);
-    if (roster->options.single)
+    if (roster->single && !has_approvers(roster->single))
         return OK;
-    TRY(control_open(loop, roster->options.state, &roster->control, problem));
-    control_serve(roster->control, roster_commands, roster);
+    TRY(control_open(loop, roster->options.state, roster->options.single, &roster->control, problem));
+    if (!roster->single)
+        control_serve(roster->control, roster_commands, roster);
     return OK;
 }
 

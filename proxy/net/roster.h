@@ -18,8 +18,9 @@ struct roster_options {
     size_t rule_count;
     const char *baseline; /* or NULL */
 
-    /* For `run`: exactly one task, whatever its identity, with fresh budgets that are kept in memory only. No
-     * control socket is opened, so any number of such rosters share a state folder. */
+    /* For `run`: exactly one task, whatever its identity, with fresh budgets that are kept in memory only.
+     * Its control socket, if it has approvers, is its own, so any number of such rosters share a state
+     * folder. */
     bool single;
 
     /* What all tasks share. 0 means no limit. */
@@ -53,5 +54,6 @@ void roster_stop(struct roster *roster);
 /* After the loop has run those closes, and every task has been released. Accepts NULL. */
 void roster_free(struct roster *roster);
 
-/* The control socket, for other commands to join; NULL in a `single` roster, and before roster_start(). */
+/* The control socket, for other commands to join; NULL in a `single` roster with no approvers, and before
+ * roster_start(). */
 struct control *roster_control(struct roster *roster);
