@@ -1,9 +1,12 @@
 /* This process becomes the launcher. It forks the proxy, which gives up all privilege. */
 #include "proxy/cli/sandbox_flags.h"
+#include "proxy/cli/shell.h"
 #include "proxy/cli/summary.h"
 #include "proxy/net/doorway.h"
+#include "proxy/net/launches.h"
 #include "proxy/sandbox/backend.h"
 #include "proxy/store/confine.h"
+#include "proxy/store/file.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,7 +17,8 @@
 
 static const struct flag flags[] = {
     PROXY_FLAGS,
-    ISOLATION_FLAGS,
+    { "isolation", "KIND", "auto (the default), firecracker, qemu, gvisor or namespace" },
+    IMAGE_FLAGS,
     { "workdir", "DIR", "The folder to work in, whose changes come back (default: this one)" },
     { "mount", "HOST[:GUEST][:rw]", "Show the task a folder or file, read-only unless :rw", true },
     { "env", "NAME[=VALUE]", "Set a variable, or pass one on", true },
@@ -36,6 +40,9 @@ struct run {
     int line;
     uv_poll_t line_watch;
     struct doorway doorway;
+
+    int launcher; /* for run_shell, or -1 */
+    struct launches *launches;
 };
 
 static void on_line_closed(uv_poll_t *watch, int status, int events)
@@ -62,7 +69,8 @@ static result start_proxy(struct run *run, struct problem *problem)
                                        run->plan.emulates ? ", emulated" : "");
     server_record(run->server,
                   &(struct event){ EVENT_START, .task = task_id(task), .message = slice_of(message) });
-    if (failed(doorway_open(&run->doorway, run->server, task, &run->sandbox.doors)) ||
+    if ((run->launcher >= 0 && failed(launches_open(run->server, run->launcher, &run->launches))) ||
+        failed(doorway_open(&run->doorway, run->server, task, &run->sandbox.doors)) ||
         uv_poll_init(server_loop(run->server), &run->line_watch, run->line) != 0)
         return problem_set(problem, ERR_MEMORY, "out of memory");
     uv_poll_start(&run->line_watch, UV_READABLE, on_line_closed);
@@ -82,6 +90,7 @@ static _Noreturn void be_proxy(struct run *run)
     else
         server_run(run->server);
     doorway_close(&run->doorway);
+    launches_close(run->launches);
     bool has_failed = failed(server_free(run->server)) || failed(outcome);
     summary_finish(&run->summary, run->settings.log.path);
     exit(has_failed);
@@ -97,6 +106,7 @@ static pid_t fork_proxy(struct run *run)
     if (proxy == 0)
         be_proxy(run);
     doors_close(&run->sandbox.doors);
+    descriptor_close(&run->launcher);
     return proxy;
 }
 
@@ -128,15 +138,16 @@ static result make_plan(const struct args *args, struct run *run, struct problem
     TRY(flag_number(args, "timeout", YEAR_SECONDS, &seconds, problem));
     TRY(flag_number(args, "return-limit", UINT32_MAX, &mebibytes, problem));
     const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
-    result outcome = sandbox_flags_plan(args, run->server, &run->settings, charter,
-                                        args_has(args, "workdir") ? args_value(args, "workdir") : ".",
-                                        SHARE_RETURNS, plan, problem);
+    const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
+    result outcome =
+        sandbox_flags_plan(args, run->server, &run->settings, charter, folder, SHARE_RETURNS, plan, problem);
     charter_release(charter);
     plan->arguments = (const char *const *)args->operands;
     plan->return_bytes = mebibytes * MIB;
     if (seconds && (!plan->timeout_seconds || seconds < plan->timeout_seconds))
         plan->timeout_seconds = seconds;
-    return outcome;
+    TRY(outcome);
+    return shell_start_launcher(args, run->server, &run->settings, folder, false, &run->launcher, problem);
 }
 
 static result open_server(struct args *args, struct run *run, struct problem *problem)

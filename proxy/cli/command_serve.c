@@ -1,5 +1,7 @@
 #include "base/hash.h"
-#include "proxy/cli/proxy_flags.h"
+#include "proxy/cli/sandbox_flags.h"
+#include "proxy/cli/shell.h"
+#include "proxy/net/launches.h"
 #include "proxy/net/names.h"
 #include "proxy/store/confine.h"
 
@@ -21,6 +23,8 @@ static const struct flag flags[] = {
     { "transparent-http", "ADDR:PORT", "Take traffic that was meant for port 80, by its Host", true },
     { "transparent-tls", "ADDR:PORT", "Take traffic that was meant for port 443, by its SNI", true },
     { "transparent-dns", "ADDR[:PORT]", "Answer lookups of allowed names with ADDR, and refuse the rest" },
+    { "isolation", "KIND", "For run_shell's sandboxes: auto, firecracker, qemu, gvisor or namespace" },
+    IMAGE_FLAGS,
     { "admin", "ADDR:PORT", "Serve /metrics, /healthz and /readyz" },
     { "user", "NAME", "Whom to become when started as root (default: nobody)" },
     { "drain-timeout", "SECONDS", "For open requests to finish after SIGTERM (default: 25)" },
@@ -52,6 +56,9 @@ struct serving {
     struct endpoint dns;
     int dns_udp, dns_tcp;
     struct names *names;
+
+    int launcher; /* for run_shell, or -1 */
+    struct launches *launches;
 };
 
 static result bind_listeners(struct args *args, struct serving *serving, struct problem *problem)
@@ -160,6 +167,8 @@ static result start(struct args *args, struct serving *serving, struct problem *
     confine_begin();
     TRY(proxy_flags_read(args, &serving->settings, problem));
     TRY(server_open(&serving->settings, &serving->server, problem));
+    TRY(shell_start_launcher(args, serving->server, &serving->settings, NULL, args_has(args, "isolation"),
+                             &serving->launcher, problem));
     TRY(bind_listeners(args, serving, problem));
     TRY(bind_dns(args, serving, problem));
     const struct roster_options *roster = &serving->settings.roster;
@@ -171,6 +180,9 @@ static result start(struct args *args, struct serving *serving, struct problem *
     TRY(server_start(serving->server, serving->plain, problem));
     watch_signals(serving);
     TRY(confine(problem));
+    if (serving->launcher >= 0 &&
+        failed(launches_open(serving->server, serving->launcher, &serving->launches)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
     server_record(serving->server, &(struct event){ EVENT_START, .message = S("the proxy started") });
     for (const struct bound *bound = serving->bound; bound < serving->bound + serving->bound_count; bound++)
         if (failed(server_listen(serving->server, bound->descriptor, bound->flag->kind, NULL, NULL)))
@@ -193,6 +205,7 @@ static int serve(struct args *args)
     else
         server_run(serving.server);
     names_close(serving.names);
+    launches_close(serving.launches);
     return failed(server_free(serving.server)) || failed(outcome) ? EXIT_USAGE : EXIT_DONE;
 }
 

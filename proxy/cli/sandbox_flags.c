@@ -41,7 +41,7 @@ static void hide_own_files(const struct args *args, const struct server_settings
     }
 }
 
-static result choose(const struct args *args, const struct policy *policy, struct plan *plan,
+static result choose(const struct args *args, enum policy_isolation floor, struct plan *plan,
                      struct problem *problem)
 {
     const char *name = args_has(args, "isolation") ? args_value(args, "isolation") : "auto";
@@ -52,9 +52,17 @@ static result choose(const struct args *args, const struct policy *policy, struc
     if (args_has(args, "image"))
         plan->image = path_absolute(args_value(args, "image"), NULL);
     struct strings packages = flag_packages(args);
-    if (failed(backend_choose(plan, asked, policy->sandbox.isolation, &packages, problem)))
+    if (failed(backend_choose(plan, asked, floor, &packages, problem)))
         return FAIL(ERR_SYSTEM);
     return OK;
+}
+
+result sandbox_flags_try(const struct args *args, enum policy_isolation floor, struct problem *problem)
+{
+    struct plan plan;
+    plan_start(&plan);
+    TRY(choose(args, floor, &plan, problem));
+    return plan.emulates ? OK : backend_try(plan.backend, plan.image, problem);
 }
 
 result sandbox_flags_plan(const struct args *args, struct server *server,
@@ -72,7 +80,7 @@ result sandbox_flags_plan(const struct args *args, struct server *server,
     struct strings mounts = flag_values(args, "mount"), variables = flag_values(args, "env");
     for (size_t i = 0; i < mounts.count; i++)
         TRY(plan_mount(plan, mounts.items[i], NULL, writable, problem));
-    TRY(choose(args, charter->policy, plan, problem));
+    TRY(choose(args, charter->policy->sandbox.isolation, plan, problem));
     CLEANUP(buf_free) struct buf ca = { 0 };
     need_ok(keyring_ca_pem(server_keyring(server), &ca));
     return furnish_tools(plan, charter, buf_slice(&ca), &variables, problem);

@@ -2,18 +2,20 @@
 #pragma once
 #include "proxy/cli/proxy_flags.h"
 #include "proxy/sandbox/plan.h"
+#include "rules/policy.h"
 
 /* clang-format off */
 #define IMAGE_FLAGS \
     { "image", "DIR", "A virtual machine's image (default: in ~/.cache/bailiff)" }, \
     { "package", "NAME", "A Debian package for that image, beside curl, git and Python", true }
-#define ISOLATION_FLAGS \
-    { "isolation", "KIND", "auto (the default), firecracker, qemu, gvisor or namespace" }, \
-    IMAGE_FLAGS
 /* clang-format on */
 
 struct strings flag_values(const struct args *args, const char *name);
 struct strings flag_packages(const struct args *args); /* also split at commas */
+
+/* Whether a sandbox of the kind that the flags and `floor` ask for starts here. */
+MUST_USE result sandbox_flags_try(const struct args *args, enum policy_isolation floor,
+                                  struct problem *problem);
 
 /* With `writable` as SHARE_SCRATCH, nothing that the task writes comes back. The plan has the work folder
  * `folder`, which may be NULL, and no arguments yet. ERR_SYSTEM says that this host cannot give the

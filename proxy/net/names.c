@@ -9,7 +9,6 @@
 #include "rules/advice.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 enum {
@@ -64,34 +63,21 @@ static void record(struct names *names, struct task *task, const struct charter 
     keep_ticking(names);
 }
 
-static void note_findings(struct gate *gate, const struct dns_question *question)
-{
-    char readings[2 * sizeof question->name];
-    size_t len = (size_t)snprintf(readings, sizeof readings, "%s\"", question->name);
-    for (const char *at = question->name; *at; at++)
-        if (*at != '.')
-            readings[len++] = *at;
-    struct finding finding;
-    if (scanner_check(gate->scanner, gate->charter->patterns, slice_at(readings, len), NULL, &finding, NULL)
-            .code == ERR_SECRET)
-        screen_add_finding(gate, &finding, "host");
-}
-
 /* `host` is NULL where the name is no host's. */
 static void record_lookup(struct gate *gate, struct names *names, const struct dns_question *question,
                           const struct host *host, struct event *event)
 {
     struct host shown = { "", 0 };
     struct advice advice = { "a name that is no host's", "" };
-    note_findings(gate, question);
     struct http_head asked = { .url.host_text = slice_of(question->name) }; /* in its own letter case */
+    asked.url.host = host ? *host : shown;
+    gate->head = &asked;
+    screen_note(gate);
     if (host) {
-        asked.url.host = *host;
-        gate->head = &asked;
         shown = screen_host(gate, host);
-        gate->head = NULL;
         advice_for(gate->charter->policy, NULL, &(struct facts){ &shown }, &gate->verdict, &advice);
     }
+    gate->head = NULL;
     bool wants_address = question->type == DNS_TYPE_A || question->type == DNS_TYPE_AAAA;
     event->reason = REASON_HOST_NOT_ALLOWED;
     event->host = host_name(&shown);

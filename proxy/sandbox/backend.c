@@ -3,6 +3,7 @@
 #include "proxy/sandbox/image.h"
 #include "proxy/store/file.h"
 
+#include <stdlib.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -26,6 +27,14 @@ result backend_need_program(const char *program, const char *package, struct pro
     return problem_set(problem, ERR_MISSING, "%s is missing; run: sudo apt-get install %s", program, package);
 }
 
+const char *backend_program(const struct backend *backend)
+{
+    char real[PATH_MAX];
+    const char *found = program_find(backend->program);
+    need(found && realpath(found, real), "cannot find %s", backend->program);
+    return lasting_text("%s", real);
+}
+
 static const char *memory_path(const struct backend *backend)
 {
     return lasting_text("%s/trial-%s", cache_folder(), backend->name);
@@ -37,7 +46,7 @@ static const char *circumstances(const struct backend *backend)
     struct utsname system;
     struct stat runtime = { 0 };
     uname(&system);
-    stat(program_find(backend->program), &runtime);
+    stat(backend_program(backend), &runtime);
     return lasting_text("bailiff " BAILIFF_VERSION " on %s %s as %u, runtime of %lld", system.nodename,
                         system.release, geteuid(), (long long)runtime.st_mtime);
 }

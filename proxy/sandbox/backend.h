@@ -24,7 +24,8 @@ struct backend {
 extern const struct backend backend_firecracker, backend_qemu, backend_gvisor, backend_namespace;
 extern const struct backend *const backends[]; /* strongest first; ends with NULL */
 
-const struct backend *backend_named(const char *name); /* or NULL */
+const struct backend *backend_named(const char *name);      /* or NULL */
+const char *backend_program(const struct backend *backend); /* its path, with no link in it */
 MUST_USE result backend_need_program(const char *program, const char *package, struct problem *problem);
 
 /* Starts and ends an empty sandbox. The answer is remembered, for backend_choose(), until the kernel or the

@@ -4,7 +4,6 @@
 #include "proxy/sandbox/view.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -24,14 +23,6 @@ static result check(struct problem *problem)
         return problem_set(problem, ERR_DENIED, "Firecracker's jailer needs root; run Bailiff with sudo");
     TRY(machine_check(problem));
     return machine_check_kvm(problem);
-}
-
-/* The jailer names the jail after the file that the program's path leads to. */
-static const char *real_program(void)
-{
-    char real[PATH_MAX];
-    need(realpath(program_find("firecracker"), real), "cannot find firecracker");
-    return lasting_text("%s", real);
 }
 
 static json_t *drive(const char *name, bool is_read_only)
@@ -73,7 +64,8 @@ static int listen_for_guest(const struct sandbox *sandbox, const char *jail)
 
 static void prepare(struct sandbox *sandbox)
 {
-    const char *jail = lasting_text("%s/" JAIL_ID "/root", strrchr(real_program(), '/'));
+    const char *jail =
+        lasting_text("%s/" JAIL_ID "/root", strrchr(backend_program(&backend_firecracker), '/'));
     view_start();
     machine_add_files(sandbox, jail);
     view_write(lasting_text("%s/config.json", jail + 1), 0644, slice_of(configuration(&sandbox->plan)));
@@ -89,10 +81,11 @@ static void prepare(struct sandbox *sandbox)
 
 static void become_runtime(struct sandbox *sandbox)
 {
-    program_exec(WORDS(program_find("jailer"), "--id", JAIL_ID, "--exec-file", real_program(), "--uid",
-                       lasting_text("%u", sandbox->user), "--gid", lasting_text("%u", sandbox->group),
-                       "--chroot-base-dir", VIEW, "--netns", "/proc/self/ns/net", "--", "--no-api", "--level",
-                       "Error", "--config-file", "config.json"));
+    program_exec(WORDS(program_find("jailer"), "--id", JAIL_ID, "--exec-file",
+                       backend_program(&backend_firecracker), "--uid", lasting_text("%u", sandbox->user),
+                       "--gid", lasting_text("%u", sandbox->group), "--chroot-base-dir", VIEW, "--netns",
+                       "/proc/self/ns/net", "--", "--no-api", "--level", "Error", "--config-file",
+                       "config.json"));
 }
 
 const struct backend backend_firecracker = {

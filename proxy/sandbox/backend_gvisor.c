@@ -51,7 +51,7 @@ static void become_runtime(struct sandbox *sandbox)
 {
     filter_install(sandbox, false);
     descriptors_keep(NULL, 0);
-    program_exec(WORDS(program_find("runsc"), "--root=runsc", "--network=host", "--ignore-cgroups",
+    program_exec(WORDS(backend_program(&backend_gvisor), "--root=runsc", "--network=host", "--ignore-cgroups",
                        "--overlay2=none", "--file-access-mounts=exclusive", "run", sandbox->scratch.name));
 }
 

@@ -5,8 +5,9 @@
 
 #include <sys/mount.h>
 
-/* The scratch folder is closed to the sandbox's user, so bubblewrap is shown the view here. */
-#define HANDOVER "/tmp"
+/* The scratch folder is closed to the sandbox's user, so bubblewrap is shown the view over a folder that it
+ * does not need. */
+#define HANDOVER "/sys"
 
 static result check(struct problem *problem)
 {
@@ -25,10 +26,10 @@ static void become_runtime(struct sandbox *sandbox)
 {
     const char *user = lasting_text("%d", sandbox->plan.as_root ? 0 : GUEST_USER);
     struct strings words = { 0 };
-    STRINGS_ADD(&words, program_find("bwrap"), "--unshare-user", "--unshare-pid", "--unshare-uts",
-                "--unshare-cgroup-try", "--disable-userns", "--uid", user, "--gid", user, "--cap-drop", "ALL",
-                "--hostname", "bailiff", "--clearenv", "--as-pid-1", "--bind", HANDOVER, "/", "--proc",
-                "/proc", "--dev", "/dev", VIEW_AGENT);
+    STRINGS_ADD(&words, backend_program(&backend_namespace), "--unshare-user", "--unshare-pid",
+                "--unshare-uts", "--unshare-cgroup-try", "--disable-userns", "--uid", user, "--gid", user,
+                "--cap-drop", "ALL", "--hostname", "bailiff", "--clearenv", "--as-pid-1", "--bind", HANDOVER,
+                "/", "--proc", "/proc", "--dev", "/dev", VIEW_AGENT);
     filter_install(sandbox, true);
     need(mount(VIEW, HANDOVER, NULL, MS_BIND | MS_REC, NULL) == 0, "cannot hand over the root");
     if (sandbox->is_privileged)

@@ -54,8 +54,8 @@ static void become_runtime(struct sandbox *sandbox)
     int channel = dup(STDIN_FILENO), tap = plan->has_network ? dup(sandbox->tap) : -1;
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     struct strings words = { 0 };
-    STRINGS_ADD(&words, program_find(PROGRAM), "-M", "microvm", "-nodefaults", "-no-user-config", "-display",
-                "none", "-no-reboot", "-serial", "stdio", "-sandbox",
+    STRINGS_ADD(&words, backend_program(&backend_qemu), "-M", "microvm", "-nodefaults", "-no-user-config",
+                "-display", "none", "-no-reboot", "-serial", "stdio", "-sandbox",
                 "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     STRINGS_ADD(&words, "-accel", plan->emulates ? "tcg,tb-size=128" : "kvm", "-cpu",
                 plan->emulates ? "max" : "host", "-m", lasting_text("%" PRIu64, machine_memory(plan) / MIB),

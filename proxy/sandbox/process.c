@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -147,13 +146,6 @@ char *setting_read(const char *path)
     read_all(file, &content);
     close(file);
     return lasting_text("%.*s", SLICE_ARGS(slice_trim(buf_slice(&content))));
-}
-
-int memory_file(slice content)
-{
-    int file = memfd_create("bailiff", MFD_CLOEXEC);
-    need(file >= 0 && write_all(file, content) && lseek(file, 0, SEEK_SET) == 0, "cannot make a memory file");
-    return file;
 }
 
 void descriptors_keep(const int *kept, size_t count)

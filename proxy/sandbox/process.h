@@ -41,10 +41,9 @@ bool setting_write(const char *path, const char *value);
 char *setting_read(const char *path);
 
 bool write_all(int descriptor, slice bytes);
-int memory_file(slice content);                       /* positioned at its start */
 void descriptors_keep(const int *kept, size_t count); /* closes all others above 2 */
 
-#define DESCRIPTORS_MAX 8
+#define DESCRIPTORS_MAX 12
 /* One message and its descriptors. The receiver gets the message's length, and -1 for each absent one. */
 bool descriptors_send(int socket, slice message, const int *descriptors, size_t count);
 ssize_t descriptors_receive(int socket, void *message, size_t size, int *descriptors, size_t count);

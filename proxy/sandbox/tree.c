@@ -104,6 +104,13 @@ int tree_resolve(int top, const char *path, int flags)
     return (int)syscall(SYS_openat2, top, *path ? path : ".", &how, sizeof how);
 }
 
+void tree_unlock(int folder, const char *name, mode_t mode)
+{
+    mode_t needed = S_ISDIR(mode) ? S_IRWXU : S_ISREG(mode) ? S_IRUSR : 0;
+    if ((mode & needed) != needed && fchmodat(folder, name, (mode | needed) & ALLPERMS, 0) != 0)
+        errno = EACCES;
+}
+
 bool tree_has(int folder, const char *name)
 {
     struct stat status;
@@ -200,7 +207,7 @@ static bool remove_pass(int folder, const char *name, int top, unsigned depth, u
         return true;
     if (errno != EISDIR)
         return false;
-    fchmodat(folder, name, S_IRWXU, 0);
+    tree_unlock(folder, name, S_IFDIR);
     if (depth == REMOVAL_DEPTH) {
         char spare[32];
         do

@@ -59,6 +59,10 @@ bool tree_remove(int folder, const char *name);         /* at any depth; absence
 /* Replaces `name` at once with a copy of the open file, of `status`'s time and plain permissions. */
 bool tree_copy_file(int source, const struct stat *status, int folder, const char *name);
 
+/* Gives the owner of a folder full access, and of a file the right to read. Whatever needs that reports a
+ * failure. */
+void tree_unlock(int folder, const char *name, mode_t mode);
+
 bool tree_has(int folder, const char *name); /* false if `folder` is -1 */
 bool tree_is_empty(int top);
 void tree_give(int top, uid_t user, gid_t group); /* changes the owner of all of it */

@@ -112,9 +112,9 @@ static bool remove_entry(void *context, const struct tree_entry *entry)
         (!removal->takes_hooks && path_within_any(path, &way->hook_routes)) ||
         changed_meanwhile(way, &entry->status))
         return false;
-    if (S_ISDIR(entry->status.st_mode) && (entry->status.st_mode & S_IRWXU) != S_IRWXU)
-        fchmodat(entry->folder, entry->name, entry->status.st_mode | S_IRWXU, 0);
-    if (!S_ISDIR(entry->status.st_mode) && unlinkat(entry->folder, entry->name, 0) != 0)
+    if (S_ISDIR(entry->status.st_mode))
+        tree_unlock(entry->folder, entry->name, entry->status.st_mode);
+    else if (unlinkat(entry->folder, entry->name, 0) != 0)
         fail(way);
     return true;
 }
@@ -135,7 +135,7 @@ static bool remove_host(struct way *way, int folder, const struct tree_entry *en
 {
     if (!S_ISDIR(host->st_mode))
         return unlinkat(folder, entry->name, 0) == 0 || fail(way);
-    fchmodat(folder, entry->name, host->st_mode | S_IRWXU, 0);
+    tree_unlock(folder, entry->name, host->st_mode);
     int inner = tree_open(folder, entry->name);
     remove_children(way, inner, -1, is_named(entry, ".git") && is_whiteout(&entry->status));
     close(inner);
@@ -231,18 +231,13 @@ static bool git_lets_pass(struct way *way, const struct tree_entry *entry)
     return true;
 }
 
-static void open_up(const struct tree_entry *entry)
-{
-    mode_t mode = entry->status.st_mode, needed = S_ISDIR(mode) ? S_IRWXU : S_ISREG(mode) ? S_IRUSR : 0;
-    if ((mode & needed) != needed)
-        fchmodat(entry->folder, entry->name, (mode | needed) & ALLPERMS, 0);
-}
-
 static bool find_work_trees(void *context, const struct tree_entry *entry)
 {
     struct way *way = context;
     if (!S_ISDIR(entry->status.st_mode) || is_named(entry, ".git"))
         return false;
+    if (faccessat(entry->folder, entry->name, R_OK | X_OK, 0) != 0)
+        tree_unlock(entry->folder, entry->name, entry->status.st_mode);
     locate(way, entry->path);
     char inner[sizeof way->path + 8];
     snprintf(inner, sizeof inner, "%s/.git", way->path);
@@ -289,8 +284,8 @@ static bool enter(struct way *way, const struct tree_entry *entry, const struct 
     const struct level *outer = &way->levels[entry->depth];
     if (!host && mkdirat(outer->host, entry->name, S_IRWXU) != 0)
         return fail(way);
-    if (host && (host->st_mode & S_IRWXU) != S_IRWXU)
-        fchmodat(outer->host, entry->name, host->st_mode | S_IRWXU, 0);
+    if (host)
+        tree_unlock(outer->host, entry->name, host->st_mode);
     struct level *level = &way->levels[entry->depth + 1];
     *level = (struct level){ tree_open(outer->host, entry->name), .is_in_repository = outer->is_in_repository,
                              .is_in_settings = is_setting(way, entry) };
@@ -401,7 +396,7 @@ static bool apply(void *context, const struct tree_entry *entry)
     struct way *way = context;
     char target[PATH_MAX] = "";
     locate(way, entry->path);
-    open_up(entry);
+    tree_unlock(entry->folder, entry->name, entry->status.st_mode);
     if (is_guarded(way, entry) || !is_safe(way, entry, target))
         return false;
     int folder = way->levels[entry->depth].host;
@@ -474,7 +469,7 @@ bool wayback_all(const struct sandbox *sandbox)
     bool is_whole = true;
     for (size_t i = 0; i < sandbox->plan.share_count; i++) {
         const struct share *share = &sandbox->plan.shares[i];
-        fchmodat(sandbox->scratch.folder, wayback_stage(i), S_IRWXU, 0);
+        tree_unlock(sandbox->scratch.folder, wayback_stage(i), S_IFDIR);
         int stage = share->use == SHARE_RETURNS ? tree_open(sandbox->scratch.folder, wayback_stage(i)) : -1;
         if (stage < 0)
             continue;

@@ -127,9 +127,7 @@ static bool send_change(void *context, const struct tree_entry *entry)
         return false;
     }
     agent->start.return_bytes -= is_file ? (uint64_t)now->st_size : 0;
-    mode_t needed = is_folder ? S_IRUSR | S_IXUSR : is_file ? S_IRUSR : 0;
-    if ((now->st_mode & needed) != needed)
-        fchmodat(entry->folder, entry->name, now->st_mode | needed, 0);
+    tree_unlock(entry->folder, entry->name, now->st_mode);
     need(parcel_put_entry(&agent->channel, entry), "cannot read %s", entry->path);
     return true;
 }

@@ -1,0 +1,120 @@
+#include "proxy/sandbox/launcher.h"
+
+#include "proxy/sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct message {
+    struct launch_request request;
+    char words[LAUNCH_WORDS_BYTES + 1]; /* one more shows that it was too long */
+};
+
+static void reply_failure(int job, const char *why)
+{
+    struct launch_reply reply = { LAUNCH_FAILED };
+    (void)failed(problem_set(&reply.problem, ERR_SYSTEM, "%s", why));
+    send(job, &reply, sizeof reply, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void announce_start(int job, struct doors *doors)
+{
+    int descriptors[LAUNCH_DESCRIPTORS];
+    for (int i = LAUNCH_OUTPUT; i <= LAUNCH_ERRORS; i++) {
+        int ends[2];
+        need(pipe2(ends, O_CLOEXEC) == 0 && dup2(ends[1], STDOUT_FILENO + i) >= 0, "cannot make a pipe");
+        close(ends[1]);
+        descriptors[i] = ends[0];
+    }
+    memcpy(descriptors + LAUNCH_DOORS, doors->at, sizeof doors->at);
+    struct launch_reply reply = { LAUNCH_STARTED };
+    descriptors_send(job, VALUE_SLICE(reply), descriptors,
+                     doors->at[0] < 0 ? LAUNCH_DOORS : LAUNCH_DESCRIPTORS);
+    close(descriptors[LAUNCH_OUTPUT]);
+    close(descriptors[LAUNCH_ERRORS]);
+    doors_close(doors);
+}
+
+static result run_plan(int job, const struct plan *plan, struct launch_reply *reply)
+{
+    struct sandbox sandbox;
+    result outcome = sandbox_start(&sandbox, plan, &reply->problem);
+    if (!failed(outcome)) {
+        announce_start(job, &sandbox.doors);
+        outcome = sandbox_await(&sandbox, &reply->problem);
+    }
+    struct ending ending = failed(outcome) ? (struct ending){ 0 } : sandbox_attend(&sandbox, job);
+    reply->status = sandbox_finish(&sandbox, failed(outcome) ? NULL : &ending);
+    reply->timed_out = ending.timed_out;
+    return outcome;
+}
+
+static _Noreturn void be_job(int job, const struct message *message, size_t words_len,
+                             launch_planner *planner, void *context)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    descriptors_keep(&job, 1);
+    struct strings words = { 0 };
+    for (const char *word = message->words; word < message->words + words_len; word += strlen(word) + 1)
+        strings_push(&words, word);
+    struct plan plan;
+    struct launch_reply reply = { LAUNCH_FAILED };
+    if (!failed(planner(context, &message->request, words.items[0], &plan, &reply.problem))) {
+        plan.arguments = words.items;
+        if (!failed(run_plan(job, &plan, &reply)))
+            reply.news = LAUNCH_ENDED;
+    }
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    send(job, &reply, sizeof reply, MSG_NOSIGNAL);
+    _exit(0);
+}
+
+static bool is_well_formed(const struct message *message, size_t len)
+{
+    size_t words_len = len - size_min(len, offsetof(struct message, words));
+    return words_len > 0 && words_len <= LAUNCH_WORDS_BYTES && message->words[words_len - 1] == '\0' &&
+           memchr(message->request.task, '\0', sizeof message->request.task);
+}
+
+static _Noreturn void serve(int socket, launch_planner *planner, void *context)
+{
+    setsid();
+    prctl(PR_SET_NAME, "bailiff-launch");
+    int nothing = open("/dev/null", O_RDWR);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    descriptors_keep(&socket, 1);
+    static struct message message;
+    for (size_t running = 0;;) {
+        int job;
+        ssize_t len = descriptors_receive(socket, &message, sizeof message, &job, 1);
+        if (len <= 0 || job < 0)
+            _exit(0);
+        while (waitpid(-1, NULL, WNOHANG) > 0)
+            running--;
+        pid_t child = -1;
+        if (!is_well_formed(&message, (size_t)len))
+            reply_failure(job, "the command is empty or too long");
+        else if (running == LAUNCH_JOBS_MAX || (child = fork()) < 0)
+            reply_failure(job, "too many commands are running; try again");
+        if (child == 0)
+            be_job(job, &message, (size_t)len - offsetof(struct message, words), planner, context);
+        running += child > 0;
+        close(job);
+    }
+}
+
+int launcher_start(launch_planner *planner, void *context)
+{
+    int ends[2];
+    need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0, "cannot make a socket");
+    if (process_fork() == 0)
+        serve(ends[1], planner, context);
+    close(ends[1]);
+    return ends[0];
+}

@@ -1,0 +1,46 @@
+/* The launcher as a service: a process that keeps the privilege which the proxy gives up. All that the proxy
+ * can ask of it is one command in a fresh sandbox of a task that the operator defined.
+ *
+ * The proxy sends a request with one descriptor, a SOCK_SEQPACKET socket for that command alone. On it come
+ * LAUNCH_STARTED, unless the sandbox could not be made, and then LAUNCH_ENDED or LAUNCH_FAILED. Closing it
+ * kills the command. The launcher exits when the proxy's end of its own socket closes. */
+#pragma once
+#include "proxy/sandbox/doors.h"
+#include "rules/policy.h"
+
+#define LAUNCH_WORDS_BYTES (64 * KIB)
+#define LAUNCH_JOBS_MAX 16 /* at once */
+
+/* Followed by the command's words, each with its NUL. */
+struct launch_request {
+    char task[TASK_ID_MAX_LEN + 1];
+};
+
+enum launch_news {
+    LAUNCH_STARTED, /* with the descriptors below */
+    LAUNCH_ENDED,
+    LAUNCH_FAILED,
+};
+
+enum {
+    LAUNCH_OUTPUT,
+    LAUNCH_ERRORS,
+    LAUNCH_DOORS,
+    LAUNCH_DESCRIPTORS = LAUNCH_DOORS + DOOR_COUNT
+};
+
+struct launch_reply {
+    enum launch_news news;
+    int status;
+    bool timed_out;
+    struct problem problem;
+};
+
+struct plan;
+
+/* Runs in a process of the command's own. Fills all of `plan` but its arguments, or refuses. */
+typedef result launch_planner(void *context, const struct launch_request *request, const char *program,
+                              struct plan *plan, struct problem *problem);
+
+/* Forks, so the caller must have one thread. Returns the proxy's end of the socket. */
+int launcher_start(launch_planner *planner, void *context);

@@ -1,0 +1,200 @@
+"""`bailiff run` and `doctor`, on the namespace back end. tests/heavy runs the same suite on the others."""
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run
+from harness.proxy import field, write_policy
+from harness.sandbox import Sandbox
+
+pytest.register_assert_rewrite("harness.sandbox_suite")
+from harness.sandbox_suite import Suite, git, make_repository, write  # noqa: E402
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
+STRANGER = 61234
+
+
+@pytest.fixture
+def sandbox(dns, authority):
+    """In a folder that another user can be given."""
+    with tempfile.TemporaryDirectory(prefix="bailiff-test-") as folder:
+        made = Sandbox(Path(folder), dns, authority, "--isolation", "namespace")
+        yield made
+        made.stop()
+
+
+class TestNamespace(Suite):
+    pass
+
+
+class TestWithoutRoot:
+    @pytest.fixture
+    def sandbox(self, sandbox):
+        sandbox.become(STRANGER, sandbox.folder)
+        return sandbox
+
+    is_machine, pings, targets = False, True, Suite.targets
+    test_reach = Suite.test_only_the_proxy_is_in_reach_and_the_rest_is_refused_at_once_and_logged
+    test_view = Suite.test_the_task_is_unprivileged_and_sees_nothing_of_the_hosts
+    test_changes = Suite.test_changes_come_back_but_no_way_out
+
+    def test_a_limit_that_cannot_be_enforced_is_refused(self, sandbox):
+        done = sandbox.allow(sandbox={"memory": "1GiB"}).run("touch", "ran")
+        assert done.returncode == 125 and "sandbox.memory" in done.stderr
+        assert os.listdir(sandbox.work) == []
+
+    def test_auto_names_what_it_took(self, sandbox):
+        del sandbox.flags[-2:]
+        assert sandbox.run("true").stderr == "bailiff: isolation: namespace\n"
+
+
+class TestWithoutOverlay:
+    """A folder that holds a mount reaches the sandbox as a copy, as it does a virtual machine."""
+
+    @pytest.fixture
+    def sandbox(self, sandbox):
+        (sandbox.work / "fresh").mkdir()
+        (sandbox.folder / "mounted").write_text(f"""#!/bin/sh
+            exec unshare --mount sh -c 'mount --bind fresh fresh && exec "$@"' sh {sandbox.binary} "$@" """)
+        sandbox.binary = sandbox.folder / "mounted"
+        sandbox.binary.chmod(0o755)
+        return sandbox
+
+    test_view = Suite.test_the_task_is_unprivileged_and_sees_nothing_of_the_hosts
+    test_changes = Suite.test_changes_come_back_but_no_way_out
+
+    def test_what_passes_the_size_limit_stays_behind(self, sandbox):
+        done = sandbox.run("sh", "-c", "truncate -s 2M big; touch small", flags=["--return-limit", 1])
+        assert done.returncode == 125 and "big (past the size limit" in done.stderr
+        assert sorted(os.listdir(sandbox.work)) == ["fresh", "small"]
+
+
+@pytest.mark.parametrize("flags, said", [
+    (["--workdir", ".."], "home folder"),
+    (["--workdir", "/"], "home folder"),
+    (["--workdir", "absent"], "No such file"),
+    (["--mount", "~:rw"], "home folder"),
+    (["--mount", "../../state"], "Bailiff's own"),
+    (["--mount", "/proc"], "cannot be shared"),
+    (["--mount", ".:relative"], "absolute GUEST"),
+    (["--env", "TOKEN"], "`credentials`"),
+    (["--env", "A B=1"], "NAME=VALUE"),
+])
+def test_a_dangerous_or_mistaken_flag_is_refused(sandbox, flags, said):
+    token = fresh_github_token()
+    done = sandbox.run("true", flags=flags, env={"TOKEN": token})
+    assert done.returncode == 2 and said in done.stderr and token not in done.stderr
+
+
+@pytest.mark.parametrize("floor", ["gvisor", "microvm"])
+def test_the_policys_isolation_is_a_floor(sandbox, floor):
+    done = sandbox.allow(sandbox={"isolation": floor}).run("touch", "ran")
+    assert done.returncode == 125 and floor in done.stderr and os.listdir(sandbox.work) == []
+
+
+def test_a_missing_command_is_127_with_a_hint(sandbox):
+    done = sandbox.run("absent")
+    assert done.returncode == 127 and "--mount" in done.stderr
+
+
+def test_a_signal_reaches_the_command(sandbox):
+    task = sandbox.begin("trap 'echo caught; exit 9' TERM; echo; sleep 600 & wait")
+    task.stdout.readline()
+    task.send_signal(signal.SIGTERM)
+    assert (task.communicate()[0], task.returncode) == ("caught\n", 9)
+
+
+def test_it_behaves_in_a_pipeline(sandbox):
+    inside = subprocess.list2cmdline(sandbox.command([]))
+    done = run("bash", "-c", f"""
+        printf 'left for the next\\n' | {{ {inside} sh -c 'echo 1; echo 2 >&2; echo 3' 2>&1; cat; }}
+        {inside} yes <&- | head -1; echo ${{PIPESTATUS[0]}}""", cwd=sandbox.work, env=sandbox.env)
+    assert done.stdout == "1\n2\n3\nleft for the next\ny\n141\n"
+
+
+def test_what_the_host_wrote_meanwhile_is_not_lost(sandbox):
+    write(sandbox.work, {"both": "old", "dir/removed": "old"})
+    task = sandbox.begin("echo task > both; rm -r dir; echo; read -r go")
+    task.stdout.readline()
+    assert (sandbox.work / "both").read_text() == "old"
+    write(sandbox.work, {"both": "host", "dir/added": "host"})
+    assert "both.host" in task.communicate("\n")[1]
+    assert [(sandbox.work / name).read_text() for name in ("both", "both.host")] == ["task\n", "host"]
+    assert os.listdir(sandbox.work / "dir") == ["added"]
+
+
+def test_work_survives_the_launchers_death_and_a_hook_does_not(sandbox):
+    make_repository(sandbox.work, {"file": ""})
+    task = sandbox.begin("echo new > file; touch .git/hooks/pre-commit; echo; sleep 600")
+    task.stdout.readline()
+    task.kill()
+    assert "a git hook" in task.stderr.read()
+    assert (sandbox.work / "file").read_text() == "new\n"
+    assert not (sandbox.work / ".git/hooks/pre-commit").exists()
+
+
+def test_a_repository_cannot_be_made_in_two_steps_around_a_config(sandbox):
+    sandbox.shell("git init --quiet --bare x; git -C x config core.fsmonitor evil; rm x/HEAD")
+    done = sandbox.shell("echo 'ref: refs/heads/main' > x/HEAD")
+    assert "x/HEAD" in done.stderr and not (sandbox.work / "x/HEAD").exists()
+
+
+def test_clones_work_trees_and_virtual_environments_come_back_whole(sandbox):
+    make_repository(sandbox.work / "first", {"file": ""})
+    done = sandbox.shell("""git clone --quiet first second; git -C second worktree add --quiet ../third
+                            python3 -m venv --without-pip venv""")
+    assert done.stderr == ""
+    assert git(sandbox.work / "third", "remote") == "origin"
+    assert run(sandbox.work / "venv/bin/python", "-Sc", "").returncode == 0
+
+
+def test_a_flood_of_lookups_and_packets_is_counted_in_few_lines(network, sandbox):
+    key = fresh_aws_key_id()
+    address = network.add_address(network.PUBLIC_IPV4)
+    done = sandbox.allow("ok.test").shell(f"""python3 -Sc 'if True:
+        import contextlib, socket
+        for name in [f"{{n % 150}}.test" for n in range(300)] + ["{key[:9]}.{key[9:]}.leak.test"]:
+            with contextlib.suppress(OSError):
+                socket.gethostbyname(name)
+        for n in range(50):
+            with contextlib.suppress(OSError):
+                socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("{address}", 9))'""")
+    for action, total in ("lookup", 301), ("packet", 50):
+        events = sandbox.events(action=action)
+        assert sum(field(event, "bailiff.count") or 1 for event in events) == total > len(events)
+    assert sandbox.events({"destination.domain": "***.leak.test"})[0]["bailiff"]["findings"]
+    assert key[9:].lower() not in (sandbox.log.read_text() + done.stderr).lower()
+    assert "351 refused" in done.stderr and "leak.test" in done.stderr
+
+
+def test_forty_run_at_once_each_under_its_own_policy(sandbox, origin):
+    sandbox.binary = RELEASE_BAILIFF if RELEASE_BAILIFF.exists() else sandbox.binary
+    tasks = [
+        sandbox.begin(f"echo; read -r go; curl -s {origin.url}/{number} {origin.url}/{(number + 1) % 40}",
+                      policy=write_policy(sandbox.folder / f"{number}.yaml", {
+                          "task_id": f"task-{number}", "egress": {"allow": [origin.rule(paths=[f"/{number}"])]}}))
+        for number in range(40)]
+    assert [task.stdout.readline() for task in tasks] == ["\n"] * 40
+    for task in tasks:
+        task.stdin.write("\n")
+        task.stdin.flush()
+    assert [task.wait() for task in tasks] == [0] * 40
+    assert sorted(request.path for request in origin.requests) == sorted(f"/{n}" for n in range(40))
+    refusals = sandbox.events(reason="path_not_allowed")
+    assert len({field(event, "bailiff.run_id") for event in refusals}) == 40
+    assert bailiff("audit", "verify", "--state", sandbox.state, sandbox.log).returncode == 0
+
+
+def test_doctor_says_what_works_and_what_would_fix_the_rest(tmp_path):
+    (tmp_path / "bwrap").symlink_to(shutil.which("bwrap"))
+    done = bailiff("doctor", "--json", env={"PATH": tmp_path, "TMPDIR": tmp_path})
+    report = json.loads(done.stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (done.returncode, report["auto"]) == (0, "namespace")
+    assert not checks["gvisor"]["works"] and "apt-get install runsc" in checks["gvisor"]["detail"]

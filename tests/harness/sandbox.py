@@ -1,0 +1,103 @@
+"""Runs `bailiff run` with a state folder, log, scratch space and work folder of the test's own."""
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+from .origin import Origin
+from .process import BAILIFF, assert_no_sanitizer_report, clean_environment, run
+from .proxy import Proxy, write_policy
+
+GATEWAY = "198.18.0.1"
+
+
+def descendants(pid):
+    found = []
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for child in map(int, children.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+class Sandbox(Proxy):
+    """`flags` are given to every run. Setting `user` runs Bailiff as that user id."""
+
+    def __init__(self, folder, dns, authority, *flags):
+        super().__init__(folder, dns, authority)
+        self.home = folder / "home"
+        self.work = self.home / "project"
+        self.scratch = folder / "scratch"
+        self.work.mkdir(parents=True)
+        self.scratch.mkdir()
+        self.flags = ["--state", self.state, "--log", self.log, "--dns", dns.address,
+                      "--upstream-ca", authority.path, *flags]
+        self.env = {"HOME": self.home, "TMPDIR": self.scratch}
+        self.user = None
+        self._started = []
+
+    def allow(self, *rules, **policy):
+        rules = [rule.rule() if isinstance(rule, Origin) else rule for rule in rules]
+        write_policy(self.policy, {"task_id": "job", "egress": {"allow": rules}, **policy})
+        return self
+
+    def command(self, words, flags=(), policy=None):
+        policy = policy or (self.policy if self.policy.exists() else None)
+        return [str(word) for word in (self.binary, "run", *(["--policy", policy] if policy else []),
+                                       *self.flags, *flags, "--", *words)]
+
+    def _options(self):
+        if self.user is not None:
+            run("chown", "-hR", f"{self.user}:{self.user}", self.folder, check=True)
+        return {"cwd": self.work, "user": self.user, "group": self.user,
+                "extra_groups": None if self.user is None else []}
+
+    def run(self, *words, flags=(), env=None, policy=None, **options):
+        done = run(*self.command(words, flags, policy), env={**self.env, **(env or {})}, timeout=400,
+                   **{**self._options(), **options})
+        assert_no_sanitizer_report(done.stderr)
+        return done
+
+    def shell(self, script, **options):
+        """Runs a script that must succeed at every step."""
+        done = self.run("sh", "-euc", script, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def begin(self, script, flags=(), policy=None, **options):
+        """Starts a script, with pipes unless `options` say otherwise."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self._started.append(subprocess.Popen(self.command(["sh", "-euc", script], flags, policy),
+                                              env=clean_environment(**self.env),
+                                              **{**self._options(), **pipes, **options}))
+        return self._started[-1]
+
+    def leftovers(self):
+        return [path for path in self.scratch.glob("*/*") if not path.name.startswith("kept-")]
+
+    def cgroups(self):
+        """Of the sandboxes that are running."""
+        return [Path(line) for listing in self.scratch.glob("*/run-*/cgroups")
+                for line in listing.read_text().split()]
+
+    def become(self, user, place):
+        """Copies what that user could not read where it lies."""
+        self.user = user
+        self.binary = place / "bailiff"
+        run("cp", BAILIFF, self.binary, check=True)
+        at = self.flags.index("--upstream-ca") + 1
+        run("cp", self.flags[at], place / "upstream.pem", check=True)
+        self.flags[at] = place / "upstream.pem"
+        os.chmod(place, 0o755)
+
+    def stop(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
