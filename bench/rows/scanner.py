@@ -106,7 +106,8 @@ def speeds(*names: str) -> dict[str, Callable[[Lab], float]]:
 
 ROWS = [
     Row("scan-source", "Scanning source text", "MB/s",
-        {"Bailiff": partial(speed, "source"), "PCRE2, one by one": partial(speed, "source", mode="one-by-one")},
+        {"Bailiff": partial(speed, "source"),
+         "PCRE2, one by one": partial(speed, "source", mode="one-by-one")},
         Goal(500), higher_is_better=True),
     Row("scan-encoded", "Scanning encoded data", "MB/s",
         speeds("base64 of random bytes", "base64 of source, wrapped", "random bytes", "gzip of source"),
@@ -118,9 +119,11 @@ ROWS = [
     Row("scan-head", "Scanning a request's head", "µs",
         {"Bailiff": partial(figure, "head", "seconds", 1e6, mode="text")}),
     Row("scan-large", "Scanning source text by size", "MB/s",
-        {f"{4 * times} MiB": partial(speed, "source", times=times) for times in (80, 8)}, higher_is_better=True),
+        {f"{4 * times} MiB": partial(speed, "source", times=times) for times in (80, 8)},
+        higher_is_better=True),
     Row("scan-memory", "Peak memory of that process", "MB",
-        {f"{4 * times} MiB": partial(figure, "source", "peak_kib", 1024e-6, times=times) for times in (80, 8)}),
+        {f"{4 * times} MiB": partial(figure, "source", "peak_kib", 1024e-6, times=times)
+         for times in (80, 8)}),
     Row("scan-bomb", "Refusing a body that unpacks past 512 MiB", "s",
         {"Bailiff": partial(figure, "bomb", "seconds", 1)}, Goal(10)),
 ]

@@ -308,13 +308,13 @@ struct stretches {
 static void find_stretches(const struct step *step, const struct map *map, struct stretches *stretches)
 {
     stretches->count = 0;
-    for (uint16_t word = 0; word < step->words; word++) {
+    for (size_t word = 0; word < step->words; word++) {
         if (!map->starts[word])
             continue;
-        stretches->words[stretches->count][0] = word;
+        stretches->words[stretches->count][0] = (uint16_t)word;
         while (map->starts[word])
             word++;
-        stretches->words[stretches->count++][1] = word;
+        stretches->words[stretches->count++][1] = (uint16_t)word;
     }
 }
 

@@ -13,11 +13,11 @@ static wrapper *const wraps[] = {
 
 static void put_jumble(int depth, struct buf *out)
 {
-    const slice bits[] = { S("\\"),   S("\\u00"),        S("\\n"),        S("%"),
-                           S("%4"),   S("\0"),           S("\xe2\x80"),   S("\n  "),
-                           S("AKIA"), S("ghp_"),         S("-----BEGIN"), S("x^2"),
-                           S("a\0"),  S("\x1f\x8b\x08"), S("\r\n"),       S(" "),
-                           S("8Q~"),  S("\u200b"),       S("ustar") };
+    const slice bits[] = { S("\\"),    S("\\u00"),        S("\\n"),        S("%"),
+                           S("%4"),    S("\0"),           S("\xe2\x80"),   S("\n  "),
+                           S("AKIA."), S("ghp_."),        S("-----BEGIN"), S("x^2"),
+                           S("a\0"),   S("\x1f\x8b\x08"), S("\r\n"),       S(" "),
+                           S("8Q~!"),  S("\u200b"),       S("ustar") };
     for (uint64_t count = 1 + check_random(8); count > 0; count--) {
         uint64_t pick = check_random(6);
         CLEANUP(buf_free) struct buf part = { 0 };
