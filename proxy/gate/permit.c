@@ -145,7 +145,7 @@ result permit_for_redirect(struct gate *gate, const struct http_head *response, 
     if (!permit)
         return FAIL(ERR_MEMORY);
     *permit = (struct permit){
-        .route = { gate->task, &url->host, url->port, url->secure, .resolve_only = true },
+        .route = { gate->task, &url->host, url->port, .resolve_only = true },
         .gate = gate,
         .facts = { &url->host, url->port, next_method(gate->head->method, response->status), url->path },
         .redirect = url,

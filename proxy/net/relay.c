@@ -74,7 +74,7 @@ static void drop_origin(struct exchange_port *port)
 static void record(struct exchange_port *port, const struct event *event)
 {
     struct relay *relay = relay_of(port);
-    if (!log_is_healthy(relay->worker->commons->log) && event->status == 503) {
+    if (!log_is_healthy(relay->worker->commons->log) && event->status == 503 && event_is_refusal(event)) {
         log_turn_away(relay->worker->commons->log);
         return;
     }
