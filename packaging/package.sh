@@ -38,8 +38,8 @@ find_dependencies() {
 
 describe() {
     local dependencies
-    dependencies=$(find_dependencies)
     install -D -t "$tree/DEBIAN" "$here"/debian/{postinst,prerm,postrm}
+    dependencies=$(find_dependencies)
     (cd "$tree" && find etc -type f -printf '/%p\n' | sort) >"$tree/DEBIAN/conffiles"
     (cd "$tree" && find usr -type f -print0 | sort -z | xargs -0 md5sum) >"$tree/DEBIAN/md5sums"
     sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@DEPENDS@/$dependencies/" \

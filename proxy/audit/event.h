@@ -58,9 +58,11 @@ struct event {
     bool not_enforced;  /* audit mode: EVENT_DENY and its reason, but let by */
     bool is_routine;    /* a refusal that honest clients meet, such as git's first 407: no alert */
     bool not_inspected; /* an opaque tunnel */
-    slice
-        message;  /* a few words on the cause, "secret in request body"; the line adds "denied POST host: " */
-    slice advice; /* the change that would allow it, as one line of text */
+
+    /* A few words on the cause, "secret in request body"; the line adds "denied POST host: ". On a request or
+     * tunnel with no reason, it says why that ended early, and makes the outcome a failure. */
+    slice message;
+    slice advice;   /* the change that would allow it, as one line of text */
     uint64_t count; /* how many lookups, packets or refusals this stands for; 0 means one */
 
     slice task, run_id;

@@ -366,16 +366,23 @@ static slice classes_of(const struct event *event)
 #undef CLASSES
 }
 
+static bool has_failed(const struct event *event)
+{
+    if (!event_has_decision(event->action))
+        return event->action == EVENT_BAD_POLICY;
+    bool ended_early =
+        event->action <= EVENT_TUNNEL && event->reason == REASON_NONE && event->message.len > 0;
+    return event_is_refusal(event) || event->reason == REASON_UPSTREAM_ERROR || ended_early;
+}
+
 static void put_event(struct pen *pen, const struct event *event)
 {
     char id[EVENT_ID_SIZE];
-    bool has_failed = event_is_refusal(event) || event->reason == REASON_UPSTREAM_ERROR ||
-                      event->action == EVENT_BAD_POLICY;
     pen_put(pen, event_is_alert(event) ? S("\"event\":{\"kind\":\"alert\",")
                                        : S("\"event\":{\"kind\":\"event\","));
     pen_put(pen, classes_of(event));
     put_text(pen, KEY("action"), slice_of(event_action_name(event->action)));
-    pen_put(pen, has_failed ? S("\"outcome\":\"failure\",") : S("\"outcome\":\"success\","));
+    pen_put(pen, has_failed(event) ? S("\"outcome\":\"failure\",") : S("\"outcome\":\"success\","));
     if (event->reason != REASON_NONE)
         put_text(pen, KEY("reason"), slice_of(reason_name(event->reason)));
     put_text(pen, KEY("id"), slice_at(event_id_format(event->id, id), EVENT_ID_SIZE - 1));

@@ -23,6 +23,7 @@ int keeper_unlink(const char *path);
 struct policy;
 
 /* For the operator's command that hands a policy to a running proxy, before it does: lets that proxy's keeper
- * read the files that the policy names. Does nothing unless the caller is root. */
+ * read the files that the policy names. Does nothing unless the caller, and the state folder's owner, is
+ * root. */
 MUST_USE result keeper_vouch(const char *state, const struct policy *policy, struct problem *problem);
 void keeper_unvouch(const char *state, const char *task_id); /* once the task is removed; by anyone */

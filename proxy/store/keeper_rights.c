@@ -48,7 +48,9 @@ result keeper_vouch(const char *state, const struct policy *policy, struct probl
     if (!folder || !path || failed(buf_put(&list, S(VOUCHER_FORMAT "\0"))) ||
         failed(add_policy(&list, policy)))
         return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
-    if (geteuid() != 0 || list.len == sizeof VOUCHER_FORMAT)
+    struct stat status; /* in another's folder, a link could lead root's write anywhere */
+    if (geteuid() != 0 || list.len == sizeof VOUCHER_FORMAT || stat(state, &status) != 0 ||
+        status.st_uid != 0)
         return OK;
     TRY(folder_make(folder, 0700, problem));
     return file_replace(path, buf_slice(&list), 0600, problem);

@@ -74,7 +74,7 @@ def test_the_chain_spans_restarts_and_rotated_files_in_any_order(proxy, origin):
     assert "from 3 processes" in verify(proxy, proxy.log, middle, packed).stdout
     assert verify(proxy, proxy.log).returncode == 0
     assert "removed" in verify(proxy, proxy.log, packed).stdout
-    oldest.write_bytes(oldest.read_bytes()[len(first_run) :])
+    oldest.write_bytes(oldest.read_bytes().removeprefix(first_run))
     assert verify(proxy, proxy.log, middle, oldest).returncode == 1
     proxy.log.write_bytes(last_file)
     assert "tail was cut" in verify(proxy, proxy.log, middle, packed).stdout
@@ -246,3 +246,29 @@ def test_every_request_is_accounted_for_through_rotation_a_full_disk_and_sigkill
     )
     assert turned_away == len(load.paths(503) - set(paths))
     assert verify(proxy, *logs).returncode == 0
+
+
+def is_turned_away(proxy, origin):
+    try:
+        return proxy.get(origin.url).status == 503
+    except (OSError, EOFError):  # it was under way when the log failed
+        return False
+
+
+def test_a_full_disk_cuts_an_open_stream_and_its_line_comes_later(proxy, origin, small_disk):
+    def endless(_):
+        yield b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
+        while True:
+            yield b"x"
+            time.sleep(0.01)
+
+    origin.routes["/endless"] = endless
+    proxy.log = proxy.defaults["--log"] = small_disk / "audit.log"
+    client = proxy.allow(origin).client()
+    client.send(f"GET {origin.url}/endless HTTP/1.1\r\nHost: {origin.authority}\r\n\r\n".encode())
+    assert client.response_head().status == 200
+    run("cp", "/dev/zero", small_disk / "filler")
+    wait_until(lambda: is_turned_away(proxy, origin), "traffic to stop")
+    assert not client.rest().endswith(b"0\r\n\r\n")
+    (small_disk / "filler").unlink()
+    assert proxy.event({"url.path": "/endless"}, action="request")["event"]["outcome"] == "failure"

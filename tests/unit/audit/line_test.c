@@ -244,3 +244,11 @@ TEST(the_field_reference_lists_exactly_what_is_written)
         CHECK(slice_contains(docs, slice_of(name)));
     }
 }
+
+TEST(an_allowed_request_that_ended_early_is_a_failure)
+{
+    json_auto_t *whole = written(&(struct event){ .decision = EVENT_ALLOW });
+    json_auto_t *cut = written(&(struct event){ .decision = EVENT_ALLOW, .message = S("the client left") });
+    CHECK_TEXT(text_at(whole, "event", "outcome"), "success");
+    CHECK_TEXT(text_at(cut, "event", "outcome"), "failure");
+}
