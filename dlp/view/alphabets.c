@@ -26,27 +26,50 @@ static void add_escapes(void)
             sieve_add(&alphabets.escapes, bucket, place, sequences[bucket][place]);
 }
 
-static void add_magic(struct sieve *sieve, unsigned bucket, slice magic)
+/* How many pairs of bytes would pass the first two places of `bucket` once it held `magic` too. */
+static size_t pairs_with(const struct sieve *sieve, unsigned bucket, slice magic)
 {
+    size_t pairs = 1;
+    for (size_t place = 0; place < 2; place++) {
+        size_t lows = 0;
+        size_t highs = 0;
+        for (unsigned nibble = 0; nibble < 16; nibble++) {
+            bool has_magic = place < magic.len;
+            lows +=
+                sieve->low[place][nibble] >> bucket & 1 || (has_magic && nibble == (magic.ptr[place] & 15U));
+            highs +=
+                sieve->high[place][nibble] >> bucket & 1 || (has_magic && nibble == magic.ptr[place] >> 4U);
+        }
+        pairs *= lows * highs;
+    }
+    return pairs;
+}
+
+/* Magics of two bytes open the third place, so they share the first bucket. Each other one goes where it lets
+ * the fewest pairs by. */
+static void add_magic(struct sieve *sieve, slice magic)
+{
+    unsigned best = 0;
+    size_t least = SIZE_MAX;
+    for (unsigned bucket = 1; magic.len > 2 && bucket < 8; bucket++) {
+        size_t added = pairs_with(sieve, bucket, magic) - pairs_with(sieve, bucket, S(""));
+        best = added < least ? bucket : best;
+        least = size_min(least, added);
+    }
     for (size_t place = 0; place < 3; place++) {
         if (place < magic.len)
-            sieve_add_byte(sieve, bucket, place, magic.ptr[place]);
+            sieve_add_byte(sieve, best, place, magic.ptr[place]);
         else
-            sieve_add(sieve, bucket, place, NULL);
+            sieve_add(sieve, best, place, NULL);
     }
 }
 
 static void add_magics(void)
 {
-    unsigned used[2] = { 0 };
     for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++) {
         const struct layer_magic *magics = (*kind)->magics;
-        struct sieve *sieve = (*kind)->is_leading ? &alphabets.leading_magics : &alphabets.magics;
-        /* Past eight kinds, the later ones share the last bucket. The weak magic, zlib's, comes early. */
-        unsigned bucket = (unsigned)size_min(used[(*kind)->is_leading], 7);
         for (size_t i = 0; i < COUNT_OF((*kind)->magics) && magics[i].bytes.len > 0; i++)
-            add_magic(sieve, bucket, magics[i].bytes);
-        used[(*kind)->is_leading] += magics[0].bytes.len > 0;
+            add_magic((*kind)->is_leading ? &alphabets.leading_magics : &alphabets.magics, magics[i].bytes);
     }
 }
 
