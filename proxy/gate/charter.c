@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "dlp/patterns.h"
 #include "proxy/gate/mask.h"
-#include "rules/policy.h"
+#include "proxy/pep/toolbox.h"
 
 result charter_new(struct charter **out)
 {
@@ -25,8 +25,7 @@ void charter_release(const struct charter *charter)
     struct charter *last = (struct charter *)charter;
     if (!last || atomic_fetch_sub(&last->holders, 1) > 1)
         return;
-    if (last->tools)
-        last->free_tools(last->tools);
+    toolbox_free(last->toolbox);
     mask_free(last->mask);
     patterns_free(last->own_patterns);
     for (size_t i = 0; i < last->credential_count; i++)

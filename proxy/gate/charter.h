@@ -10,6 +10,7 @@ struct mask;
 struct patterns;
 struct policy;
 struct policy_credential;
+struct toolbox;
 
 /* One of the policy's `credentials`, loaded. Both slices are followed by a NUL. */
 struct credential {
@@ -29,14 +30,10 @@ struct charter {
     size_t credential_count;
     struct mask *mask; /* of the real values; NULL if there are none */
 
-    slice *approvers; /* each file's PEM, in the policy's order */
-    size_t approver_count;
+    struct toolbox *toolbox; /* the tools' schemas, and the approvers' keys */
 
     bool has_password;      /* the policy's `token_sha256`, or one that `task add` made */
     struct digest password; /* its SHA-256 */
-
-    void *tools; /* the enforcement point's, or NULL */
-    void (*free_tools)(void *tools);
 };
 
 /* An empty charter with one holder, for the loader to fill. It frees each member that is set. */

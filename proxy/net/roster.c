@@ -164,9 +164,30 @@ static result start_task(struct roster *roster, const struct charter *charter, s
     return OK;
 }
 
+void roster_refuse_shell(struct roster *roster)
+{
+    roster->refuses_shell = true;
+}
+
+/* The launcher believes only the operator's own files. */
+static result check_shell(const struct roster *roster, const struct source *source,
+                          const struct policy *policy, struct problem *problem)
+{
+    const struct policy_tool *shell = policy_find_tool(policy, S("run_shell"));
+    if (!shell || !shell->enabled)
+        return OK;
+    if (source->kind == SOURCE_ADDED)
+        return place_fail(shell->place, problem, "run_shell is served only for policies under --policy");
+    if (roster->refuses_shell)
+        return place_fail(shell->place, problem,
+                          "run_shell needs a launcher: restart the proxy, or start it with --isolation auto");
+    return OK;
+}
+
 result roster_install(struct roster *roster, struct source *source, const struct charter *charter,
                       struct problem *problem)
 {
+    TRY(check_shell(roster, source, charter->policy, problem));
     struct source *owner;
     result allowed = find_owner(roster, source, charter, &owner, problem);
     source->is_blocked = failed(allowed);

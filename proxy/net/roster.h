@@ -46,6 +46,9 @@ struct task_table *roster_table(struct roster *roster); /* for any thread, until
 struct task *roster_single(struct roster *roster);      /* a `single` roster's task; borrowed */
 size_t roster_count(const struct roster *roster);
 
+/* For a proxy with no launcher: from now on, a policy that enables run_shell is a bad one. */
+void roster_refuse_shell(struct roster *roster);
+
 void roster_reload(struct roster *roster); /* for HUP: reads every file again, changed or not */
 
 /* Once the workers have stopped: writes the exact budgets and closes its handles. */

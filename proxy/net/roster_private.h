@@ -56,6 +56,7 @@ struct roster {
     struct source *baseline_source;
     struct baseline *baseline;
     struct task *single;
+    bool refuses_shell;
 
     uv_loop_t *loop; /* NULL until it is started */
     struct log *log;

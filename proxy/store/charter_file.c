@@ -4,6 +4,7 @@
 #include "dlp/patterns.h"
 #include "proxy/gate/mask.h"
 #include "proxy/gate/placeholder.h"
+#include "proxy/pep/toolbox.h"
 #include "proxy/store/file.h"
 #include "proxy/store/keeper.h"
 #include "rules/policy.h"
@@ -227,19 +228,15 @@ static result load_credentials(struct charter *charter, const struct charter_opt
     return mask_new(charter->credentials, charter->credential_count, &charter->mask);
 }
 
-static result load_approvers(struct charter *charter, const struct charter_options *options,
-                             struct problem *problem)
+static result load_toolbox(struct charter *charter, const struct charter_options *options,
+                           struct problem *problem)
 {
     const struct policy *policy = charter->policy;
-    if (policy->approver_count == 0)
-        return OK;
-    charter->approvers = ARENA_NEW(&charter->arena, slice, policy->approver_count);
-    if (!charter->approvers)
-        return FAIL(ERR_MEMORY);
+    TRY(toolbox_new(policy, &charter->toolbox, problem));
     for (size_t i = 0; i < policy->approver_count; i++) {
         CLEANUP(buf_wipe) struct buf pem = { 0 };
         TRY(read_value(&policy->approvers[i], CREDENTIAL_MAX_BYTES, options, &pem, problem));
-        TRY(arena_copy(&charter->arena, buf_slice(&pem), &charter->approvers[charter->approver_count++]));
+        TRY(toolbox_add_approver(charter->toolbox, &policy->approvers[i], buf_slice(&pem), problem));
     }
     return OK;
 }
@@ -249,7 +246,7 @@ static result fill(struct charter *charter, const struct charter_options *option
     charter->has_password = charter->policy->identity.has_token;
     charter->password = charter->policy->identity.token_sha256;
     TRY(load_credentials(charter, options, problem));
-    TRY(load_approvers(charter, options, problem));
+    TRY(load_toolbox(charter, options, problem));
     return compile_patterns(charter, options, problem);
 }
 

@@ -211,6 +211,8 @@ def test_what_task_cannot_do_it_explains(proxy, folder, tmp_path):
     proxy.start(policy_folder(folder, task_policy("a")), "--state", proxy.state)
     typo = write_policy(tmp_path / "typo.yaml", "task_id: b\negres: {}\n")
     assert "typo.yaml:2:1" in complaint("add", typo)
+    shell = task_policy("b", tools={"run_shell": {"allow_binaries": ["git"]}})
+    assert "only for policies under" in complaint("add", write_policy(tmp_path / "shell.yaml", shell))
     assert "a.yaml" in complaint("remove", "a")
     assert "usage" in complaint("revoke")
     assert list(listed(proxy)) == ["a"]
