@@ -13,7 +13,7 @@ static wrapper *const wraps[] = {
 
 static void put_jumble(int depth, struct buf *out)
 {
-    const slice bits[] = { S("\\"),    S("\\u00"),        S("\\n"),        S("%"),
+    const slice bits[] = { S("\\"),    S("\\u00"),        S("\\n"),        S("%%;"),
                            S("%4"),    S("\0"),           S("\xe2\x80"),   S("\n  "),
                            S("AKIA."), S("ghp_."),        S("-----BEGIN"), S("x^2"),
                            S("a\0"),   S("\x1f\x8b\x08"), S("\r\n"),       S(" "),
