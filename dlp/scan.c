@@ -4,8 +4,8 @@
 
 #define DEFAULT_DECODED_LIMIT (512 * MIB)
 #define RELEASE_BYTES (256 * KIB)
-#define STREAM_WORK (20 * (uint64_t)WORK_PER_TURN) /* allowed whatever the size */
-#define WORK_PER_CALL 10000                        /* and for each piece, however small */
+#define STREAM_WORK 20000000 /* allowed whatever the size */
+#define WORK_PER_CALL 10000  /* and for each piece, however small */
 
 enum scan_state {
     SCAN_OPEN,

@@ -59,7 +59,7 @@ struct scan;
 MUST_USE result scan_new(struct scanner *scanner, const struct scan_options *options, struct scan **out);
 void scan_free(struct scan *scan); /* wipes held bytes; accepts NULL */
 
-/* Each of these does about a millisecond of work at most, and appends to `cleared` up to 256 KiB that can no
+/* Each of these does about 250 microseconds of work, and appends to `cleared` up to 256 KiB that can no
  * longer be part of a match. While scan_is_pending(), only scan_resume() may be called. Once one has failed,
  * all fail in the same way. */
 MUST_USE result scan_feed(struct scan *scan, slice in, struct buf *cleared); /* takes all of `in` */

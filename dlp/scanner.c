@@ -4,7 +4,7 @@
 
 /* A short text is scanned without a pause, so its limits are lower than a body's. */
 #define TEXT_DECODED_LIMIT MIB
-#define TEXT_WORK (2 * (uint64_t)WORK_PER_TURN)
+#define TEXT_WORK 2000000
 
 result scanner_new(struct scanner **out)
 {

@@ -7,6 +7,7 @@
 #define WORK_PER_OPENING 500
 #define WORK_PER_CALL 100
 #define WORK_PER_OUTPUT_BYTE 3
+#define WORK_PER_READ_BYTE 4
 
 /* From `offset` on, the bytes belong to this member, or to none. */
 struct label {
@@ -138,6 +139,7 @@ static result decode_some(struct view *view, struct layer_step *step)
         TRY(open_member(view));
     struct view *child = packed->child;
     TRY(view_reserve(child, step->room, &step->out));
+    uint64_t cursor = packed->cursor;
     TRY(call_decoder(view, packed, step));
     if (child->is_body && search->canvas)
         TRY(buf_put(&search->canvas->recent, slice_at(step->out, step->produced)));
@@ -145,9 +147,11 @@ static result decode_some(struct view *view, struct layer_step *step)
     packed->produced += step->produced;
     TRY(search_count_decoded(search, step->produced + step->unseen));
     TRY(search_charge(search, (step->produced + step->unseen) * WORK_PER_OUTPUT_BYTE));
-    /* A decoder's passes over its spool take time but show no output. They shorten the turn alone. */
-    if (step->status == LAYER_HAS_MORE && step->produced + step->unseen == 0)
-        search->turn_end -= size_min(search->turn_end, step->room);
+    /* Reading input and passing over a spool take time but may show no output. They shorten the turn alone.
+     */
+    bool is_silent = step->status == LAYER_HAS_MORE && step->produced + step->unseen == 0;
+    uint64_t work = (packed->cursor - cursor) * WORK_PER_READ_BYTE + (is_silent ? step->room : 0);
+    search->turn_end -= size_min(search->turn_end, work);
     return view_mark(child, (struct mark){ view_end(child), packed->start + packed->layer->settled });
 }
 

@@ -6,7 +6,7 @@
 #include "dlp/view/hold.h"
 
 /* Work is counted in units of about a nanosecond, so that no clock is needed. */
-#define WORK_PER_TURN 1000000
+#define WORK_PER_TURN 180000
 #define WORK_PER_INPUT_BYTE 40
 #define WORK_PER_DECODED_BYTE 12
 

@@ -13,11 +13,10 @@ static wrapper *const wraps[] = {
 
 static void put_jumble(int depth, struct buf *out)
 {
-    const slice bits[] = { S("\\"),    S("\\u00"),        S("\\n"),        S("%%;"),
-                           S("%4"),    S("\0"),           S("\xe2\x80"),   S("\n  "),
-                           S("AKIA."), S("ghp_."),        S("-----BEGIN"), S("x^2"),
-                           S("a\0"),   S("\x1f\x8b\x08"), S("\r\n"),       S(" "),
-                           S("8Q~!"),  S("\u200b"),       S("ustar") };
+    const slice bits[] = { S("\\"),         S("\\u00"),    S("\\n"),    S("%%;"),          S("%4"),
+                           S("\0"),         S("\xe2\x80"), S("\n  "),   S("AKIA."),        S("ghp_."),
+                           S("-----BEGIN"), S("x^2"),      S("a\0"),    S("\x1f\x8b\x08"), S("\r\n"),
+                           S(" "),          S("8Q~!"),     S("\u200b"), S("ustar") };
     for (uint64_t count = 1 + check_random(8); count > 0; count--) {
         uint64_t pick = check_random(6);
         CLEANUP(buf_free) struct buf part = { 0 };
@@ -30,6 +29,7 @@ static void put_jumble(int depth, struct buf *out)
             put_prose(check_random(2 << check_random(14)), &part);
         } else if (pick == 2) {
             bit = check_random(2) ? S("3") : S("A");
+            CHECK_OK(buf_put(&part, S(" "))); /* after a row of cut escapes, 333... is truly nested */
         }
         for (uint64_t times = check_random(1 << check_random(pick == 2 ? 11 : 5)); times > 0; times--)
             CHECK_OK(buf_put(&part, bit));

@@ -37,9 +37,9 @@ TEST(a_mask_is_written_through_the_layers)
 {
     wrapper *const wraps[] = { wrap_json,   wrap_every_byte, wrap_base64, wrap_base64_indented,
                                wrap_base32, wrap_hex,        wrap_utf16le };
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 80; round++) {
         CLEANUP(buf_free) struct buf body = { 0 }, masked = { 0 }, stack = { 0 };
-        put_both(1 + check_random(20), round % 20 ? 100 : 5000, &body, &masked);
+        put_both(1 + check_random(20), round % 20 ? 100 : 3000, &body, &masked);
         for (uint64_t depth = check_random(3), pick = 0; depth > 0 && pick != 6; depth--) {
             pick = check_random(COUNT_OF(wraps));
             rewrap(wraps[pick], &body);

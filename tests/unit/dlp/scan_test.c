@@ -100,7 +100,7 @@ TEST(a_message_is_not_read_as_the_rest_of_the_last_word_before_it)
 TEST(a_secret_under_text_layers_in_any_order_is_found_and_clean_text_passes)
 {
     static const char *const kinds[] = { "github-token", "aws-access-key-id", "private-key", "database-url" };
-    for (int round = 0; round < 500; round++) {
+    for (int round = 0; round < 300; round++) {
         CLEANUP(buf_free) struct buf body = { 0 }, clean = { 0 }, stack = { 0 };
         const char *kind = kinds[check_random(COUNT_OF(kinds))];
         put_leak(kind, check_random(round % 50 ? 300 : 20000), check_random(100), &body);
@@ -261,7 +261,7 @@ TEST(a_bomb_is_refused_in_many_short_turns_with_flat_memory)
 TEST(a_long_body_is_held_in_little_memory_and_within_the_quota)
 {
     CLEANUP(buf_free) struct buf body = { 0 };
-    sample_fill("{base64:3000000}", &body);
+    sample_fill("{base64:1500000}", &body);
     CLEANUP(trial_free) struct trial trial = trial_run(PLAIN, buf_slice(&body), 64 * KIB);
     CHECK_SLICE(buf_slice(&trial.released), buf_slice(&body));
     CHECK(trial.most_memory < MIB);

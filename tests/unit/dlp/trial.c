@@ -149,8 +149,12 @@ void rewrap(wrapper *wrap, struct buf *body)
 
 void put_prose(size_t len, struct buf *out)
 {
-    for (size_t end = out->len + len; out->len < end;)
-        sample_fill("the {lower:3} of {digit:2} is\\n", out);
+    for (size_t end = out->len + len; out->len < end;) {
+        uint8_t line[] = "the ... of .. is\n";
+        for (size_t i = 0; i < sizeof line; i++)
+            line[i] = line[i] != '.' ? line[i] : i < 8 ? 'g' + check_random(20) : '0' + check_random(10);
+        CHECK_OK(buf_put(out, slice_at(line, sizeof line - 1)));
+    }
 }
 
 static void put_json_string(slice in, uint64_t unicode_odds, struct buf *out)
