@@ -179,6 +179,26 @@ void exchange_from_origin(struct exchange *exchange, const struct flow_event *ev
     exchange_advance(exchange);
 }
 
+bool exchange_is_transparent(const struct exchange *exchange)
+{
+    return exchange->stage == STAGE_RELAYING && exchange->response >= RESPONSE_FLOWING &&
+           exchange->inspector->is_transparent && exchange->inspector->cleared.len == 0 &&
+           exchange->sifter.count == 0;
+}
+
+bool exchange_lets_by(struct exchange *exchange, bool from_client, size_t count)
+{
+    INVARIANT(exchange_is_transparent(exchange));
+    exchange_settle(
+        exchange, exchange_spend(exchange, from_client ? BUDGET_UPLOAD_BYTES : BUDGET_RESPONSE_BYTES, count));
+    if (!exchange_is_live(exchange))
+        return false;
+    exchange->request_bytes += from_client ? count : 0;
+    exchange->bytes_forwarded += from_client ? count : 0;
+    exchange->response_bytes += from_client ? 0 : count;
+    return true;
+}
+
 void exchange_dialled(struct exchange *exchange, const struct address *address)
 {
     if (exchange->response == RESPONSE_VETTING) {

@@ -63,6 +63,11 @@ bool exchange_wants_origin(const struct exchange *exchange);
 void exchange_advance(struct exchange *exchange);
 bool exchange_is_working(const struct exchange *exchange); /* advancing would take a whole turn of work */
 
+/* The bytes of an opaque tunnel that has been checked need only be counted, so the owner may move them
+ * without reading them. It asks first for each run, while the exchange wants that side's events. */
+bool exchange_is_transparent(const struct exchange *exchange);
+MUST_USE bool exchange_lets_by(struct exchange *exchange, bool from_client, size_t count);
+
 void exchange_dialled(struct exchange *exchange, const struct address *address); /* NULL if resolve_only */
 void exchange_dial_refused(struct exchange *exchange);                           /* permit_check() failed */
 

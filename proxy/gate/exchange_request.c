@@ -115,6 +115,7 @@ result request_take(struct exchange *exchange, const struct flow_event *event)
     }
     if (event->kind == FLOW_DATA) {
         exchange->request_bytes += event->data.len;
+        exchange->was_just_fed = true;
         return exchange->inspector->kind->feed(exchange->inspector, event->data);
     }
     if (event->kind == FLOW_TRAILERS) {
@@ -144,8 +145,9 @@ bool exchange_wants_client(const struct exchange *exchange)
 static result inspect(struct exchange *exchange)
 {
     struct inspector *inspector = exchange->inspector;
-    if (inspector_is_pending(inspector) && can_take_more(exchange))
+    if (inspector_is_pending(inspector) && can_take_more(exchange) && !exchange->was_just_fed)
         TRY(inspector->kind->resume(inspector));
+    exchange->was_just_fed = false;
     if (!inspector_is_pending(inspector) && exchange->request == REQUEST_ENDED) {
         exchange->request = REQUEST_FINISHING;
         TRY(inspector->kind->finish(inspector));

@@ -68,6 +68,8 @@ void gate_word(struct gate *gate, const struct policy *policy, const struct fact
     struct advice advice;
     advice_for(policy, gate->tool, &shown, verdict, &advice);
     const char *message = arena_text(gate->arena, slice_of(advice.refused));
+    if (!host_equal(&host, facts->host) || !slice_equal(shown.path, facts->path))
+        snprintf(advice.change, sizeof advice.change, "first take the secret out of the URL");
     *out = (struct denial){
         .reason = verdict->reason,
         .message = message ? message : reason_name(verdict->reason),

@@ -36,6 +36,7 @@ static result release(struct tunnel_inspector *tunnel, size_t count)
 static result open_up(struct tunnel_inspector *tunnel)
 {
     tunnel->awaits = OPEN;
+    tunnel->base.is_transparent = true;
     TRY(release(tunnel, tunnel->held.len));
     buf_free(&tunnel->held);
     buf_free(&tunnel->answer);

@@ -39,6 +39,7 @@ struct inspector {
     struct gate *gate;
     struct buf cleared;   /* may go to the origin; the exchange consumes it */
     bool two_way;         /* the client may wait for an answer, so nothing that is cleared is held back */
+    bool is_transparent;  /* from here on it would pass every byte as it is, either way, unread */
     bool is_long;         /* it has turned out to be a stream, whose opening is logged */
     const char *protocol; /* for the log, or NULL */
 };

@@ -227,6 +227,8 @@ static bool read_requests(struct client_http1 *http1)
             return false;
         if (!wants_input(http1))
             return true;
+        if (http1->now.is_raw && relay_splice(http1->side.relay, &http1->side))
+            continue;
         if (parse(http1) || link_receive(link))
             continue;
         if (!link->ended)
@@ -315,7 +317,7 @@ static struct client_http1 *start(struct client *client)
         return NULL;
     }
     http1->client = client;
-    http1->side.kind = &side_kind;
+    http1->side = (struct side){ &side_kind, client->link };
     client_set_phase(client, &speaking, http1);
     return http1;
 }

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -248,6 +249,56 @@ bool link_flush(struct link *link)
     if (link->in.len == 0)
         buf_free(&link->in);
     return moved;
+}
+
+void conduit_close(struct conduit *conduit)
+{
+    if (conduit->is_open) {
+        close(conduit->ends[0]);
+        close(conduit->ends[1]);
+    }
+    conduit->is_open = false;
+}
+
+size_t link_splice_in(struct link *from, const struct link *to, struct conduit *conduit)
+{
+    if (!from->is_bulky || !from->readable || from->ended || from->hung_up || from->in.len > 0 ||
+        from->layer_count + to->layer_count > 0 || !link_is_flushed(to) || to->cannot_send)
+        return 0;
+    if (!conduit->is_open) {
+        if (pipe2(conduit->ends, O_NONBLOCK | O_CLOEXEC) != 0)
+            return 0;
+        conduit->is_open = true;
+        fcntl(conduit->ends[0], F_SETPIPE_SZ, (int)(2 * LINK_READ_SIZE));
+    }
+    ssize_t got =
+        splice(from->descriptor, NULL, conduit->ends[1], NULL, 2 * LINK_READ_SIZE, SPLICE_F_NONBLOCK);
+    if (got < 0 && errno == ECONNRESET)
+        damage(from, errno);
+    if (got <= 0)
+        return 0;
+    from->is_bulky = got >= (ssize_t)TLS_RECORD_PLAIN_MAX;
+    from->readable = false;
+    watch(from, true);
+    return (size_t)got;
+}
+
+void link_splice_out(struct link *to, struct conduit *conduit, size_t count)
+{
+    ssize_t sent = splice(conduit->ends[0], NULL, to->descriptor, NULL, count, SPLICE_F_NONBLOCK);
+    size_t left = count - (sent > 0 ? (size_t)sent : 0);
+    if (left == 0)
+        return;
+    if (!failed(buf_reserve(&to->wire, left)) &&
+        read(conduit->ends[0], buf_end(&to->wire), left) == (ssize_t)left) {
+        buf_commit(&to->wire, left);
+        to->blocked = !to->hung_up;
+        watch(to, to->interest & UV_READABLE);
+    } else {
+        conduit_close(conduit);
+        stop_sending(to);
+    }
+    scheduler_soon(to->scheduler, to->job);
 }
 
 bool link_has_room(const struct link *link)

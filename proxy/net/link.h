@@ -51,6 +51,19 @@ MUST_USE result link_write(struct link *link, slice bytes);
 /* Sends what the socket takes, and frees buffers that are empty. True if any byte went. */
 bool link_flush(struct link *link);
 
+/* A pipe through which bytes go from socket to socket uncopied. It is empty between uses. `{ 0 }` is closed.
+ */
+struct conduit {
+    bool is_open;
+    int ends[2];
+};
+
+void conduit_close(struct conduit *conduit);
+
+/* Reads into the conduit, if these links can do that and it is worth it. The count must go out at once. */
+size_t link_splice_in(struct link *from, const struct link *to, struct conduit *conduit);
+void link_splice_out(struct link *to, struct conduit *conduit, size_t count);
+
 bool link_has_room(const struct link *link);
 bool link_is_flushed(const struct link *link);
 

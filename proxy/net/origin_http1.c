@@ -105,7 +105,8 @@ static void read_response(struct origin_http1 *connection)
 {
     struct side *side = &connection->side;
     while (side->relay && !connection->got_end && relay_wants_origin(side->relay)) {
-        if (parse(connection) || link_receive(connection->link))
+        if ((connection->is_raw && relay_splice(side->relay, side)) || parse(connection) ||
+            link_receive(connection->link))
             continue;
         if (connection->link->ended)
             take_close(connection);
@@ -229,7 +230,7 @@ result origin_http1_new(struct worker *worker, struct link *link, const struct r
     }
     origin_init(&connection->origin, &origin_kind, worker, route, reach);
     connection->origin.is_http1 = true;
-    connection->side.kind = &side_kind;
+    connection->side = (struct side){ &side_kind, link };
     connection->link = link;
     connection->job.run = on_turn;
     connection->idle.expire = on_idle;

@@ -279,6 +279,25 @@ void relay_origin_failed(struct relay *relay, const struct origin_fault *fault)
     follow_up(relay);
 }
 
+bool relay_splice(struct relay *relay, struct side *from)
+{
+    if (!exchange_is_transparent(relay->exchange))
+        return false;
+    bool from_client = from == relay->client;
+    struct link *to = (from_client ? relay->origin : relay->client)->link;
+    struct conduit *conduit = &relay->worker->conduit;
+    size_t count = link_splice_in(from->link, to, conduit);
+    if (count == 0)
+        return false;
+    deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
+    if (exchange_lets_by(relay->exchange, from_client, count))
+        link_splice_out(to, conduit, count);
+    else
+        conduit_close(conduit); /* with the bytes */
+    follow_up(relay);
+    return true;
+}
+
 void relay_advance(struct relay *relay)
 {
     deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);

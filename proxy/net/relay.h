@@ -19,6 +19,10 @@ void relay_refuse(struct relay *relay, struct http_head *head, const struct deni
 void relay_abandon(struct relay *relay, const char *cause);
 void relay_origin_failed(struct relay *relay, const struct origin_fault *fault);
 
+/* In place of reading from a side whose events are wanted: moves an opaque tunnel's next bytes within the
+ * kernel. False if it did nothing. */
+bool relay_splice(struct relay *relay, struct side *from);
+
 void relay_advance(struct relay *relay); /* a side has sent what it had queued, and may have room again */
 
 void relay_review_all(struct worker *worker);

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/flow.h"
 
+struct link;
 struct relay;
 struct side;
 
@@ -17,5 +18,6 @@ struct side_kind {
 
 struct side {
     const struct side_kind *kind;
+    struct link *link;   /* if the side has a whole connection to itself; else NULL */
     struct relay *relay; /* any call on it may end it, and so clear this */
 };

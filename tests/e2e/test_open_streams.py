@@ -1,5 +1,9 @@
-"""A reload reaches streams that are already open."""
-from harness import fresh_github_token
+"""Streams that stay open: reloads and budgets still reach them."""
+import os
+
+import pytest
+
+from harness import Response, fresh_github_token
 from harness.http2 import Http2Client, start_http2_origin
 from harness.proxy import write_policy
 
@@ -21,3 +25,15 @@ def test_a_new_pattern_and_the_end_of_redaction_apply_to_the_next_message(proxy,
     for stream, text in zip(streams, ["acme_5678", fresh_github_token()]):
         assert client.response(client.send(stream, grpc_message(text))).reason == "secret_found"
     assert [head.body for head in origin.heads[:2]] == [grpc_message("acme_1234 ")] * 2
+
+
+def test_a_busy_tunnel_keeps_its_bytes_and_its_budget(proxy, origin):
+    """Long runs take a path of their own, through the kernel."""
+    data = os.urandom(5 << 20)
+    origin.fallback = lambda request: Response(200, request.body)
+    client = proxy.allow(origin.rule(inspect=False), limits={"upload_bytes": "7MiB"}).tunnel(origin)
+    assert client.request("POST", "/", origin.authority, body=data).body == data
+    with pytest.raises((ConnectionError, EOFError)):
+        client.request("POST", "/", origin.authority, body=data)
+    assert proxy.event(reason="limit_exceeded")["bailiff"]["bytes_forwarded"] >= len(origin.received)
+    assert len(data) < len(origin.received) <= 7 << 20
