@@ -340,9 +340,7 @@ void packed_close(struct view *view)
 
 bool packed_is_open_below(const struct view *view)
 {
-    bool is_open = view->packed.layer != NULL;
-    for (const struct container *container = view->containers; container; container = container->next)
-        is_open |= container->unpacking.layer != NULL;
+    bool is_open = view->packed.layer && view->packed.produced > 0;
     for (const struct view *child = view->children; child && !is_open; child = child->next)
         is_open = packed_is_open_below(child);
     return is_open;

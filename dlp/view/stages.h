@@ -9,7 +9,7 @@ uint64_t packed_hold(const struct view *view);
 uint64_t packed_first_needed(const struct view *view);
 void packed_forget(struct view *view); /* what lies before the view's base */
 void packed_close(struct view *view);
-bool packed_is_open_below(const struct view *view);
+bool packed_is_open_below(const struct view *view);           /* a decoder here or below is amid its output */
 bool packed_covers(const struct view *view, uint64_t offset); /* it lies in the latest decoder's input */
 
 /* Narrows a range to the in-place member that holds `offset`. */
