@@ -1,22 +1,25 @@
 /* What the enforcement point has settled about one request. It is part of that request's gate, whose arena
- * and charter hold all that it points to. */
+ * holds its texts. */
 #pragma once
 #include "base/address.h"
 
 struct answer;
+struct charter;
 struct policy_tool;
 struct value;
 
 struct ruling {
-    bool is_internal;            /* to the API at INTERNAL_HOST, which the proxy answers itself */
-    struct endpoint source;      /* of such a request */
-    const struct answer *answer; /* to it; NULL while there is a tool to execute first */
+    bool is_internal;       /* to the API at INTERNAL_HOST, which the proxy answers itself */
+    struct endpoint source; /* of such a request */
+    struct answer *answer;  /* to it; NULL if there is a tool to execute first */
 
-    bool is_call; /* it is logged as a tool call */
-    slice name;   /* as it was called, masked */
+    bool is_call;                  /* it is logged as a tool call */
+    const struct charter *charter; /* the task's when the call was whole; the gate's owner releases it */
+    slice name;                    /* as it was called, masked */
     const struct policy_tool *tool;
     const struct value *arguments;
     slice parameters; /* those arguments in canonical form */
+    slice target;     /* a built-in tool's: the settled path, the URL, or words that each end with a NUL */
 
     bool is_settled;      /* no taint can call for a further approval of it */
     slice offer;          /* the request's Bailiff-Approval field */

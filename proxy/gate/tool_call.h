@@ -18,10 +18,10 @@ struct tool_call {
     void *context;
 };
 
-/* In order: listed and enabled, pinned, scopes, schema, secrets, data flow, budget, approval. It fills the
- * gate's ruling, so the exchange is logged as that call. Success spends one of `tool_calls`, and has an
- * untrusted source's answer taint the task; send on `ruling.parameters`. Failure fills the denial, and
- * `ruling.to_sign` where an approval would lift it. */
+/* Once for a gate. In order: listed and enabled, pinned, scopes, schema, secrets, data flow, budget,
+ * approval. It fills the gate's ruling, so the exchange is logged as that call. Success spends one of
+ * `tool_calls`, and has an untrusted source's answer taint the task; send on `ruling.parameters`. Failure
+ * fills the denial, and `ruling.to_sign` where an approval would lift it. */
 MUST_USE result tool_call_judge(struct gate *gate, const struct tool_call *call);
 
 /* Whether the task may call it at all: listed, enabled, and within its scopes. Accepts NULL. */
@@ -29,3 +29,6 @@ bool tool_is_offered(const struct policy *policy, const struct policy_tool *tool
 
 /* Appends the gate's denial as {"decision": "deny", "reason", "message", "advice", "event", "call"}. */
 MUST_USE result tool_call_write_refusal(const struct gate *gate, uint64_t event_id, struct buf *out);
+
+/* The usual answer to a refusal, with that as its body. */
+MUST_USE result tool_call_answer_refusal(const struct gate *gate, uint64_t event_id, struct answer *out);

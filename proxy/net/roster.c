@@ -377,6 +377,7 @@ result roster_start(struct roster *roster, uv_loop_t *loop, struct log *log, con
     TRY(control_open(loop, roster->options.state, roster->options.single, &roster->control, problem));
     if (!roster->single)
         control_serve(roster->control, roster_commands, roster);
+    control_serve(roster->control, approval_commands, roster);
     return OK;
 }
 

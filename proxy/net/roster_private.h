@@ -96,3 +96,6 @@ void roster_retry_blocked(struct roster *roster);
 /* roster_commands.c */
 extern const struct control_command roster_commands[];
 MUST_USE result roster_recall_added(struct roster *roster, struct problem *problem);
+
+/* roster_approvals.c */
+extern const struct control_command approval_commands[];

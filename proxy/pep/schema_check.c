@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "proxy/pep/number.h"
 #include "proxy/pep/schema_parts.h"
+#include "proxy/pep/unicode.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -360,10 +361,20 @@ static bool has_dependents(struct checker *checker, const struct clause *clause,
     return true;
 }
 
+/* Some servers read "To" as "to", so a key in another letter case must fit too. */
+static const struct value *find_property(struct checker *checker, const struct value *properties, slice key)
+{
+    const struct value *listed = value_get(properties, key);
+    for (size_t i = 0; !listed && i < properties->count && charge(checker, WORK_PER_CLAUSE); i++)
+        if (unicode_equal_folded(properties->items[i].key, key))
+            listed = &properties->items[i];
+    return listed;
+}
+
 static bool properties_fit(struct checker *checker, const struct clause *clause, const struct value *value)
 {
     for (size_t i = 0; i < value->count; i++) {
-        const struct value *listed = value_get(clause->argument, value->items[i].key);
+        const struct value *listed = find_property(checker, clause->argument, value->items[i].key);
         if (listed &&
             !item_fits(checker, &clause->parts[listed - clause->argument->items], value, &value->items[i]))
             return false;

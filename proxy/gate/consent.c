@@ -1,0 +1,160 @@
+#include "proxy/gate/consent.h"
+
+#include "base/encoding.h"
+#include "proxy/pep/toolbox.h"
+
+#define REQUEST_TOOL_NAME "http_request"
+
+result consent_ask(struct gate *gate, const struct subject *subject, enum reason reason, const char *message)
+{
+    CLEANUP(buf_free) struct buf call = { 0 };
+    char nonce[NONCE_LEN + 1];
+    TRY(approvals_ask(task_approvals(gate->task), subject, gate->now, &call, nonce));
+    TRY(arena_copy(gate->arena, buf_slice(&call), &gate->ruling.to_sign));
+    const char *advice = "add an approver's Ed25519 public key to approvers";
+    if (gate->charter->policy->approver_count > 0)
+        advice = arena_format(
+            gate->arena, "have an approver run 'bailiff approve --key KEY %s', then send it again", nonce);
+    return gate_refuse(gate, reason, advice, "%s", message);
+}
+
+static result refuse_offer(struct gate *gate, const char *cause)
+{
+    return gate_refuse(gate, REASON_APPROVAL_INVALID, "send it again with no approval, to get a call to sign",
+                       "the approval does not hold: %s", cause);
+}
+
+result consent_obtain(struct gate *gate, const struct subject *subject, const struct value *offer,
+                      const char *message)
+{
+    struct problem problem;
+    const struct charter *latest = task_pin(gate->task);
+    const char *approver = NULL;
+    result outcome = approvals_redeem(task_approvals(gate->task), subject, offer, &latest->toolbox->approvers,
+                                      gate->now, &approver, &problem);
+    gate->ruling.approver = approver ? arena_text(gate->arena, slice_of(approver)) : NULL;
+    charter_release(latest);
+    if (outcome.code == ERR_MISSING)
+        return consent_ask(gate, subject, REASON_APPROVAL_REQUIRED, message);
+    return failed(outcome) ? refuse_offer(gate, problem.text) : OK;
+}
+
+/* CGI and its heirs read any other sign in a name as they read a hyphen. */
+static bool is_own_field(slice name)
+{
+    slice prefix = S("bailiff");
+    return name.len > prefix.len && slice_starts_folded(name, prefix) &&
+           !ascii_is_alnum(name.ptr[prefix.len]);
+}
+
+void consent_take_fields(struct gate *gate)
+{
+    struct http_head *head = gate->head;
+    for (size_t i = 0; !gate->tool && i < head->field_count;) {
+        struct http_field field = head->fields[i];
+        if (!is_own_field(field.name)) {
+            i++;
+            continue;
+        }
+        if (slice_equal_folded(field.name, S("bailiff-approval")))
+            gate->ruling.offer = field.value;
+        http_head_remove(head, field.name);
+    }
+}
+
+static bool is_unsettled_write(const struct gate *gate)
+{
+    const struct http_head *head = gate->head;
+    if (gate->verdict.treatment.tier != TIER_EXTERNAL || gate->tool || gate->ruling.is_settled ||
+        !task_is_tainted(gate->task))
+        return false;
+    bool is_read = slice_equal(head->method, S("GET")) || slice_equal(head->method, S("HEAD"));
+    return !is_read || head->has_body || head->upgrade.len > 0 || gate->overrides_method;
+}
+
+static result put_member(struct buf *out, const char *key, slice text)
+{
+    TRY(buf_format(out, "%c\"%s\":", out->len ? ',' : '{', key));
+    return value_write_string(text, out);
+}
+
+static result put_override(struct gate *gate, struct buf *out)
+{
+    CLEANUP(buf_free) struct buf methods = { 0 };
+    const struct http_head *head = gate->head;
+    for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
+        if (slice_starts_folded(field->name, S("x-http-method")) ||
+            slice_starts_folded(field->name, S("x-method-")))
+            TRY(buf_format(&methods, "%s%.*s", methods.len ? ", " : "", SLICE_ARGS(field->value)));
+    return put_member(out, "method_override", buf_slice(&methods));
+}
+
+/* Bytes past ASCII are percent-encoded, since a target need not be UTF-8 and no two may be shown alike. */
+static result put_url(struct gate *gate, struct buf *out)
+{
+    const struct url *url = &gate->head->url;
+    CLEANUP(buf_free) struct buf text = { 0 };
+    bool is_tunnel = gate_is_connect(gate);
+    TRY(buf_put(&text, is_tunnel ? S("") : url->secure ? S("https://") : S("http://")));
+    TRY(authority_write(&url->host, !is_tunnel && url->port == (url->secure ? 443 : 80) ? 0 : url->port,
+                        &text));
+    for (size_t i = 0; !is_tunnel && i < url->path.len + url->query.len; i++) {
+        uint8_t byte = i < url->path.len ? url->path.ptr[i] : url->query.ptr[i - url->path.len];
+        TRY(byte < 0x80 ? buf_put_byte(&text, byte) : buf_format(&text, "%%%02X", byte));
+    }
+    return put_member(out, "url", buf_slice(&text));
+}
+
+/* A stream's bytes cannot be known ahead, so what is approved is that it opens. */
+static result obtain_for_request(struct gate *gate, const struct digest *sha256, slice start,
+                                 const char *stream)
+{
+    CLEANUP(buf_free) struct buf parameters = { 0 };
+    char hex[2 * sizeof sha256->bytes + 1];
+    hex_write(digest_slice(sha256), hex);
+    TRY(put_member(&parameters, "body_sha256", slice_of(hex)));
+    TRY(put_member(&parameters, "method", gate->head->method));
+    if (gate->overrides_method)
+        TRY(put_override(gate, &parameters));
+    if (stream)
+        TRY(put_member(&parameters, "stream", slice_of(stream)));
+    TRY(put_url(gate, &parameters));
+    TRY(buf_put_byte(&parameters, '}'));
+    const struct value *offer = NULL;
+    if (gate->ruling.offer.len > 0 && failed(value_parse(gate->ruling.offer, gate->arena, &offer, NULL)))
+        return refuse_offer(gate, "Bailiff-Approval is not JSON");
+    struct subject subject = { task_id(gate->task), S(REQUEST_TOOL_NAME), buf_slice(&parameters), true,
+                               start };
+    return consent_obtain(gate, &subject, offer,
+                          "the task has read untrusted content, and this writes to an external host");
+}
+
+result consent_for_body(struct gate *gate, const struct digest *sha256, slice start)
+{
+    /* An MCP call in the body may have been approved already, and more exactly. */
+    return gate->ruling.approver ? OK : obtain_for_request(gate, sha256, start, NULL);
+}
+
+result consent_guard(struct gate *gate, struct spooler *spooler, struct inspector **inspector)
+{
+    if (!is_unsettled_write(gate))
+        return OK;
+    gate->ruling.is_settled = true;
+    const char *stream = NULL;
+    if (gate_is_connect(gate))
+        stream = "tunnel";
+    else if (gate->head->upgrade.len > 0 || (*inspector)->two_way)
+        stream = (*inspector)->protocol;
+    if (!stream && gate->head->has_body)
+        return held_inspector_new(spooler, inspector);
+    struct digest empty = hash_sha256(S(""));
+    return obtain_for_request(gate, &empty, S(""), stream);
+}
+
+result consent_review(struct gate *gate)
+{
+    if (!is_unsettled_write(gate))
+        return OK;
+    return gate_refuse(gate, REASON_APPROVAL_REQUIRED, "send it again, to get a call to sign",
+                       "this write to an external host came to need approval while it was open");
+}

@@ -1,0 +1,30 @@
+/* Where a gate asks for an approval and uses one up, for a tool call or for an HTTP request that writes to an
+ * `external` host once its task is tainted. A call that fails has filled the gate's denial. */
+#pragma once
+#include "proxy/gate/inspector.h"
+#include "proxy/pep/approvals.h"
+
+/* Refuses for `reason` and `message`, with the call to sign. */
+MUST_USE result consent_ask(struct gate *gate, const struct subject *subject, enum reason reason,
+                            const char *message);
+
+/* Uses up `offer`, or with NULL a signature that was handed in. With neither, it asks for one. */
+MUST_USE result consent_obtain(struct gate *gate, const struct subject *subject, const struct value *offer,
+                               const char *message);
+
+/* Before a head is judged: takes out the Bailiff-* fields, which no task may send to an origin. */
+void consent_take_fields(struct gate *gate);
+
+/* Once the head has passed. If the request needs approval, that is settled now, or, where it has a body, by
+ * an inspector that replaces `*inspector` and releases nothing until then. */
+MUST_USE result consent_guard(struct gate *gate, struct spooler *spooler, struct inspector **inspector);
+
+/* Whenever the client of an open request could send more: refuses one that has come to need approval. */
+MUST_USE result consent_review(struct gate *gate);
+
+/* ---- For inspect_held.c ---- */
+
+#define CONSENT_SHOWN_BYTES (16 * KIB) /* of a body, to the approver */
+
+MUST_USE result consent_for_body(struct gate *gate, const struct digest *sha256, slice start);
+MUST_USE result held_inspector_new(struct spooler *spooler, struct inspector **inspector); /* wraps it */
