@@ -1,6 +1,8 @@
 /* An exchange's life: its start, its dealings with the owner, and each way that it ends. */
 #include "base/memory.h"
+#include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/tool_call.h"
 
 enum {
     MAX_RETRIES = 3
@@ -47,6 +49,7 @@ void exchange_free(struct exchange *exchange)
     http_head_free(exchange->trailers);
     http_head_free(exchange->held_response);
     charter_release(exchange->gate.charter);
+    charter_release(exchange->gate.ruling.charter);
     charter_release(exchange->gate.newer);
     task_release(exchange->gate.task);
     arena_free(&exchange->arena);
@@ -66,7 +69,8 @@ result exchange_send(struct exchange *exchange, enum flow_kind kind, struct http
 result exchange_spend(struct exchange *exchange, enum budget budget, uint64_t amount)
 {
     struct task_refusal refusal;
-    if (failed(task_spend(exchange->gate.task, budget, amount, &refusal)))
+    if (!exchange->gate.ruling.is_internal &&
+        failed(task_spend(exchange->gate.task, budget, amount, &refusal)))
         return gate_refuse_task(&exchange->gate, &refusal);
     return OK;
 }
@@ -80,6 +84,8 @@ result exchange_expect(struct exchange *exchange, enum budget budget, uint64_t a
 static enum event_action final_action(const struct exchange *exchange)
 {
     const struct gate *gate = &exchange->gate;
+    if (gate->ruling.is_call)
+        return EVENT_TOOL_CALL;
     return gate->head && gate_is_connect(gate) && gate->verdict.treatment.opaque ? EVENT_TUNNEL
                                                                                  : EVENT_REQUEST;
 }
@@ -96,6 +102,8 @@ static result send_answer(struct exchange *exchange, bool under_way)
     struct inspector *inspector = exchange->inspector;
     if (inspector && inspector->kind->answer)
         TRY(inspector->kind->answer(inspector, exchange->id, under_way, &answer));
+    if (!answer.head && !under_way && exchange->gate.ruling.to_sign.len > 0)
+        TRY(tool_call_answer_refusal(&exchange->gate, exchange->id, &answer));
     if (!answer.head && !under_way)
         TRY(denial_answer(&exchange->gate.denial, exchange->id, &answer));
     if (under_way && answer.body.len == 0 && !answer.trailers)
@@ -299,7 +307,8 @@ static result review(struct exchange *exchange)
     charter_release(charter);
     if (!failed(outcome) && exchange->response >= RESPONSE_HELD)
         response_taint(exchange);
-    return outcome;
+    bool may_send = exchange->request == REQUEST_OPEN;
+    return !failed(outcome) && may_send ? consent_review(gate) : outcome;
 }
 
 void exchange_review(struct exchange *exchange)

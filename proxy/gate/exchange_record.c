@@ -12,7 +12,9 @@ static void describe_task(const struct gate *gate, struct event *event)
     event->principal_tenant = slice_of(policy->identity.tenant_id);
     event->tainted = task_is_tainted(gate->task);
     event->policy_version = slice_of(policy->version);
-    event->tool = gate->tool ? slice_of(gate->tool->name) : S("");
+    event->tool = gate->tool ? slice_of(gate->tool->name) : gate->ruling.name;
+    event->tool_tier = slice_of(gate->ruling.tool ? tier_name(gate->ruling.tool->tier) : NULL);
+    event->tool_approver = slice_of(gate->ruling.approver);
 }
 
 static void describe_decision(const struct gate *gate, struct event *event)
@@ -32,6 +34,8 @@ static void describe_decision(const struct gate *gate, struct event *event)
     }
     const struct rule *rule = gate->verdict.rule;
     struct place place = denial->place.file || !rule ? denial->place : rule->place;
+    if (!denial->place.file && gate->ruling.tool)
+        place = gate->ruling.tool->place;
     const char *folder_end = place.file ? strrchr(place.file, '/') : NULL;
     event->rule_file = slice_of(folder_end ? folder_end + 1 : place.file);
     event->rule_line = place.line;

@@ -1,4 +1,6 @@
 /* The flow from the client to the origin. */
+#include "proxy/gate/api.h"
+#include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
 #include "proxy/gate/screen.h"
 
@@ -65,12 +67,16 @@ static result admit(struct exchange *exchange)
 {
     struct gate *gate = &exchange->gate;
     struct http_head *head = gate->head;
+    if (gate->ruling.is_internal)
+        TRY(api_inspector_new(gate, exchange->arrival->source, &exchange->inspector));
     if (head->length != HTTP_LENGTH_UNKNOWN)
         TRY(inspector_check_size(gate, head->length));
     TRY(exchange_expect(exchange, BUDGET_UPLOAD_BYTES, head->length));
     struct task_refusal refusal;
-    if (failed(task_admit(gate->task, gate->now, &refusal)))
+    if (failed(
+            (gate->ruling.is_internal ? task_admit_internal : task_admit)(gate->task, gate->now, &refusal)))
         return gate_refuse_task(gate, &refusal);
+    TRY(consent_guard(gate, exchange->port->spooler, &exchange->inspector));
     exchange->stage = STAGE_HOLDING;
     if (!head->expects_continue || !head->has_body)
         return OK;
@@ -113,6 +119,10 @@ result request_take(struct exchange *exchange, const struct flow_event *event)
         http_head_free(event->head);
         return OK;
     }
+    if (failed(consent_review(&exchange->gate))) { /* the taint may be newer than the last review */
+        http_head_free(event->head);
+        return FAIL(ERR_DENIED);
+    }
     if (event->kind == FLOW_DATA) {
         exchange->request_bytes += event->data.len;
         exchange->was_just_fed = true;
@@ -150,6 +160,8 @@ static result inspect(struct exchange *exchange)
     exchange->was_just_fed = false;
     if (!inspector_is_pending(inspector) && exchange->request == REQUEST_ENDED) {
         exchange->request = REQUEST_FINISHING;
+        if (exchange->gate.head->has_body) /* a slow body must not keep an approval alive */
+            exchange->gate.now = exchange_now(exchange);
         TRY(inspector->kind->finish(inspector));
     }
     if (!inspector_is_pending(inspector) && exchange->request == REQUEST_FINISHING)
@@ -192,7 +204,8 @@ result request_send_head(struct exchange *exchange)
         exchange->user_agent = http_head_get(gate->head, S("user-agent"));
         if (exchange->inspector->kind->prepare_head)
             TRY(exchange->inspector->kind->prepare_head(exchange->inspector));
-        TRY(broker_swap(&gate->brokering, gate->head));
+        if (!gate->ruling.is_internal)
+            TRY(broker_swap(&gate->brokering, gate->head));
     }
     return send_on(exchange, FLOW_HEAD, gate->head, S(""));
 }

@@ -11,7 +11,9 @@ static result refuse_origin(struct exchange *exchange, const char *what)
 void response_taint(struct exchange *exchange)
 {
     if (exchange->gate.verdict.treatment.untrusted && task_taint(exchange->gate.task))
-        exchange_record(exchange, EVENT_TAINT, "the task read from an untrusted host");
+        exchange_record(exchange, EVENT_TAINT,
+                        exchange->gate.ruling.is_call ? "the task read from an untrusted tool"
+                                                      : "the task read from an untrusted host");
 }
 
 static bool waits_for_taint(const struct exchange *exchange)

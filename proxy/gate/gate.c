@@ -1,6 +1,7 @@
 #include "proxy/gate/gate.h"
 
 #include "base/encoding.h"
+#include "proxy/gate/consent.h"
 #include "proxy/gate/screen.h"
 #include "rules/advice.h"
 
@@ -180,6 +181,18 @@ static result settle_authority(struct http_head *head)
     return arena_copy(&head->arena, buf_slice(&authority), &head->authority);
 }
 
+/* Nothing of it leaves the process but a tool's arguments, which are scanned with the call. */
+static result judge_internal(struct gate *gate)
+{
+    const struct url *url = &gate->head->url;
+    if (!gate->task || gate->tool || url->port != 80)
+        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, NULL,
+                           "%s is never forwarded; the proxy's own API is at http://%s/", INTERNAL_HOST,
+                           INTERNAL_HOST);
+    gate->ruling.is_internal = true;
+    return OK;
+}
+
 static result judge(struct gate *gate)
 {
     struct http_head *head = gate->head;
@@ -187,7 +200,8 @@ static result judge(struct gate *gate)
     http_head_remove(head, S("x-original-url"));
     http_head_remove(head, S("x-rewrite-url"));
     if (slice_equal(host_name(&head->url.host), S(INTERNAL_HOST)))
-        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, NULL, "%s is never forwarded", INTERNAL_HOST);
+        return judge_internal(gate);
+    consent_take_fields(gate);
     if (failed(judge_rules(gate))) {
         screen_note(gate);
         return FAIL(ERR_DENIED);
@@ -238,6 +252,8 @@ result gate_judge_addresses(struct gate *gate, const struct address *addresses, 
 
 result gate_judge_again(struct gate *gate, const struct charter *charter)
 {
+    if (gate->ruling.is_internal)
+        return OK;
     struct facts facts = gate_facts(gate);
     facts.addresses = &gate->address;
     facts.address_count = gate->address.family ? 1 : 0;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "proxy/net/dial.h"
+#include "proxy/net/errand.h"
 #include "proxy/store/spool_file.h"
 
 struct relay {
@@ -128,10 +129,25 @@ static void join_origin(struct relay *relay, struct origin *origin, const struct
     exchange_dialled(relay->exchange, &origin->reach.address);
 }
 
+static void join_errand(struct relay *relay, struct gate *gate)
+{
+    if (failed(errand_open(relay->worker, gate, &relay->origin))) {
+        exchange_origin_failed(relay->exchange,
+                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+        return;
+    }
+    relay->origin->relay = relay;
+    exchange_dialled(relay->exchange, &(struct address){ 0 });
+}
+
 static void act_on_permit(struct relay *relay)
 {
     const struct permit *permit = relay->permit;
     relay->permit = NULL;
+    if (permit_route(permit)->internal) {
+        join_errand(relay, permit_route(permit)->internal);
+        return;
+    }
     struct origin *pooled = relay->needs_fresh ? NULL : pool_find(&relay->worker->pool, permit);
     if (pooled)
         join_origin(relay, pooled, permit);
