@@ -32,6 +32,19 @@ missing_packages() {
     )
 }
 
+# Debian starts a server when it installs one, and Squid would take Bailiff's port. Tests start their own.
+disable_servers() {
+    local package
+    [[ -d /run/systemd/system ]] || return 0
+    for package in "$@"; do
+        case $package in
+        haproxy | nginx | prometheus | squid-openssl)
+            as_root systemctl disable --quiet --now "${package%-openssl}"
+            ;;
+        esac
+    done
+}
+
 install_packages() {
     if ! command -v apt-get >/dev/null; then
         say "No apt here. Going on, in the hope that what packaging/apt lists is installed."
@@ -50,16 +63,7 @@ install_packages() {
         missing_packages "$@" | sed 's/^/      /' >&2
         exit 1
     fi
-}
-
-# Debian starts a server when it installs one, and Squid would take Bailiff's port. The bench runs its own.
-install_bench_packages() {
-    local new
-    mapfile -t new < <(missing_packages bench | sed 's/-openssl$//' | grep -Ex 'haproxy|nginx|squid')
-    install_packages build bench
-    if ((${#new[@]})) && [[ -d /run/systemd/system ]]; then
-        as_root systemctl disable --quiet --now "${new[@]}"
-    fi
+    disable_servers "${missing[@]}"
 }
 
 # configure FOLDER [CMAKE OPTION...]. All folders share one download of the sources.
@@ -181,7 +185,7 @@ format)
     on_files '\.[ch]$' clang-format-19 -i
     ;;
 bench)
-    install_bench_packages
+    install_packages build bench
     build_release
     PYTHONPATH=$root exec "$python" -m bench "$@"
     ;;

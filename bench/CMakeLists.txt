@@ -1,6 +1,6 @@
 # Each folder of C files here is a program, build/bench/<folder>, which may call any of Bailiff's libraries.
 # Only `./do bench` builds them, when a row asks.
-pkg_check_modules(bench_packages REQUIRED IMPORTED_TARGET libssl)
+pkg_check_modules(bench_packages REQUIRED IMPORTED_TARGET libssl libnghttp2)
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c)
 foreach(file IN LISTS files)
     get_filename_component(name ${file} DIRECTORY)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from . import chart, report, rows
 from .lab import BUILD, Lab
-from .process import BenchError
 from .row import Result, Row, measure
 
 
@@ -70,7 +69,7 @@ def main() -> int:
             try:
                 results.append(measure(row, lab, arguments.repeats))
                 print(report.table_line(results[-1]), flush=True)
-            except BenchError as error:
+            except RuntimeError as error:
                 print(f"{row.name} failed: {error}", file=sys.stderr)
     save(arguments.output, heading, results)
     return 0 if len(results) == len(chosen) else 1

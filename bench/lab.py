@@ -32,7 +32,7 @@ class Lab(contextlib.ExitStack):
         self.scale = scale
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bailiff-bench-")))
         self.ca = self.folder / "ca.pem"
-        self.http_port, self.https_port = free_ports(2)
+        self.http_port, self.https_port, self.http2_port = free_ports(3)
 
     def scaled(self, count: int) -> int:
         """How much of something to do in a sample, which --quick lessens."""
@@ -58,7 +58,8 @@ class Lab(contextlib.ExitStack):
     def config(self, name: str, **values: object) -> Path:
         """Fills in a file from bench/config."""
         (self.folder / name).write_text(Template((ROOT / "bench/config" / name).read_text()).substitute(
-            values, folder=self.folder, host=HOST, http_port=self.http_port, https_port=self.https_port))
+            values, folder=self.folder, host=HOST, http_port=self.http_port, https_port=self.https_port,
+            http2_port=self.http2_port))
         return self.folder / name
 
     def file(self, name: str, pieces: Iterable[bytes]) -> Path:

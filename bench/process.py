@@ -14,7 +14,7 @@ from typing import Iterator
 ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "OPENSSL_CONF": os.devnull, "LANG": "C.UTF-8"}
 
 
-class BenchError(Exception):
+class BenchError(RuntimeError):
     pass
 
 
@@ -70,10 +70,13 @@ def serving(port: int, *command: object) -> Iterator[Server]:
             deadline = time.monotonic() + 60
             while not is_listening(port):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    output.seek(0)
-                    raise BenchError(f"{command[0]} did not start:\n{output.read().decode()}")
+                    raise BenchError("a server did not start")
                 time.sleep(0.01)
             yield Server(process.pid)
+        except BenchError as error:
+            output.seek(0)
+            said = output.read()[-2000:].decode(errors="replace")
+            raise BenchError(f"{error}\n{command[0]}, with status {process.poll()}, said:\n{said}") from None
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

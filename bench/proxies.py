@@ -10,7 +10,7 @@ from typing import Callable, Iterator, Literal, Mapping, Sequence
 from .lab import HOST, Lab
 from .process import Server, free_ports, serving
 
-Mode = Literal["http", "intercepted", "tunnel"]
+Mode = Literal["http", "intercepted", "http2", "tunnel"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ Starter = Callable[[Lab, Mode], contextlib.AbstractContextManager[Proxy]]
 
 
 def origin_port(lab: Lab, mode: Mode) -> int:
-    return lab.http_port if mode == "http" else lab.https_port
+    return {"http": lab.http_port, "http2": lab.http2_port}.get(mode, lab.https_port)
 
 
 def bailiff_policy(lab: Lab, mode: Mode) -> dict[str, object]:
@@ -47,7 +47,7 @@ def bailiff(lab: Lab, mode: Mode, workers: int = 1, policies: Sequence[Mapping[s
     with serving(port, lab.bailiff, "serve", "--listen", f"127.0.0.1:{port}", "--policy", folder / "policies",
                  "--state", folder / "state", "--log", folder / "audit.log", "--upstream-ca", lab.ca,
                  "--dns", "127.0.0.1", "--workers", workers, *flags) as server:
-        yield Proxy(server, mode, port, folder / "state/ca.pem" if mode == "intercepted" else lab.ca)
+        yield Proxy(server, mode, port, lab.ca if mode == "tunnel" else folder / "state/ca.pem")
     shutil.rmtree(folder)
 
 
@@ -56,13 +56,17 @@ def squid(lab: Lab, mode: Mode) -> Iterator[Proxy]:
     [port] = free_ports(1)
     (lab.folder / "hosts").write_text(f"127.0.0.1 {HOST}\n")
     config = lab.config("squid.conf", port=port, bump="bump" if mode == "intercepted" else "splice")
-    with serving(port, "squid", "-N", "-d1", "-n", f"bench{port}", "-f", config) as server:
-        yield Proxy(server, mode, port, lab.ca)
+    try:
+        with serving(port, "squid", "-N", "-d1", "-n", f"bench{port}", "-f", config) as server:
+            yield Proxy(server, mode, port, lab.ca)
+    finally:
+        for segment in Path("/dev/shm").glob(f"bench{port}-*"):  # a killed Squid leaves these
+            segment.unlink()
 
 
 @contextlib.contextmanager
 def haproxy(lab: Lab, mode: Mode) -> Iterator[Proxy]:
-    ports = dict(zip(["http_front", "intercepted_front", "tunnel_front"], free_ports(3)))
+    ports = dict(zip(["http_front", "intercepted_front", "http2_front", "tunnel_front"], free_ports(4)))
     port = ports[f"{mode}_front"]
     with serving(port, "haproxy", "-db", "-f", lab.config("haproxy.conf", **ports)) as server:
         yield Proxy(server, mode, port, lab.ca, forward=False)

@@ -57,6 +57,7 @@ class Traffic:
     rate: int = 0  # requests a second, whether or not answers come; 0 is as fast as they do
     reconnect: bool = False  # a new connection and a full handshake for each request
     login: tuple[str, str] | None = None  # a task and its password
+    streams: int = 0  # with HTTP/2, each of `requests` is this many GETs at once
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def load_command(lab: Lab, proxy: Proxy, traffic: Traffic) -> list[str]:
     return [str(word) for word in (
         program("load"), proxy.port, HOST, "" if proxy.mode == "http" else proxy.ca, connect, request,
         lab.file(exchange.name, exchange.answer()), traffic.clients, traffic.connections or traffic.clients,
-        traffic.requests, traffic.rate, int(traffic.reconnect))]
+        traffic.requests, traffic.rate, int(traffic.reconnect), traffic.streams, authority, target)]
 
 
 class Load:
@@ -136,4 +137,4 @@ def cpu_per_request(lab: Lab, proxy: Proxy, traffic: Traffic) -> float:
         before = proxy.server.cpu_seconds()
         load.start().finish()
         time.sleep(0.1)  # for a log that is written in batches
-        return (proxy.server.cpu_seconds() - before) / traffic.requests
+        return (proxy.server.cpu_seconds() - before) / traffic.requests / (traffic.streams or 1)

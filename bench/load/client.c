@@ -25,23 +25,41 @@ static int on_head(llhttp_t *parser)
 static int on_body(llhttp_t *parser, const char *bytes, size_t length)
 {
     struct answer *answer = parser->data;
-    if (length > answer->left.len || memcmp(bytes, answer->left.ptr, length) != 0)
-        errx(1, "an answer had the wrong body");
-    answer->left.ptr += length;
-    answer->left.len -= length;
+    expect_body(&answer->left, bytes, length);
     return 0;
 }
 
 static int on_end(llhttp_t *parser)
 {
     struct answer *answer = parser->data;
-    if (answer->left.len > 0)
-        errx(1, "an answer was %zu bytes short", answer->left.len);
+    expect_end(answer->left);
     answer->complete = true;
     return 0;
 }
 
-static void send_all(struct client *client, slice bytes)
+void expect_body(slice *left, const void *bytes, size_t length)
+{
+    if (length > left->len || memcmp(bytes, left->ptr, length) != 0)
+        errx(1, "an answer had the wrong body");
+    left->ptr += length;
+    left->len -= length;
+}
+
+void expect_end(slice left)
+{
+    if (left.len > 0)
+        errx(1, "an answer was %zu bytes short", left.len);
+}
+
+size_t client_receive(struct client *client, uint8_t *bytes, size_t room)
+{
+    ssize_t got = client->tls ? SSL_read(client->tls, bytes, (int)room) : read(client->socket, bytes, room);
+    if (got <= 0)
+        errx(1, "the connection ended or stalled before the answer was whole");
+    return (size_t)got;
+}
+
+void client_send(struct client *client, slice bytes)
 {
     while (bytes.len > 0) {
         int offered = bytes.len < MIB ? (int)bytes.len : (int)MIB;
@@ -63,12 +81,9 @@ static void receive(struct client *client, struct answer answer)
     llhttp_init(&parser, HTTP_RESPONSE, &settings);
     parser.data = &answer;
     while (!answer.complete) {
-        char bytes[64 * KIB];
-        ssize_t got = client->tls ? SSL_read(client->tls, bytes, sizeof bytes)
-                                  : read(client->socket, bytes, sizeof bytes);
-        if (got <= 0)
-            err(1, "the connection ended before the answer did");
-        if (llhttp_execute(&parser, bytes, (size_t)got) != HPE_OK)
+        uint8_t bytes[64 * KIB];
+        size_t got = client_receive(client, bytes, sizeof bytes);
+        if (llhttp_execute(&parser, (const char *)bytes, got) != HPE_OK)
             errx(1, "an answer was malformed: %s", llhttp_get_error_reason(&parser));
     }
 }
@@ -78,6 +93,7 @@ static void start_tls(struct client *client, const struct script *script)
     client->tls = SSL_new(script->tls);
     if (!client->tls || !SSL_set_fd(client->tls, client->socket) ||
         !SSL_set_tlsext_host_name(client->tls, script->host) || !SSL_set1_host(client->tls, script->host) ||
+        (script->streams && SSL_set_alpn_protos(client->tls, (const uint8_t *)"\2h2", 3) != 0) ||
         SSL_connect(client->tls) != 1) {
         ERR_print_errors_fp(stderr);
         errx(1, "the handshake failed");
@@ -96,16 +112,22 @@ void client_open(struct client *client, const struct script *script)
         connect(client->socket, (struct sockaddr *)&address, sizeof address))
         err(1, "connecting");
     if (script->connect.len > 0) {
-        send_all(client, script->connect);
+        client_send(client, script->connect);
         receive(client, (struct answer){ .to_connect = true });
     }
     if (script->tls)
         start_tls(client, script);
+    if (script->streams)
+        http2_open(client);
 }
 
 void client_exchange(struct client *client, const struct script *script)
 {
-    send_all(client, script->request);
+    if (client->http2) {
+        http2_exchange(client, script);
+        return;
+    }
+    client_send(client, script->request);
     receive(client, (struct answer){ .left = script->expected_body });
 }
 
@@ -113,6 +135,7 @@ void client_close(struct client *client)
 {
     if (client->tls)
         SSL_shutdown(client->tls);
+    nghttp2_session_del(client->http2);
     SSL_free(client->tls);
     close(client->socket);
 }

@@ -1,6 +1,7 @@
 /* The load generator, which bench/traffic.py drives and explains:
  *
  *   load PORT HOST CA CONNECT REQUEST EXPECTED THREADS CONNECTIONS REQUESTS RATE RECONNECT
+ *        STREAMS AUTHORITY PATH
  *
  * It opens its connections and prints "ready"; waits for a line; makes the requests; prints the median and
  * the 99th percentile of their latency in nanoseconds; and keeps the connections until stdin ends. */
@@ -108,6 +109,9 @@ static void read_arguments(char **argv)
         .connect = slice_of(argv[4]),
         .request = map_file(argv[5]),
         .expected_body = map_file(argv[6]),
+        .streams = strtoull(argv[12], NULL, 10),
+        .authority = argv[13],
+        .path = argv[14],
     };
     run.threads = strtoull(argv[7], NULL, 10);
     run.connections = strtoull(argv[8], NULL, 10);
@@ -126,7 +130,7 @@ static int compare(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-    if (argc != 12)
+    if (argc != 15)
         errx(2, "run me through ./do bench");
     signal(SIGPIPE, SIG_IGN);
     setlinebuf(stdout);

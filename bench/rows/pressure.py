@@ -39,7 +39,7 @@ def added_latency_beside_upload(lab: Lab) -> float:
 
 
 def cost_among(connections: int, lab: Lab) -> float:
-    with bailiff(lab, "intercepted") as proxy:
+    with bailiff(lab, "intercepted", flags=["--max-connections", 2 * connections]) as proxy:
         traffic = Traffic(SMALL_GET, lab.scaled(40_000), clients=20, connections=connections)
         return 1e6 * cpu_per_request(lab, proxy, traffic)
 

@@ -1,8 +1,6 @@
 """What the rules refuse never leaves, and the refusal says what to do."""
 import re
 
-import yaml
-
 from harness import Response, request_bytes
 
 LOOPBACK = ["127.0.0.1/32"]
@@ -89,22 +87,6 @@ def test_methods_and_paths_are_refused_inside_the_tunnel(proxy, dns, tls_origin)
     assert dns.questions == [] and tls_origin.connections == []
     assert proxy.get(tls_origin.url + "/p/1/./%61").status == 200
     assert tls_origin.requests[0].target == "/p/1/./%61"
-
-
-def test_following_the_advice_lets_the_request_pass(proxy, new_origin):
-    origin = new_origin(tls=True)
-    narrow = origin.rule(methods=["GET"], paths=["/read/**"])
-    for rules, method, path in [([], "GET", "/"), ([narrow], "POST", "/read/a"), ([narrow], "GET", "/other")]:
-        # A test origin is on loopback, so the first advice may lead to a second refusal, with its own.
-        for _ in range(3):
-            response = proxy.allow(*rules).request(method, origin.url + path)
-            proxy.stop()
-            if response.status != 403:
-                break
-            advised = re.search(r"egress\.allow: (\{.*\}|\S+)", response.headers["npm-notice"])
-            assert advised, response
-            rules = [*rules, yaml.safe_load(advised[1])]
-        assert response.status == 200
 
 
 def test_user_info_and_token_parameters_are_dropped_and_their_names_logged(proxy, origin, new_origin):

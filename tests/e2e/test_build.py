@@ -1,9 +1,9 @@
 """The build's own parts: getting the two downloaded libraries, and the check on layering."""
+import gzip
 import hashlib
-import io
-import tarfile
 
 from harness import ROOT, Response, run
+from harness.archives import tar_of
 from lint.layers import faults
 
 
@@ -16,11 +16,7 @@ def configure(folder, script, *options):
 
 def release(major):
     header = f"#define SAMPLE_MAJOR {major}\n#define SAMPLE_MINOR 1\n".encode()
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w:gz") as archive:
-        member = tarfile.TarInfo("sample/sample.h")
-        member.size = len(header)
-        archive.addfile(member, io.BytesIO(header))
-    return content.getvalue()
+    return gzip.compress(tar_of({"sample/sample.h": header}))
 
 
 def test_a_download_must_match_its_pin_and_a_source_its_range(network, new_origin, tmp_path):
