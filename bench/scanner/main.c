@@ -9,7 +9,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <time.h>
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -95,6 +94,16 @@ static result match_one_by_one(struct trial *trial)
     return data ? OK : FAIL(ERR_MEMORY);
 }
 
+/* getrusage() would count the process that started this one. */
+static long peak_kib(void)
+{
+    CLEANUP(buf_free) struct buf status = { 0 };
+    if (failed(file_read("/proc/self/status", MIB, &status, NULL)) || failed(buf_terminate(&status)))
+        return -1;
+    const char *field = strstr((const char *)status.ptr, "VmHWM:");
+    return field ? strtol(field + strlen("VmHWM:"), NULL, 10) : -1;
+}
+
 static void measure(struct trial *trial, result (*pass)(struct trial *trial), double seconds)
 {
     double start = seconds_of(CLOCK_THREAD_CPUTIME_ID);
@@ -107,13 +116,11 @@ static void measure(struct trial *trial, result (*pass)(struct trial *trial), do
         passes += batch;
         spent = seconds_of(CLOCK_THREAD_CPUTIME_ID) - start;
     }
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
     const char *verdict = outcome.code == ERR_UNSCANNABLE ? "unscannable"
                           : failed(outcome)               ? "refused"
                                                           : "clean";
     printf("{\"seconds\":%.9f,\"verdict\":\"%s\",\"longest_call\":%.6f,\"peak_kib\":%ld}\n",
-           spent / (double)passes, verdict, trial->longest_call, usage.ru_maxrss);
+           spent / (double)passes, verdict, trial->longest_call, peak_kib());
 }
 
 int main(int count, char **args)

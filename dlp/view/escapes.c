@@ -4,7 +4,7 @@
 #include "dlp/view/unescape.h"
 
 #define WRAPPED_LINE_DIGITS 16
-#define WORK_PER_ESCAPE 6
+#define WORK_PER_ESCAPE 9
 
 static void find_utf16(const struct step *step, uint64_t *bitmap)
 {

@@ -26,6 +26,12 @@ static result find_canaries(struct view *view, const struct step *step)
     return OK;
 }
 
+static void note_tried(struct view *view, const struct pattern *pattern, uint64_t until)
+{
+    view->tried_until = view->tried == pattern ? size_max(view->tried_until, until) : until;
+    view->tried = pattern;
+}
+
 /* Reports the matches in `subject` that start between `first` and `last`. All three lie in the view's bytes,
  * or in a copy of them that starts at `shift`. */
 static result try_subject(struct view *view, const struct pattern *pattern, slice subject, size_t shift,
@@ -50,10 +56,8 @@ static result try_subject(struct view *view, const struct pattern *pattern, slic
         TRY(sighting_report(view, &sighting, &is_secret));
         *is_found = true;
         first = size_max(match.to, first + 1);
-        if (is_secret) {
-            view->matched = pattern;
-            view->matched_until = view->base + sighting.match.to;
-        }
+        if (is_secret)
+            note_tried(view, pattern, view->base + sighting.match.to);
     }
     return OK;
 }
@@ -134,7 +138,7 @@ static size_t cost_of_reading(struct view *view, uint64_t offset, uint64_t end)
 static result confirm(struct view *view, const struct keyword_hit *hit)
 {
     const struct pattern *pattern = hit->pattern;
-    uint64_t floor = size_max(view->base, view->matched == pattern ? view->matched_until : 0);
+    uint64_t floor = size_max(view->base, view->tried == pattern ? view->tried_until : 0);
     size_t at = hit->offset - view->base;
     size_t first = offset_before(hit->offset, pattern->lead, floor) - view->base;
     size_t last = at + pattern->trail;
@@ -170,6 +174,8 @@ static result confirm_hits(struct view *view, const struct step *step)
         bool is_decided = due <= view_end(view) || view->has_ended;
         if (is_decided || step->is_last)
             TRY(confirm(view, &hits[i]));
+        if (is_decided && hits[i].pattern->lead > 0) /* or the next hit would try the same starts again */
+            note_tried(view, hits[i].pattern, hits[i].offset + hits[i].pattern->trail);
         if (is_decided || (step->is_last && hits[i].offset >= step->from))
             continue;
         hits[kept++] = hits[i];

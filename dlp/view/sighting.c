@@ -6,7 +6,7 @@
 #define MASK '*'
 #define NOISE_BYTES 6 /* that a run's surroundings may add to a harmless value */
 #define WORK_PER_FINDING 400
-#define WORK_PER_EXCUSED_BYTE 20
+#define WORK_PER_EXCUSED_BYTE 40
 
 bool finding_belongs_to(const struct finding *finding, slice host)
 {

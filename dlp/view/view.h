@@ -88,10 +88,10 @@ struct view {
     uint64_t hold;      /* the first byte that may not leave */
     uint64_t text_hold; /* the same, leaving aside packed layers */
 
-    uint64_t hits_due;  /* the end at which some waiting hit can be decided */
-    uint64_t hot_until; /* the furthest reach of any hit */
-    const struct pattern *matched;
-    uint64_t matched_until;
+    uint64_t hits_due;           /* the end at which some waiting hit can be decided */
+    uint64_t hot_until;          /* the furthest reach of any hit */
+    const struct pattern *tried; /* no new match of it starts before `tried_until` */
+    uint64_t tried_until;
     uint64_t token_until; /* the end of the token around the latest hit, as far as it was read */
     uint64_t canary_until;
 

@@ -83,6 +83,7 @@ TEST(a_teams_pattern_is_found_around_its_keyword)
         { "\\d{6}-corp-\\d{6}", "-corp-", "id 123456-corp-654321", "team" },
         { "\\b[0-9a-f]{12}\\b", "acme", "acme token: 0123456789ab", "team" },
         { "\\b[0-9a-f]{12}\\b", "acme", "other token: 0123456789ab", "" },
+        { "\\d{6}-corp-\\d{6}", "-corp-", "-corp-corp-123456-corp-654321-corp-", "team" },
         { "top secret \\d{4}", "top secret", "q=top+secret+1234", "team" },
         { "Pa\xc3\x9f-\\d{4}", NULL, "\"Pa\\u00df-1234\"", "team" },
         { "ab\\d{2}", NULL, "ab12", "team" },
