@@ -21,10 +21,11 @@ static inline uint64_t little_endian(slice bytes, size_t at, size_t len)
     return number;
 }
 
-/* A name too long for a member keeps its start, so that the scan can still mask a secret in it. */
+/* A name is never cut: the scan could not mask a secret of which only a part was left. */
 static inline void layer_name_member(struct layer *layer, slice name)
 {
-    name = slice_take(name, sizeof layer->member - 1);
+    if (name.len >= sizeof layer->member)
+        name = S("a file with a very long name");
     if (name.len > 0)
         memcpy(layer->member, name.ptr, name.len);
     layer->member[name.len] = '\0';

@@ -122,7 +122,8 @@ def test_redaction_keeps_the_length_and_valid_json(proxy, origin):
     encoded = base64.b64encode(token.encode()).decode()
     body = json.dumps({"messages": [f'say "{token}"', key, encoded], "model": "small"}).encode()
     assert proxy.post(origin.url, body).status == 200
-    assert proxy.post(origin.url, chunked(body[:40], body[40:]), {"Transfer-Encoding": "chunked"}).status == 200
+    in_pieces = chunked(body[:40], body[40:])
+    assert proxy.post(origin.url, in_pieces, {"Transfer-Encoding": "chunked"}).status == 200
     for request in origin.requests:
         assert len(request.body) == len(body)
         assert request.json()["model"] == "small" and request.json()["messages"][0].startswith('say "')

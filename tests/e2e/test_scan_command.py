@@ -4,13 +4,14 @@ import gzip
 import json
 import os
 import pty
+import re
 import subprocess
 import tarfile
 import zipfile
 
 import pytest
 
-from harness import BAILIFF, bailiff, clean_environment, fresh_github_token, fresh_private_key, run
+from harness import BAILIFF, ROOT, bailiff, clean_environment, fresh_github_token, fresh_private_key, run
 from harness.archives import tar_of, zip_of
 from harness.proxy import write_policy
 
@@ -99,6 +100,13 @@ def test_each_kind_of_archive_names_the_member(tmp_path):
     assert named == list(archives)
 
 
+def test_no_part_of_a_secret_in_a_members_name_is_printed():
+    token = fresh_github_token()
+    files = {f"{'a' * length}/{token}": fresh_github_token().encode() for length in (5, 230)}
+    output = bailiff("scan", input=tar_of(files) + zip_of(files)).stdout.decode()
+    assert output.count(" in ") >= 4 and token[4:14] not in output
+
+
 @pytest.mark.parametrize("object_format", ["sha1", "sha256"])
 @pytest.mark.parametrize("deltas", ["--delta-base-offset", "--no-delta-base-offset"])
 def test_every_delta_of_a_real_pack_is_resolved(tmp_path, object_format, deltas):
@@ -120,3 +128,10 @@ def test_every_delta_of_a_real_pack_is_resolved(tmp_path, object_format, deltas)
     assert "blob " + git("rev-parse", "HEAD:big.txt")[:7] in members
     thin = git("pack-objects", "--revs", "--stdout", "--thin", *options, input=b"HEAD\n^HEAD~\n")
     assert "thin" in scan(input=thin)["unscannable"][0]["cause"]
+
+
+def test_the_manual_lists_every_kind():
+    kinds = re.findall(r"^\[(.+)\]$", (ROOT / "dlp/patterns.txt").read_text(), re.MULTILINE)
+    manual = (ROOT / "docs/patterns.md").read_text()
+    assert [kind for kind in kinds if f"`{kind}`" not in manual] == []
+    assert f"{len(kinds)} kinds" in manual

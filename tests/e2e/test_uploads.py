@@ -70,8 +70,8 @@ def test_npm_publish(proxy, tls_origin, tmp_path):
 
     def publish(source):
         (package / "index.js").write_text(source)
-        return proxy.run("npm", "publish", f"--registry={tls_origin.url}", "--no-update-notifier", "--fetch-retries=0",
-                         f"--//{tls_origin.authority}/:_authToken=local", cwd=package)
+        return proxy.run("npm", "publish", f"--registry={tls_origin.url}", "--no-update-notifier",
+                         "--fetch-retries=0", f"--//{tls_origin.authority}/:_authToken=local", cwd=package)
 
     refused = publish(f"const token = '{fresh_github_token()}';\n")
     assert refused.returncode != 0 and "github-token" in refused.stderr
