@@ -21,6 +21,10 @@ static void describe_decision(const struct gate *gate, struct event *event)
 {
     const struct denial *denial = gate->denial.reason ? &gate->denial : &gate->waived;
     bool is_refused = gate->denial.reason && gate->denial.reason != REASON_UPSTREAM_ERROR;
+    if (!is_refused && gate->withheld.reason) {
+        denial = &gate->withheld;
+        is_refused = true;
+    }
     if (!is_refused && gate->waived.reason)
         denial = &gate->waived; /* what `learn` must hear of, whatever the origin then did */
     event->not_enforced = denial == &gate->waived && denial->reason;

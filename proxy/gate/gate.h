@@ -25,12 +25,13 @@ struct gate {
 
     const struct charter *newer; /* held; the latest that an open stream was decided by, or NULL */
     struct verdict verdict;
-    struct denial denial; /* its reason is REASON_NONE until something is refused */
-    struct denial waived; /* what audit mode let by */
+    struct denial denial;   /* its reason is REASON_NONE until something is refused */
+    struct denial waived;   /* what audit mode let by */
+    struct denial withheld; /* what was left out of an answer that was given; logged as a denial */
     struct brokering brokering;
     struct ruling ruling;
     struct address address; /* the one that was dialled or refused */
-    bool passed, overrides_method;
+    bool passed, overrides_method, is_mcp;
     bool is_upgraded; /* the origin has agreed to a WebSocket */
     bool screened, has_match, redacted;
     slice dropped; /* the names of dropped parameters, joined by commas */

@@ -72,7 +72,7 @@ static result see_response(struct inspector *inspector, slice data)
 {
     struct websocket_piece piece;
     struct problem problem;
-    while (data.len > 0)
+    while (inspector->gate->is_upgraded && data.len > 0)
         if (failed(websocket_read(&websocket_of(inspector)->from_origin, &data, &piece, &problem)))
             return gate_refuse(inspector->gate, REASON_UPSTREAM_ERROR, NULL,
                                "the origin's WebSocket is malformed: %s", problem.text);

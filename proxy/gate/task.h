@@ -125,6 +125,10 @@ bool task_knows_location(struct task *task, slice url, uint64_t now);
 void task_note_issued(struct task *task, const struct digest *token);
 bool task_knows_issued(struct task *task, const struct digest *token);
 
+/* For MCP's pins. Keys that are noted together get one stamp, above any before it; a key not known has 0. */
+void task_note_mcp(struct task *task, const struct digest *keys, size_t count);
+uint64_t task_mcp_stamp(struct task *task, const struct digest *key);
+
 struct task_denial {
     uint64_t time, event_id;
     enum reason reason;

@@ -8,6 +8,7 @@ void task_forget(struct task *task)
     approvals_clear(&task->approvals);
     memo_free(&task->locations);
     memo_free(&task->issued);
+    memo_free(&task->mcp);
     memory_free(task->passed);
     memory_free(task->denials);
     task->passed = NULL;
@@ -94,6 +95,23 @@ bool task_knows_issued(struct task *task, const struct digest *token)
         memo_put(&task->issued, token, ++task->issued_uses);
     pthread_mutex_unlock(&task->lock);
     return known;
+}
+
+void task_note_mcp(struct task *task, const struct digest *keys, size_t count)
+{
+    pthread_mutex_lock(&task->lock);
+    task->mcp_notes++;
+    for (size_t i = 0; i < count; i++)
+        memo_put(&task->mcp, &keys[i], task->mcp_notes);
+    pthread_mutex_unlock(&task->lock);
+}
+
+uint64_t task_mcp_stamp(struct task *task, const struct digest *key)
+{
+    pthread_mutex_lock(&task->lock);
+    uint64_t stamp = memo_get(&task->mcp, key);
+    pthread_mutex_unlock(&task->lock);
+    return stamp;
 }
 
 void task_note_denial(struct task *task, uint64_t now, uint64_t event_id, enum reason reason, slice message)

@@ -39,8 +39,8 @@ struct task {
     size_t passed_count;
 
     struct approvals approvals; /* under its own lock */
-    struct memo locations, issued;
-    uint64_t issued_uses;
+    struct memo locations, issued, mcp;
+    uint64_t issued_uses, mcp_notes;
     struct task_denial *denials;
     size_t denial_count; /* ever */
 };
