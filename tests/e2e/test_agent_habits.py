@@ -31,7 +31,7 @@ def test_connect_without_a_password_and_then_with_one_on_one_socket(proxy, tls_o
     assert proxy.events(kind="alert") == []
 
 
-def test_a_placeholder_passes_an_sdks_prefix_check_is_swapped_and_is_no_finding(proxy, tls_origin, new_origin):
+def test_a_placeholder_has_the_keys_prefix_is_swapped_and_is_no_finding(proxy, tls_origin, new_origin):
     key, other = fresh_anthropic_key(), new_origin("other.test", tls=True)
     placeholder = start_with_key(proxy, key, tls_origin, tls_origin.rule(), other.rule())
     assert placeholder.startswith("sk-ant-api03-") and len(placeholder) == len(key)
