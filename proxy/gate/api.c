@@ -1,6 +1,7 @@
 #include "proxy/gate/api.h"
 
 #include "base/memory.h"
+#include "proxy/gate/sanitize_answer.h"
 #include "proxy/gate/tool_call.h"
 
 /* A body is also held as a tree, in canonical form, and perhaps as a call to sign. */
@@ -59,6 +60,7 @@ static const struct api_route {
 } routes[] = {
     { S("GET"), S("/v1/task"), 0, api_describe_task },
     { S("POST"), S("/v1/tools/call"), TOOL_CALL_MAX_BYTES, call_tool },
+    { S("POST"), S("/v1/sanitize"), SANITIZE_MAX_BYTES, sanitize_answer },
 };
 
 static struct api_inspector *api_of(const struct inspector *inspector)

@@ -1,0 +1,20 @@
+/* Markdown without the images and links that would make its reader's browser reach an unlisted host. */
+#pragma once
+#include "base/url.h"
+
+#define SANITIZE_MAX_BYTES MIB
+
+/* The caller fills the first group and zeroes the rest. */
+struct sanitizer {
+    /* `text` is the URL as it will be written. */
+    bool (*keeps)(void *context, const struct url *url, slice text, bool is_image);
+    void *context;
+
+    size_t images, links;   /* how many were removed */
+    struct host first_host; /* of those; its `len` is 0 if none named a host */
+};
+
+/* Appends `markdown` as it is if no reading of it names another host, and otherwise written anew, in a
+ * spelling that renderers agree on. ERR_LIMIT for one that is too large or too tangled. */
+MUST_USE result sanitize(struct sanitizer *sanitizer, slice markdown, struct buf *out,
+                         struct problem *problem);
