@@ -96,6 +96,7 @@ result context_verify_origin(struct tls_context *context, const struct material 
     struct origin_key *known = cache_get(&context->chains, &key, now);
     if (!known) {
         struct verified verified;
+        roots_supply(material->system_roots, material->origin_roots, chain, count);
         result outcome = verify_chain(material->origin_roots, chain, count, host, now, &verified);
         *error = verified.error;
         TRY(outcome);

@@ -38,6 +38,7 @@ void material_release(struct material *material)
     buf_free(&material->ca_pem);
     EVP_PKEY_free(material->leaf_key);
     X509_STORE_free(material->origin_roots);
+    roots_free(material->system_roots);
     X509_STORE_free(material->client_roots);
     explicit_bzero(material, sizeof *material);
     memory_free(material);
@@ -151,7 +152,9 @@ static result material_fill(struct material *material, const struct keyring_file
                             struct problem *problem)
 {
     TRY(ca_load(material, files, now, problem));
-    TRY(roots_add(&material->origin_roots, &files->system_roots, problem));
+    material->system_roots = files->system_roots.name ? roots_index(files->system_roots.text) : NULL;
+    TRY(roots_add(&material->origin_roots, material->system_roots ? &(struct pem){ 0 } : &files->system_roots,
+                  problem));
     for (size_t i = 0; i < files->extra_root_count; i++)
         TRY(roots_add(&material->origin_roots, &files->extra_roots[i], problem));
     if (files->client_roots.name)

@@ -1,6 +1,6 @@
 /* A keyring's content at one time. It never changes, and lives as long as any thread holds it. */
 #pragma once
-#include "certs/pem.h"
+#include "certs/roots.h"
 
 #include <stdatomic.h>
 
@@ -23,7 +23,8 @@ struct material {
     struct buf ca_pem;
     EVP_PKEY *leaf_key; /* of every leaf; it never leaves the process */
     X509_STORE *origin_roots;
-    X509_STORE *client_roots; /* or NULL */
+    struct roots *system_roots; /* those not yet in `origin_roots`, or NULL */
+    X509_STORE *client_roots;   /* or NULL */
     uint8_t ticket_secret[32];
 };
 

@@ -3,7 +3,6 @@
 #include "proxy/cli/shell.h"
 #include "proxy/cli/summary.h"
 #include "proxy/net/doorway.h"
-#include "proxy/net/launches.h"
 #include "proxy/sandbox/backend.h"
 #include "proxy/store/confine.h"
 #include "proxy/store/file.h"
@@ -69,8 +68,8 @@ static result start_proxy(struct run *run, struct problem *problem)
                                        run->plan.emulates ? ", emulated" : "");
     server_record(run->server,
                   &(struct event){ EVENT_START, .task = task_id(task), .message = slice_of(message) });
-    if ((run->launcher >= 0 && failed(launches_open(run->server, run->launcher, &run->launches))) ||
-        failed(doorway_open(&run->doorway, run->server, task, &run->sandbox.doors)) ||
+    TRY(shell_connect(run->server, run->launcher, &run->launches, problem));
+    if (failed(doorway_open(&run->doorway, run->server, task, &run->sandbox.doors)) ||
         uv_poll_init(server_loop(run->server), &run->line_watch, run->line) != 0)
         return problem_set(problem, ERR_MEMORY, "out of memory");
     uv_poll_start(&run->line_watch, UV_READABLE, on_line_closed);

@@ -1,7 +1,6 @@
 #include "base/hash.h"
 #include "proxy/cli/sandbox_flags.h"
 #include "proxy/cli/shell.h"
-#include "proxy/net/launches.h"
 #include "proxy/net/names.h"
 #include "proxy/store/confine.h"
 
@@ -180,9 +179,7 @@ static result start(struct args *args, struct serving *serving, struct problem *
     TRY(server_start(serving->server, serving->plain, problem));
     watch_signals(serving);
     TRY(confine(problem));
-    if (serving->launcher >= 0 &&
-        failed(launches_open(serving->server, serving->launcher, &serving->launches)))
-        return problem_set(problem, ERR_MEMORY, "out of memory");
+    TRY(shell_connect(serving->server, serving->launcher, &serving->launches, problem));
     server_record(serving->server, &(struct event){ EVENT_START, .message = S("the proxy started") });
     for (const struct bound *bound = serving->bound; bound < serving->bound + serving->bound_count; bound++)
         if (failed(server_listen(serving->server, bound->descriptor, bound->flag->kind, NULL, NULL)))

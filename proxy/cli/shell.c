@@ -101,3 +101,15 @@ result shell_start_launcher(const struct args *args, struct server *server,
     *socket = launcher_start(plan_command, &(struct shell){ args, server, settings, folder });
     return OK;
 }
+
+result shell_connect(struct server *server, int socket, struct launches **launches, struct problem *problem)
+{
+    if (socket < 0) {
+        roster_refuse_shell(server_roster(server));
+        return OK;
+    }
+    if (failed(launches_open(server, socket, launches)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    server_set_launches(server, *launches);
+    return OK;
+}

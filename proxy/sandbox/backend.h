@@ -6,10 +6,11 @@
 struct backend {
     const char *name;
     enum policy_isolation strength;
-    const char *program; /* its runtime, to be found on PATH */
-    bool is_machine;     /* boots an image */
-    bool keeps_user;     /* the task has the same user id inside as outside */
-    bool listens;        /* prepare() makes stream[OUTSIDE] a listener, and stream[INSIDE] -1 */
+    const char *program;    /* its runtime, to be found on PATH */
+    bool is_machine;        /* boots an image */
+    bool keeps_user;        /* the task has the same user id inside as outside */
+    bool lacks_signal_keys; /* see struct frame_start */
+    bool listens;           /* prepare() makes stream[OUTSIDE] a listener, and stream[INSIDE] -1 */
 
     /* What is missing on this host, if anything, and the command that would fix it. Starts nothing. */
     result (*check)(struct problem *problem);

@@ -60,6 +60,7 @@ const struct backend backend_gvisor = {
     .strength = POLICY_ISOLATION_GVISOR,
     .program = "runsc",
     .keeps_user = true,
+    .lacks_signal_keys = true,
     .check = check,
     .prepare = prepare,
     .become_runtime = become_runtime,

@@ -53,7 +53,8 @@ struct frame_start {
     uint64_t pids, return_bytes;
     bool as_root;
     bool is_terminal[3];
-    bool merges_errors; /* stdout and stderr are one file, so their order matters */
+    bool lacks_signal_keys; /* the sandbox's terminals make no signal of Ctrl-C */
+    bool merges_errors;     /* stdout and stderr are one file, so their order matters */
     struct termios modes;
     struct winsize size;
     struct timespec now;

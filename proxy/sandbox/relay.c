@@ -1,6 +1,6 @@
 /* The launcher's half of the command's standard streams, terminal and signals. The sandbox never holds one of
  * the host's descriptors. */
-#include "proxy/sandbox/sandbox.h"
+#include "proxy/sandbox/backend.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -79,6 +79,7 @@ static void send_start(struct relay *relay)
     start.pids = plan->pids;
     start.return_bytes = plan->return_bytes;
     start.as_root = plan->as_root;
+    start.lacks_signal_keys = plan->backend->lacks_signal_keys;
     for (int number = 0; number < 3; number++)
         start.is_terminal[number] = relay->is_terminal[number] = isatty(number);
     struct stat output, errors;

@@ -25,7 +25,7 @@ from .samples import fresh_github_token
 from .sandbox import GATEWAY, descendants, is_running
 from .waiting import wait_until
 
-BOOT_PATIENCE = 300
+BOOT_PATIENCE = 120
 
 
 def wheel():

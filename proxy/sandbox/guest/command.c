@@ -157,13 +157,36 @@ static void send_signal(const struct command *command, int number)
         kill(command->process, number);
 }
 
+static void take_input(struct command *command, slice bytes)
+{
+    const struct frame_start *start = &command->agent->start;
+    int terminal = command->theirs[STDIN_FILENO];
+    struct termios modes;
+    command->owes_taken = true;
+    if (!start->lacks_signal_keys || tcgetattr(terminal, &modes) != 0 || !(modes.c_lflag & ISIG)) {
+        need_ok(buf_put(&command->input, bytes));
+        return;
+    }
+    for (const uint8_t *key = bytes.ptr; key < bytes.ptr + bytes.len; key++) {
+        int number = *key == _POSIX_VDISABLE     ? 0
+                     : *key == modes.c_cc[VINTR] ? SIGINT
+                     : *key == modes.c_cc[VQUIT] ? SIGQUIT
+                     : *key == modes.c_cc[VSUSP] ? SIGTSTP
+                                                 : 0;
+        pid_t job = number ? tcgetpgrp(terminal) : 0;
+        if (number)
+            kill(job > 1 ? -job : -command->process, number);
+        else
+            need_ok(buf_put_byte(&command->input, *key));
+    }
+}
+
 static void obey(struct command *command, struct frame *frame)
 {
     int number;
     struct winsize size;
     if (frame->kind == FRAME_INPUT && frame->body.len > 0) {
-        need_ok(buf_put(&command->input, frame->body));
-        command->owes_taken = true;
+        take_input(command, frame->body);
     } else if (frame->kind == FRAME_INPUT) {
         close_end(command, STDIN_FILENO);
     } else if (frame->kind == FRAME_SIGNAL && frame_pull(frame, &number, sizeof number)) {

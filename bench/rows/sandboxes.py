@@ -1,0 +1,125 @@
+"""From `bailiff run` to the first proxied response, beside each runtime starting the same client alone."""
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import Callable, Sequence
+
+from ..lab import HOST, ROOT, Lab
+from ..process import ENVIRONMENT, BenchError
+from ..proxies import bailiff_policy
+from ..row import Goal, Row
+
+MARK = b"VERSION_ID"  # in the origin's answer, and in the file that a bare guest, which has no network, reads
+SETTINGS = {**ENVIRONMENT, "PATH": f"/usr/local/bin:{ENVIRONMENT['PATH']}",
+            **{name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ}}
+Command = Callable[[Lab], Sequence[object]]
+
+
+def first_answer_ms(command: Command, lab: Lab) -> float:
+    words = [str(word) for word in command(lab)]
+    (lab.folder / "work").mkdir(exist_ok=True)
+    start = time.perf_counter()
+    with subprocess.Popen(words, env=SETTINGS, cwd=lab.folder / "work", stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        seen = b""
+        for line in process.stdout or []:
+            seen += line
+            if MARK in line:
+                elapsed = time.perf_counter() - start
+                process.communicate()
+                return 1000 * elapsed
+    raise BenchError(f"{words[0]} gave no answer:\n{seen.decode(errors='replace')}")
+
+
+def client(lab: Lab) -> list[object]:
+    lab.file("mark", [MARK + b"\n"])
+    return ["/usr/bin/curl", "-s", "--noproxy", "", f"http://{HOST}:{lab.http_port}/mark"]
+
+
+def image(lab: Lab) -> Path:
+    return Path(subprocess.check_output([lab.bailiff, "image", "build"], env=SETTINGS, text=True).strip())
+
+
+def in_bailiff(isolation: str, lab: Lab) -> list[object]:
+    """The first run makes the CA and remembers what works here, which later ones do not."""
+    policy = lab.folder / f"{isolation}.yaml"
+    command = [lab.bailiff, "run", "--isolation", isolation, "--policy", policy, "--dns", "127.0.0.1",
+               "--state", lab.folder / "sandbox-state", "--", *client(lab)]
+    if not policy.exists():
+        policy.write_text(json.dumps(bailiff_policy(lab, "http")))
+        first_answer_ms(lambda _: command, lab)
+    return command
+
+
+def bare_bubblewrap(lab: Lab) -> list[object]:
+    return ["bwrap", "--unshare-all", "--share-net", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev",
+            *client(lab)]
+
+
+def bare_gvisor(lab: Lab) -> list[object]:
+    return ["runsc", "--network=host", "--ignore-cgroups", "--root", lab.folder / "runsc", "do", *client(lab)]
+
+
+def bare_initramfs(lab: Lab) -> Path:
+    folder, archive = lab.folder / "initramfs", lab.folder / "initramfs.cpio"
+    if not archive.exists():
+        folder.mkdir()
+        shutil.copy("/bin/busybox", folder)
+        Path(shutil.copy(ROOT / "bench/config/bare-init.sh", folder / "init")).chmod(0o755)
+        own = subprocess.run(["/bin/busybox", "cpio", "-o", "-H", "newc"], input=b"init\nbusybox\n", cwd=folder,
+                             capture_output=True, check=True).stdout
+        archive.write_bytes((image(lab) / "initramfs.cpio").read_bytes() + own)
+    return archive
+
+
+def has_kvm() -> bool:
+    return os.path.exists("/dev/kvm") and bool(re.search(r" (vmx|svm) ", Path("/proc/cpuinfo").read_text()))
+
+
+def bare_qemu(lab: Lab) -> list[object]:
+    megahertz = re.findall(r"cpu MHz\s*: (\d+)", Path("/proc/cpuinfo").read_text())[0]
+    processor = ["kvm", "-cpu", "host", "-smp", 2] if has_kvm() else ["tcg", "-cpu", "max"]
+    return ["qemu-system-x86_64", "-M", "microvm", "-nodefaults", "-display", "none", "-no-reboot", "-m", 2048,
+            "-serial", "stdio", "-accel", *processor, "-kernel", image(lab) / "vmlinux",
+            "-initrd", bare_initramfs(lab), "-append",
+            f"console=ttyS0 quiet panic=-1 cryptomgr.notests reboot=t tsc_early_khz={megahertz}000",
+            "-drive", f"id=root,file={image(lab)}/root.ext4,format=raw,if=none,readonly=on",
+            "-device", "virtio-blk-device,drive=root"]
+
+
+def bare_firecracker(lab: Lab) -> list[object]:
+    (lab.folder / "firecracker.json").write_text(json.dumps({
+        "boot-source": {
+            "kernel_image_path": f"{image(lab)}/vmlinux", "initrd_path": str(bare_initramfs(lab)),
+            "boot_args": "console=ttyS0 quiet panic=-1 cryptomgr.notests reboot=k i8042.noaux i8042.dumbkbd"},
+        "machine-config": {"vcpu_count": 2, "mem_size_mib": 2048},
+        "drives": [{"drive_id": "root", "path_on_host": f"{image(lab)}/root.ext4", "is_root_device": False,
+                    "is_read_only": True}]}))
+    return ["firecracker", "--no-api", "--config-file", lab.folder / "firecracker.json"]
+
+
+def added_to_bubblewrap(lab: Lab) -> float:
+    return first_answer_ms(partial(in_bailiff, "namespace"), lab) - first_answer_ms(bare_bubblewrap, lab)
+
+
+def beside_bare(isolation: str, bare: Command, goal: Goal | None) -> Row:
+    return Row(f"start-{isolation}", f"From run to the first response, {isolation}", "ms",
+               {"Bailiff": partial(first_answer_ms, partial(in_bailiff, isolation)),
+                "bare": partial(first_answer_ms, bare)}, goal)
+
+
+WITHIN_A_TENTH = Goal(1 / 1.1, against="bare")
+IS_ROOT = os.geteuid() == 0
+ROWS = [
+    beside_bare("namespace", bare_bubblewrap, None),
+    Row("start-added", "What run adds to bubblewrap's start", "ms", {"Bailiff": added_to_bubblewrap}, Goal(30)),
+    *[beside_bare("gvisor", bare_gvisor, WITHIN_A_TENTH)] * IS_ROOT,
+    beside_bare("qemu", bare_qemu, WITHIN_A_TENTH),
+    *[beside_bare("firecracker", bare_firecracker, WITHIN_A_TENTH)]
+    * bool(IS_ROOT and has_kvm() and shutil.which("firecracker", path=SETTINGS["PATH"])),
+]

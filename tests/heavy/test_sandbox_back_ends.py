@@ -1,0 +1,92 @@
+"""The sandbox suite on gVisor and on booted virtual machines, with an image built here."""
+import json
+import os
+import shutil
+
+import pytest
+
+from harness import bailiff
+from harness.sandbox import Sandbox
+
+pytest.register_assert_rewrite("harness.sandbox_suite")
+from harness.sandbox_suite import Suite  # noqa: E402
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
+PATH = "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """Shared by the parallel workers, of which one builds the image. BAILIFF_TEST_CACHE keeps it between runs."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    env = {"XDG_CACHE_HOME": os.environ.get("BAILIFF_TEST_CACHE", shared / "cache")}
+    built = bailiff("image", "build", "--package", "tree", env=env, timeout=1200)
+    assert built.returncode == 0, built.stderr
+    return env
+
+
+@pytest.fixture
+def new_sandbox(tmp_path, dns, authority):
+    made = []
+
+    def make(isolation, **env):
+        made.append(Sandbox(tmp_path, dns, authority, "--isolation", isolation))
+        made[0].env.update(PATH=PATH, **env)
+        return made[0]
+    yield make
+    for sandbox in made:
+        sandbox.stop()
+
+
+class TestGvisor(Suite):
+    pings = False
+    fewest_cpus = 2  # that it ever shows; the cgroup holds it to its share
+
+    @pytest.fixture
+    def sandbox(self, new_sandbox):
+        return new_sandbox("gvisor")
+
+
+class Machine(Suite):
+    is_machine = True
+
+    def test_the_guest_has_its_packages_and_a_default_deny_firewall(self, sandbox):
+        done = sandbox.allow("ok.test").shell("tree --version; nft list ruleset", flags=["--as-root"])
+        assert "policy drop" in done.stdout
+
+
+class TestQemu(Machine):
+    @pytest.fixture
+    def sandbox(self, new_sandbox, cache):
+        return new_sandbox("qemu", **cache)
+
+    def test_emulation_is_named_and_never_passes_for_a_microvm(self, sandbox):
+        emulates = "no security boundary" in sandbox.shell("true").stderr
+        done = sandbox.allow(sandbox={"isolation": "microvm"}).run("true")
+        assert done.returncode == (125 if emulates else 0)
+        del sandbox.flags[-2:]
+        taken = sandbox.allow().shell("true").stderr.split()[-1]
+        assert taken in (["gvisor"] if emulates else ["firecracker", "qemu"])
+
+
+class TestFirecracker(Machine):
+    @pytest.fixture(scope="class")
+    def working(self, request):
+        if not shutil.which("firecracker", path=PATH):
+            pytest.skip("Firecracker is not installed")
+        env = request.getfixturevalue("cache")
+        checks = json.loads(bailiff("doctor", "--json", env={**env, "PATH": PATH}).stdout)["checks"]
+        if not checks[0]["works"]:
+            pytest.skip(checks[0]["detail"])
+        return env
+
+    @pytest.fixture
+    def sandbox(self, new_sandbox, working):
+        return new_sandbox("firecracker", **working)
+
+
+def test_an_image_is_built_once(cache):
+    again = bailiff("image", "build", "--package", "tree,tree", env=cache)
+    assert again.stderr == "" and os.path.exists(f"{again.stdout.strip()}/vmlinux")
+    assert "not the name" in bailiff("image", "build", "--package", "a b", env=cache).stderr
