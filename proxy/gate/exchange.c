@@ -45,6 +45,7 @@ void exchange_free(struct exchange *exchange)
     INVARIANT(exchange_is_over(exchange));
     inspector_free(exchange->inspector);
     sifter_free(&exchange->sifter);
+    spend_close(exchange->spend, exchange->request == REQUEST_SENT);
     http_head_free(exchange->gate.head);
     http_head_free(exchange->trailers);
     http_head_free(exchange->held_response);
@@ -147,6 +148,8 @@ void exchange_settle(struct exchange *exchange, result outcome)
     exchange->port->actions->drop_origin(exchange->port);
     if (exchange->response < RESPONSE_FLOWING)
         exchange->status = denial_status(&exchange->gate.denial);
+    if (exchange->arrival->hear_refusal)
+        exchange->arrival->hear_refusal(exchange->arrival, &exchange->gate.denial, exchange->id);
     exchange_record(exchange, final_action(exchange), NULL);
     overhear(exchange, S(""));
     answer_when_ready(exchange);

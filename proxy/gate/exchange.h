@@ -44,6 +44,9 @@ struct arrival {
     const struct host *other_name;  /* what TLS asked for, if that was not `host` */
     const struct policy_tool *tool; /* Bailiff makes the request itself, for this tool of `charter` */
     const struct charter *charter;
+
+    /* Optional, for such a request. It must not call back. */
+    void (*hear_refusal)(const struct arrival *arrival, const struct denial *denial, uint64_t event_id);
 };
 
 /* Holds `task`, which is NULL for a client that proved none. */

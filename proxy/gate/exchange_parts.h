@@ -3,6 +3,7 @@
 #include "proxy/gate/exchange.h"
 #include "proxy/gate/inspector.h"
 #include "proxy/gate/sifter.h"
+#include "proxy/gate/spend.h"
 
 enum stage {
     STAGE_NEW,
@@ -43,6 +44,7 @@ struct exchange {
     const struct permit *permit;
     struct http_head *held_response;
     struct sifter sifter;
+    struct spend *spend;
 
     uint64_t id, generation;
     int64_t started;

@@ -2,6 +2,7 @@
 #include "proxy/gate/api.h"
 #include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/mcp.h"
 #include "proxy/gate/screen.h"
 
 /* So much of a body must be clear before anything is dialled: an ordinary refused request sends nothing. */
@@ -76,6 +77,8 @@ static result admit(struct exchange *exchange)
     if (failed(
             (gate->ruling.is_internal ? task_admit_internal : task_admit)(gate->task, gate->now, &refusal)))
         return gate_refuse_task(gate, &refusal);
+    TRY(spend_new(gate, &exchange->spend));
+    TRY(mcp_guard(gate, &exchange->inspector));
     TRY(consent_guard(gate, exchange->port->spooler, &exchange->inspector));
     exchange->stage = STAGE_HOLDING;
     if (!head->expects_continue || !head->has_body)
@@ -125,6 +128,7 @@ result request_take(struct exchange *exchange, const struct flow_event *event)
     }
     if (event->kind == FLOW_DATA) {
         exchange->request_bytes += event->data.len;
+        spend_see_request(exchange->spend, event->data);
         exchange->was_just_fed = true;
         return exchange->inspector->kind->feed(exchange->inspector, event->data);
     }

@@ -1,5 +1,6 @@
 /* The flow from the origin to the client. */
 #include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/mcp.h"
 #include "proxy/wire/git.h"
 
 static result refuse_origin(struct exchange *exchange, const char *what)
@@ -36,6 +37,9 @@ static result make_sifter(struct exchange *exchange, struct http_head *head)
 {
     struct gate *gate = &exchange->gate;
     struct filter *filter = NULL;
+    sifter_add(&exchange->sifter, spend_filter(exchange->spend, head), true);
+    TRY(mcp_filter_new(gate, head, &filter));
+    sifter_add(&exchange->sifter, filter, false);
     TRY(broker_filter_new(&gate->brokering, head, &filter));
     const struct inspector_kind *kind = exchange->inspector->kind;
     bool is_framed = filter && kind->frame_filter && (head->status == 101 || head->status == 200);
