@@ -57,8 +57,8 @@ def in_bailiff(isolation: str, lab: Lab) -> list[object]:
 
 
 def bare_bubblewrap(lab: Lab) -> list[object]:
-    return ["bwrap", "--unshare-all", "--share-net", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev",
-            *client(lab)]
+    return ["bwrap", "--unshare-all", "--share-net", "--ro-bind", "/", "/", "--proc", "/proc",
+            "--dev", "/dev", *client(lab)]
 
 
 def bare_gvisor(lab: Lab) -> list[object]:
@@ -71,8 +71,8 @@ def bare_initramfs(lab: Lab) -> Path:
         folder.mkdir()
         shutil.copy("/bin/busybox", folder)
         Path(shutil.copy(ROOT / "bench/config/bare-init.sh", folder / "init")).chmod(0o755)
-        own = subprocess.run(["/bin/busybox", "cpio", "-o", "-H", "newc"], input=b"init\nbusybox\n", cwd=folder,
-                             capture_output=True, check=True).stdout
+        own = subprocess.run(["/bin/busybox", "cpio", "-o", "-H", "newc"], input=b"init\nbusybox\n",
+                             cwd=folder, capture_output=True, check=True).stdout
         archive.write_bytes((image(lab) / "initramfs.cpio").read_bytes() + own)
     return archive
 
@@ -84,8 +84,8 @@ def has_kvm() -> bool:
 def bare_qemu(lab: Lab) -> list[object]:
     megahertz = re.findall(r"cpu MHz\s*: (\d+)", Path("/proc/cpuinfo").read_text())[0]
     processor = ["kvm", "-cpu", "host", "-smp", 2] if has_kvm() else ["tcg", "-cpu", "max"]
-    return ["qemu-system-x86_64", "-M", "microvm", "-nodefaults", "-display", "none", "-no-reboot", "-m", 2048,
-            "-serial", "stdio", "-accel", *processor, "-kernel", image(lab) / "vmlinux",
+    return ["qemu-system-x86_64", "-M", "microvm", "-nodefaults", "-display", "none", "-no-reboot",
+            "-m", 2048, "-serial", "stdio", "-accel", *processor, "-kernel", image(lab) / "vmlinux",
             "-initrd", bare_initramfs(lab), "-append",
             f"console=ttyS0 quiet panic=-1 cryptomgr.notests reboot=t tsc_early_khz={megahertz}000",
             "-drive", f"id=root,file={image(lab)}/root.ext4,format=raw,if=none,readonly=on",
@@ -117,7 +117,7 @@ WITHIN_A_TENTH = Goal(1 / 1.1, against="bare")
 IS_ROOT = os.geteuid() == 0
 ROWS = [
     beside_bare("namespace", bare_bubblewrap, None),
-    Row("start-added", "What run adds to bubblewrap's start", "ms", {"Bailiff": added_to_bubblewrap}, Goal(30)),
+    Row("start-added", "What run adds to bubblewrap", "ms", {"Bailiff": added_to_bubblewrap}, Goal(30)),
     *[beside_bare("gvisor", bare_gvisor, WITHIN_A_TENTH)] * IS_ROOT,
     beside_bare("qemu", bare_qemu, WITHIN_A_TENTH),
     *[beside_bare("firecracker", bare_firecracker, WITHIN_A_TENTH)]

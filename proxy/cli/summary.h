@@ -16,5 +16,5 @@ struct summary {
     struct arena arena;
 };
 
-void summary_observe(void *summary, const struct event *event); /* suits log_options.observe */
+void summary_observe(void *context, const struct event *event); /* for log_options, with the summary */
 void summary_finish(struct summary *summary, const char *log);  /* prints it, unless nothing was refused */

@@ -135,6 +135,8 @@ result image_build(const char *folder, const struct strings *packages, const cha
                    struct problem *problem)
 {
     TRY(check_packages(packages, problem));
+    if (!anew && !failed(image_check(folder, NULL)))
+        return OK;
     TRY(image_check_tools(problem));
     TRY(folder_make(folder, 0755, problem));
     CLEANUP(descriptor_close) int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

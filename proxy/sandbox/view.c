@@ -158,8 +158,8 @@ static int clone_share(const struct sandbox *sandbox, const struct share *share)
     if (!sandbox->is_privileged)
         return clone_mount(share->host, 0, (struct mount_attr){ READ_ONLY });
     pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
-    while (holder == 0)
-        pause();
+    if (holder == 0)
+        _exit(pause());
     if (holder < 0)
         return -1;
     user_map_write(lasting_text("%d", holder), map_owner(share->status.st_uid, sandbox->user),

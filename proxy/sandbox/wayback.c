@@ -40,6 +40,7 @@ struct way {
     struct strings covered, hook_routes, settings;
     struct level levels[TREE_DEPTH_MAX + 1];
     char path[2 * PATH_MAX]; /* on the host, of the entry at hand */
+    struct timespec began;
     uint64_t bytes_left;
     unsigned notes[NOTE_COUNT];
     bool has_failed;
@@ -87,9 +88,11 @@ static bool is_named(const struct tree_entry *entry, const char *name)
     return strcasecmp(entry->name, name) == 0;
 }
 
+/* Removing one name of a file touches the ctime of its others, so from `began` on only the mtime counts. */
 static bool changed_meanwhile(const struct way *way, const struct stat *host)
 {
-    return !S_ISDIR(host->st_mode) && time_is_after(host->st_ctim, way->sandbox->started);
+    return !S_ISDIR(host->st_mode) && time_is_after(host->st_ctim, way->sandbox->started) &&
+           (time_is_after(way->began, host->st_ctim) || time_is_after(host->st_mtim, way->sandbox->started));
 }
 
 /* ---- Removal ---- */
@@ -440,6 +443,7 @@ static _Noreturn void bring_back(const struct sandbox *sandbox, const struct sha
     struct way *way = lasting(1, sizeof *way);
     way->sandbox = sandbox;
     way->share = share;
+    clock_gettime(CLOCK_REALTIME_COARSE, &way->began); /* the clock of files */
     way->top = share_folder(share);
     way->covered = plan_covered(&sandbox->plan, share);
     way->bytes_left = sandbox->plan.return_bytes;

@@ -178,7 +178,8 @@ def test_forty_run_at_once_each_under_its_own_policy(sandbox, origin):
     tasks = [
         sandbox.begin(f"echo; read -r go; curl -s {origin.url}/{number} {origin.url}/{(number + 1) % 40}",
                       policy=write_policy(sandbox.folder / f"{number}.yaml", {
-                          "task_id": f"task-{number}", "egress": {"allow": [origin.rule(paths=[f"/{number}"])]}}))
+                          "task_id": f"task-{number}",
+                          "egress": {"allow": [origin.rule(paths=[f"/{number}"])]}}))
         for number in range(40)]
     assert [task.stdout.readline() for task in tasks] == ["\n"] * 40
     for task in tasks:

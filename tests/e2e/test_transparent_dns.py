@@ -16,8 +16,8 @@ def outcome(answer):
 
 
 def test_allowed_names_get_the_listeners_address_and_nobody_is_asked(proxy, dns):
-    proxy.start({"task_id": "guest", "identity": {"sources": ["127.0.0.5/32"]}, "egress": {"allow": ["*.ok.test"]}},
-                "--transparent-dns", "127.0.0.9:0")
+    proxy.start({"task_id": "guest", "identity": {"sources": ["127.0.0.5/32"]},
+                 "egress": {"allow": ["*.ok.test"]}}, "--transparent-dns", "127.0.0.9:0")
     server = "127.0.0.9", int(re.search(r"DNS on \S+:(\d+)", proxy.stderr)[1])
 
     def ask(message, source="127.0.0.5"):

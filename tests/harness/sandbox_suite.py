@@ -96,6 +96,7 @@ class Targets:
 
 class Suite:
     is_machine = False
+    fewest_cpus = 1
     pings = True  # gVisor gives a program no way to
 
     @pytest.fixture
@@ -132,7 +133,8 @@ class Suite:
         assert done.returncode == 0, done.stderr
         assert "GIT_TOKEN=" in done.stdout and password not in done.stdout
         assert git(git_server.path, "show", "feature:answer") == "42"
-        assert git(git_server.path, "log", "-1", "--format=%an %ae", "feature") == 'Ada "L" B ada@example.test'
+        author = git(git_server.path, "log", "-1", "--format=%an %ae", "feature")
+        assert author == 'Ada "L" B ada@example.test'
         assert git(sandbox.work, "rev-parse", "HEAD") == git_server.refs()["refs/heads/feature"]
         assert git(sandbox.work, "rev-parse", "--abbrev-ref", "@{upstream}") == "origin/feature"
         assert git(sandbox.work, "status", "--porcelain") == ""
@@ -192,12 +194,15 @@ class Suite:
         assert not targets.were_reached()
 
     def test_the_task_is_unprivileged_and_sees_nothing_of_the_hosts(self, sandbox):
-        write(sandbox.home, {"private": "x", "shown/file": "shown\n", "one": "one\n", "project/key": "k" * 20})
+        write(sandbox.home, {"private": "x", "shown/file": "shown\n", ".config/one": "one\n",
+                             "project/key": "k" * 20})
         sandbox.flags[1] = sandbox.work / "deep/state"
         sandbox.policy = sandbox.work / "policy.yaml"
         sandbox.allow(credentials=[{"name": "KEY", "from": {"file": "key"}, "hosts": ["ok.test"]}],
                       sandbox={"env": ["FROM_POLICY=1"]})
         policy = sandbox.policy.read_text()
+        flags = ["--mount", f"{sandbox.home}/shown:/shown", "--mount", "../.config/one", "--env", "PASSED",
+                 "--env", "SET=a=b"]
         with socket.socket(socket.AF_UNIX) as listener, contextlib.chdir(sandbox.work):
             listener.bind("host.sock")
             listener.listen()
@@ -211,12 +216,11 @@ class Suite:
                 not curl -sm 2 --unix-socket host.sock http://host/
                 not printenv UNNAMED
                 not grep -E '^ *(eth|tap)' /proc/net/dev
-                touch /tmp/a /var/tmp/a ~/a
-                cat /shown/file ~/one; echo "$FROM_POLICY $PASSED $SET $TERM" > /dev/stdout
+                touch /tmp/a /var/tmp/a ~/a ~/.config/a
+                cat /shown/file ~/.config/one; echo "$FROM_POLICY $PASSED $SET $TERM" > /dev/stdout
                 echo 'task_id: mine' > policy.yaml
-                mv deep moved; ln -s moved deep""",
-                flags=["--mount", f"{sandbox.home}/shown:/shown", "--mount", "../one", "--env", "PASSED",
-                       "--env", "SET=a=b"], env={"UNNAMED": "1", "PASSED": "2", "TERM": "vt100"})
+                mv deep moved; ln -s moved deep
+                """, flags=flags, env={"UNNAMED": "1", "PASSED": "2", "TERM": "vt100"})
             assert not select.select([listener], [], [], 0)[0]
 
         assert done.stdout == "shown\none\n1 2 a=b vt100\n"
@@ -255,9 +259,10 @@ class Suite:
     def test_changes_come_back_but_no_way_out(self, sandbox):
         work, outside = sandbox.work, sandbox.home / "outside"
         write(sandbox.home, {"outside/file": "safe", "out/old": "", "note": "old\n"})
-        make_repository(work, {"edit": "old", "gone": "", "dir/deep/file": "moved", "swap/a": "", "fresh/a": "",
-                               "same": "", "hooks/pre-push": "", "team.cfg": ""})
+        make_repository(work, {"edit": "old", "gone": "", "dir/deep/file": "moved", "swap/a": "",
+                               "fresh/a": "", "same": "", "hooks/pre-push": "", "team.cfg": ""})
         (work / "exit").symlink_to(outside)
+        os.link(work / "edit", work / "swap/linked")
         git(work, "config", "core.hooksPath", "hooks")
         git(work, "config", "include.path", "../team.cfg")
         git(work, "remote", "add", "origin", "https://git.test/project.git")
@@ -289,8 +294,10 @@ class Suite:
         assert (work / "same").stat().st_ino == untouched and (work / "big").stat().st_size == 3000000
         assert stat.S_IMODE((work / "suid").stat().st_mode) == 0o755
         assert (work / "edit").stat().st_uid == work.stat().st_uid
-        assert os.listdir(sandbox.home / "out") == ["new"] and (sandbox.home / "note").read_text() == "old\nnew\n"
-        assert git(work, "log", "-1", "--format=%s") == "Move" and git(work, "config", "pull.rebase") == "true"
+        assert os.listdir(sandbox.home / "out") == ["new"]
+        assert (sandbox.home / "note").read_text() == "old\nnew\n"
+        assert git(work, "log", "-1", "--format=%s") == "Move"
+        assert git(work, "config", "pull.rebase") == "true"
         assert git(work, "remote", "get-url", "origin") == "https://git.test/project.git"
         for repository in work, work / "nested":
             git(repository, "status")
@@ -316,11 +323,10 @@ class Suite:
         assert 8 <= children <= 12 and cpus <= self.fewest_cpus
         assert done.returncode in (137, 1), done.stderr
 
-    fewest_cpus = 1
-
     def test_a_time_out_stops_the_task_and_keeps_its_work(self, sandbox):
         seconds = 5 if self.is_machine else 2
-        done = sandbox.allow(sandbox={"timeout_seconds": seconds}).run("sh", "-c", ": > begun; exec sleep 600")
+        sandbox.allow(sandbox={"timeout_seconds": seconds})
+        done = sandbox.run("sh", "-c", ": > begun; exec sleep 600")
         assert done.returncode == 124 and "time limit" in done.stderr
         assert (sandbox.work / "begun").exists()
 

@@ -17,7 +17,7 @@ PATH = "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    """Shared by the parallel workers, of which one builds the image. BAILIFF_TEST_CACHE keeps it between runs."""
+    """Shared by the workers, of which one builds the image. BAILIFF_TEST_CACHE keeps it between runs."""
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     env = {"XDG_CACHE_HOME": os.environ.get("BAILIFF_TEST_CACHE", shared / "cache")}

@@ -22,7 +22,7 @@ void machine_boot(struct agent *agent, const char *transport, bool has_network);
 void machine_seal(struct agent *agent); /* just before the command starts */
 
 /* copies.c */
-void copy_receive(struct agent *agent, struct frame *share);
+void copy_receive(struct agent *agent, struct frame *frame);
 void copies_return(struct agent *agent);
 
 /* command.c. Returns the command's status once no other process is left. */

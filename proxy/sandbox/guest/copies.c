@@ -65,10 +65,22 @@ static int scratch_folder(const struct agent *agent)
     return tree_open(agent->scratch, name);
 }
 
+/* Each takes its parent's owner, so that the rest of ~/.config stays writable around a mount there. */
+static void make_parents(const char *path)
+{
+    struct stat parent = { 0 };
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const char *folder = lasting_text("%.*s", (int)(slash - path), path);
+        need((mkdir(folder, 0755) != 0 || chown(folder, parent.st_uid, parent.st_gid) == 0) &&
+                 stat(folder, &parent) == 0,
+             "cannot make a place to mount %s", path);
+    }
+}
+
 /* With a `name`, the share is that one file. */
 static void attach(int top, const char *name, const char *path)
 {
-    tree_make_parents(AT_FDCWD, path + 1);
+    make_parents(path);
     if (*name)
         mknod(path, S_IFREG | 0644, 0);
     else
