@@ -6,6 +6,7 @@
 #include "proxy/pep/value.h"
 
 #define URL_MAX_BYTES (16 * KIB)
+#define ADVISED_MAX_BYTES 512
 #define COMMAND_MAX_BYTES (32 * KIB)
 
 static result read_path(struct gate *gate, slice text, struct buf *out, struct problem *problem)
@@ -34,15 +35,28 @@ static result read_command(struct gate *gate, slice text, struct buf *out, struc
     return command_line_split(text, out, problem);
 }
 
+/* `shown` is the argument, masked. */
+static const char *advise_adding(struct gate *gate, const char *key, slice shown)
+{
+    CLEANUP(buf_free) struct buf quoted = { 0 };
+    if (failed(value_write_unicode(&(struct value){ VALUE_STRING, shown }, &quoted)) ||
+        quoted.len > ADVISED_MAX_BYTES)
+        return NULL;
+    return arena_format(gate->arena, "add to tools.%s.%s: %.*s", gate->ruling.tool->name, key,
+                        SLICE_ARGS(buf_slice(&quoted)));
+}
+
 static result judge_path(struct gate *gate, const struct policy_tool *tool, slice path)
 {
-    if (!file_path_is_listed(tool, path))
-        return gate_refuse(gate, REASON_PATH_NOT_ALLOWED, "add it to tools.read_file.allow_paths",
-                           "%.*s is not among the allowed paths", SLICE_ARGS(screen_text(gate, path)));
-    if (file_path_is_for_keys(path))
+    bool is_for_keys = file_path_is_for_keys(path);
+    if (!is_for_keys && file_path_is_listed(tool, path))
+        return OK;
+    slice shown = screen_text(gate, path);
+    if (is_for_keys)
         return gate_refuse(gate, REASON_PATH_NOT_ALLOWED, NULL, "%.*s is where keys or credentials are kept",
-                           SLICE_ARGS(screen_text(gate, path)));
-    return OK;
+                           SLICE_ARGS(shown));
+    return gate_refuse(gate, REASON_PATH_NOT_ALLOWED, advise_adding(gate, "allow_paths", shown),
+                       "%.*s is not among the allowed paths", SLICE_ARGS(shown));
 }
 
 /* The request's own gate judges it in full. This look keeps a call that cannot run from needing an approver.
@@ -66,8 +80,9 @@ static result judge_command(struct gate *gate, const struct policy_tool *tool, s
     slice program = slice_split(&words, '\0');
     if (texts_has(&tool->allow_binaries, program))
         return OK;
-    return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, "add it to tools.run_shell.allow_binaries",
-                       "the program \"%.*s\" is not allowed", SLICE_ARGS(screen_text(gate, program)));
+    slice shown = screen_text(gate, program);
+    return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, advise_adding(gate, "allow_binaries", shown),
+                       "the program \"%.*s\" is not allowed", SLICE_ARGS(shown));
 }
 
 static const struct built_in {

@@ -34,6 +34,8 @@ result consent_obtain(struct gate *gate, const struct subject *subject, const st
                                       gate->now, &approver, &problem);
     gate->ruling.approver = approver ? arena_text(gate->arena, slice_of(approver)) : NULL;
     charter_release(latest);
+    if (failed(outcome) && subject->is_request) /* or an agent that polls would use up its budget */
+        task_refund(gate->task, BUDGET_REQUESTS, 1);
     if (outcome.code == ERR_MISSING)
         return consent_ask(gate, subject, REASON_APPROVAL_REQUIRED, message);
     return failed(outcome) ? refuse_offer(gate, problem.text) : OK;

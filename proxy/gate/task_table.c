@@ -147,6 +147,25 @@ struct task *task_table_find(struct task_table *table, slice id)
     return task;
 }
 
+static result put_credential_files(const struct policy *policy, struct buf *paths)
+{
+    for (size_t i = 0; i < policy->credential_count; i++)
+        if (policy->credentials[i].from.file)
+            TRY(buf_format(paths, "%s%c", policy->credentials[i].from.file, '\0'));
+    return OK;
+}
+
+result task_table_credential_files(struct task_table *table, struct buf *paths)
+{
+    result outcome = OK;
+    pthread_rwlock_rdlock(&table->lock);
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        for (const struct link *link = table->slots[slot]; link && !failed(outcome); link = link->next)
+            outcome = link->key.is_id ? put_credential_files(link->member->charter->policy, paths) : OK;
+    pthread_rwlock_unlock(&table->lock);
+    return outcome;
+}
+
 /* A task with a password is found by its id alone. */
 static size_t identity_key_count(const struct charter *charter)
 {

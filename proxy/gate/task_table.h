@@ -1,6 +1,7 @@
 /* Whose request is it? The tasks of one proxy, indexed by each kind of identity. */
 #pragma once
 #include "base/address.h"
+#include "base/buf.h"
 #include "proxy/gate/task.h"
 
 /* What a client has shown. A plain value that holds no password: a connection keeps it, and asks again when
@@ -23,6 +24,9 @@ MUST_USE struct task *task_table_identify(struct task_table *table, const struct
 
 /* By its id, whatever its identity: for a listener that belongs to one task. Held for the caller, or NULL. */
 MUST_USE struct task *task_table_find(struct task_table *table, slice id);
+
+/* Appends the path of each file that any task's credential comes from, and a NUL. Any thread. */
+MUST_USE result task_table_credential_files(struct task_table *table, struct buf *paths);
 
 /* ---- For the table's one owner ---- */
 

@@ -30,7 +30,8 @@ static result judge_listing(struct gate *gate, const struct tool_call *call)
     const struct policy_tool *tool = ruling->tool = policy_find_tool(policy, call->name);
     ruling->name = tool ? slice_of(tool->name) : slice_take(screen_text(gate, call->name), SHOWN_NAME_BYTES);
     if (!tool)
-        return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, "add it to tools",
+        return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED,
+                           arena_format(gate->arena, "set tools.%.*s: {}", SLICE_ARGS(ruling->name)),
                            "\"%.*s\" is not one of the task's tools", SLICE_ARGS(ruling->name));
     if (!tool->enabled)
         return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED,
@@ -39,7 +40,8 @@ static result judge_listing(struct gate *gate, const struct tool_call *call)
     if (call->check_pin)
         TRY(call->check_pin(gate, tool, call->context));
     const char *scope = missing_scope(policy, tool);
-    return scope ? gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, "add it to identity.scopes",
+    return scope ? gate_refuse(gate, REASON_TOOL_NOT_ALLOWED,
+                               arena_format(gate->arena, "add to identity.scopes: %s", scope),
                                "%s needs the scope %s, which the task lacks", tool->name, scope)
                  : OK;
 }

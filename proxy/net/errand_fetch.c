@@ -41,31 +41,34 @@ static void wake(struct side *side)
         scheduler_soon(&fetch->errand->worker->scheduler, &fetch->job);
 }
 
-/* The words of a refused redirect hold names that the origin chose, and they would reach the task untainted.
+/* The words of a refused redirect hold names that the origin chose, which must not reach an untainted task.
  */
-static result take_refusal(struct fetch *fetch, const struct http_head *head, enum reason reason)
+static void note_refusal(const struct arrival *arrival, const struct denial *denial, uint64_t event_id)
 {
+    struct fetch *fetch = CONTAINER_OF(arrival, struct fetch, arrival);
     struct errand *errand = fetch->errand;
-    bool quotes_origin = fetch->redirects > 0 || reason == REASON_REDIRECT_NOT_ALLOWED;
-    result refused =
-        quotes_origin && errand->harvest.is_untrusted
-            ? errand_refuse(errand, reason, NULL, "a redirect could not be followed; event %.*s says why",
-                            SLICE_ARGS(http_head_get(head, S("bailiff-event"))))
-            : errand_refuse(errand, reason, NULL, "%.*s",
-                            SLICE_ARGS(slice_skip(head->phrase, strlen("Bailiff: "))));
-    errand->harvest.denial.status = head->status;
-    errand->harvest.did_nothing =
-        reason != REASON_UPSTREAM_ERROR && (!errand->tool->url || reason == REASON_PRIVATE_ADDRESS);
-    return refused;
+    char id[EVENT_ID_SIZE];
+    if (!errand || failed(fetch->outcome))
+        return;
+    if (errand->harvest.is_untrusted &&
+        (fetch->redirects > 0 || denial->reason == REASON_REDIRECT_NOT_ALLOWED))
+        fetch->outcome =
+            errand_refuse(errand, denial->reason, NULL, "a redirect could not be followed; event %s says why",
+                          event_id_format(event_id, id));
+    else
+        fetch->outcome =
+            errand_refuse(errand, denial->reason,
+                          denial->advice ? arena_text(&errand->arena, slice_of(denial->advice)) : NULL, "%s",
+                          denial->message);
+    errand->harvest.denial.status = denial->status;
+    errand->harvest.did_nothing = denial->reason != REASON_UPSTREAM_ERROR &&
+                                  (!errand->tool->url || denial->reason == REASON_PRIVATE_ADDRESS);
 }
 
 static result take_head(struct fetch *fetch, struct http_head *head)
 {
     struct errand *errand = fetch->errand;
-    const slice *reason = http_head_find(head, S("bailiff-reason")),
-                *location = http_head_find(head, S("location"));
-    if (reason)
-        return take_refusal(fetch, head, reason_from_name(*reason));
+    const slice *location = http_head_find(head, S("location"));
     slice type = http_head_media_type(head), coding;
     errand->harvest.status = head->status;
     errand->harvest.is_json = errand->tool->url && (slice_equal_folded(type, S("application/json")) ||
@@ -228,8 +231,7 @@ static void on_turn(struct job *job)
         return;
     result outcome = fetch->outcome;
     if (!failed(outcome) && !fetch->is_whole)
-        outcome = errand_refuse(errand, REASON_UPSTREAM_ERROR, NULL,
-                                "the response was cut short; the log says why");
+        outcome = errand_refuse(errand, REASON_UPSTREAM_ERROR, NULL, "the response was cut short");
     fetch_stop(errand);
     errand_gathered(errand, outcome);
 }
@@ -255,8 +257,8 @@ result fetch_start(struct errand *errand)
     fetch->side.kind = &side_kind;
     fetch->errand = errand;
     fetch->job.run = on_turn;
-    fetch->arrival =
-        (struct arrival){ errand->gate->ruling.source, .tool = errand->tool, .charter = errand->charter };
+    fetch->arrival = (struct arrival){ errand->gate->ruling.source, .tool = errand->tool,
+                                       .charter = errand->charter, .hear_refusal = note_refusal };
     uv_timer_init(&errand->worker->scheduler.loop, &fetch->timer);
     uv_timer_start(&fetch->timer, on_time_out, 1000 * seconds_allowed(errand->tool), 0);
     fetch->outcome = buf_put(&fetch->url, errand->tool->url ? slice_of(errand->tool->url) : errand->target);

@@ -44,10 +44,14 @@ static bool is_listed(const struct errand *errand, slice real)
            file_path_is_listed(errand->tool, buf_slice(&spelled));
 }
 
-static bool holds_credential(const struct policy *policy, const struct stat *file)
+/* Any task's. The content would give away only this task's own. */
+static bool holds_credential(const struct errand *errand, const struct stat *file)
 {
-    for (size_t i = 0; i < policy->credential_count; i++)
-        if (is_same_file(policy->credentials[i].from.file, file))
+    CLEANUP(buf_free) struct buf paths = { 0 };
+    if (failed(task_table_credential_files(errand->worker->commons->tasks, &paths)))
+        return true;
+    for (slice rest = buf_slice(&paths); rest.len > 0;)
+        if (is_same_file((const char *)slice_split(&rest, '\0').ptr, file))
             return true;
     return false;
 }
@@ -57,19 +61,27 @@ static result refuse_path(struct errand *errand, const char *cause)
     return errand_refuse(errand, REASON_PATH_NOT_ALLOWED, NULL, "the path %s", cause);
 }
 
+/* One answer for all of these, or a link would tell what exists elsewhere. */
+static result refuse_place(struct errand *errand)
+{
+    return errand_refuse(errand, REASON_PATH_NOT_ALLOWED,
+                         "if it goes through a link, allow_paths must match where that leads too",
+                         "the path leads to no readable regular file within the allowed paths");
+}
+
 /* The count of links comes before the place, or a link that is made and removed again would pass both. */
 static result judge_open_file(struct errand *errand, int descriptor)
 {
     struct stat status;
     char room[PATH_MAX];
     if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-        return refuse_path(errand, "names no regular file");
+        return refuse_place(errand);
     slice real = descriptor_path(descriptor, room);
     if (real.len == 0 || slice_ends(real, S(" (deleted)")) || !is_listed(errand, real))
-        return refuse_path(errand, "leads out of the allowed paths through a link");
+        return refuse_place(errand);
     if (status.st_nlink != 1)
         return refuse_path(errand, "names a file with several hard links, which may lie anywhere");
-    if (file_path_is_for_keys(real) || holds_credential(errand->charter->policy, &status) ||
+    if (file_path_is_for_keys(real) || holds_credential(errand, &status) ||
         within(real, errand->worker->commons->state).len > 0)
         return refuse_path(errand, "leads to where keys or credentials are kept");
     return OK;
@@ -80,10 +92,10 @@ static result read_whole(struct errand *errand)
     const char *path = (const char *)errand->target.ptr;
     struct stat status;
     if (keeper_stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* opening a device may act on it */
-        return refuse_path(errand, "names no regular file");
+        return refuse_place(errand);
     CLEANUP(descriptor_close) int descriptor = keeper_open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-    if (descriptor < 0) /* one answer for all, or a link would tell what exists elsewhere */
-        return refuse_path(errand, "names no file that the proxy can open");
+    if (descriptor < 0)
+        return refuse_place(errand);
     TRY(judge_open_file(errand, descriptor));
     for (;;) {
         uint8_t piece[64 * KIB];

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* A voucher is a list of entries, each of them one of these, a path and a NUL. */
@@ -25,6 +26,18 @@ static result add_entry(struct buf *list, uint8_t kind, const char *path)
     return buf_put(list, slice_at(path, strlen(path) + 1));
 }
 
+/* A glob is matched against where a file really lies, and the policy's own folder may be reached by a link.
+ */
+static result add_glob(struct buf *list, const char *folder, const char *glob)
+{
+    char real[PATH_MAX];
+    size_t len = strlen(folder);
+    TRY(add_entry(list, IS_GLOB, glob));
+    if (strncmp(glob, folder, len) != 0 || glob[len] != '/' || !realpath(folder, real) || strchr(real, '*'))
+        return OK;
+    return buf_format(list, "%c%s%s%c", IS_GLOB, real, glob + len, '\0');
+}
+
 static result add_policy(struct buf *list, const struct policy *policy)
 {
     for (size_t i = 0; i < policy->dlp.canary_count; i++)
@@ -35,7 +48,7 @@ static result add_policy(struct buf *list, const struct policy *policy)
         TRY(add_entry(list, IS_FILE, policy->approvers[i].file));
     for (size_t i = 0; i < policy->tool_count; i++)
         for (size_t j = 0; j < policy->tools[i].allow_paths.count; j++)
-            TRY(add_entry(list, IS_GLOB, policy->tools[i].allow_paths.items[j]));
+            TRY(add_glob(list, policy->folder, policy->tools[i].allow_paths.items[j]));
     return OK;
 }
 
