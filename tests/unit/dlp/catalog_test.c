@@ -2,16 +2,16 @@
 #include "dlp/scan.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
+#include "tests/unit/dlp/trial.h"
 
 /* The id of the pattern that a filled template matches, or "". */
-static slice kind_in(struct scanner *scanner, const char *before, const char *template, const char *after,
-                     struct finding *found)
+static slice kind_in(const char *before, const char *template, const char *after, struct finding *found)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
     CHECK_OK(buf_put(&text, slice_of(before)));
     sample_fill(template, &text);
     CHECK_OK(buf_put(&text, slice_of(after)));
-    result outcome = scanner_check(scanner, patterns_builtin(), buf_slice(&text), NULL, found, NULL);
+    result outcome = scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&text), NULL, found, NULL);
     CHECK(outcome.code == ERR_NONE || outcome.code == ERR_SECRET);
     return slice_of(failed(outcome) ? found->pattern : "");
 }
@@ -24,10 +24,8 @@ TEST(every_kind_finds_its_samples)
     CLEANUP(arena_free) struct arena arena = { 0 };
     const struct pattern_spec *specs = NULL;
     size_t count = 0;
-    struct scanner *scanner = NULL;
     struct finding found;
     CHECK_OK(catalog_load(&arena, &specs, &count));
-    CHECK_OK(scanner_new(&scanner));
     CHECK(count >= 150);
     for (const struct pattern_spec *spec = specs; spec < specs + count; spec++) {
         check_case("%s", spec->id);
@@ -36,10 +34,8 @@ TEST(every_kind_finds_its_samples)
             CHECK(strcmp(other->id, spec->id) != 0);
         for (const char *const *sample = spec->samples; *sample; sample++)
             for (size_t i = 0; i < 20; i++)
-                CHECK_TEXT(kind_in(scanner, settings[i % 3][0], *sample, settings[i % 3][1], &found),
-                           spec->id);
+                CHECK_TEXT(kind_in(settings[i % 3][0], *sample, settings[i % 3][1], &found), spec->id);
     }
-    scanner_free(scanner);
 }
 
 TEST(placeholders_and_look_alikes_are_no_findings_but_keys_beside_them_are)
@@ -71,39 +67,29 @@ TEST(placeholders_and_look_alikes_are_no_findings_but_keys_beside_them_are)
         { "postgres://app:", "Password{alnum:6}", "@db/app", "database-url" },
         { "{\"SecretAccessKey\": \"", "{base64:40}", "\"}", "aws-secret-access-key" },
     };
-    struct scanner *scanner = NULL;
     struct finding found;
-    CHECK_OK(scanner_new(&scanner));
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         check_case("%s%s%s", cases[i].before, cases[i].template, cases[i].after);
-        CHECK_TEXT(kind_in(scanner, cases[i].before, cases[i].template, cases[i].after, &found),
-                   cases[i].kind);
+        CHECK_TEXT(kind_in(cases[i].before, cases[i].template, cases[i].after, &found), cases[i].kind);
     }
-    scanner_free(scanner);
 }
 
 TEST(a_fingerprint_says_nothing_of_a_password)
 {
-    struct scanner *scanner = NULL;
     struct finding first, second;
-    CHECK_OK(scanner_new(&scanner));
-    CHECK_TEXT(kind_in(scanner, "mysql://app:", "{alnum:9}", "@db/app", &first), "database-url");
-    CHECK_TEXT(kind_in(scanner, "mysql://app:", "{alnum:14}", "@db/app", &second), "database-url");
+    CHECK_TEXT(kind_in("mysql://app:", "{alnum:9}", "@db/app", &first), "database-url");
+    CHECK_TEXT(kind_in("mysql://app:", "{alnum:14}", "@db/app", &second), "database-url");
     CHECK_TEXT(slice_of(first.fingerprint), second.fingerprint);
-    scanner_free(scanner);
 }
 
 TEST(hosts_that_customers_run_are_not_the_providers)
 {
-    struct scanner *scanner = NULL;
     struct finding found;
-    CHECK_OK(scanner_new(&scanner));
-    CHECK_TEXT(kind_in(scanner, "", "ghp_{alnum:36}", "", &found), "github-token");
+    CHECK_TEXT(kind_in("", "ghp_{alnum:36}", "", &found), "github-token");
     CHECK(finding_belongs_to(&found, S("api.github.com")));
     CHECK(!finding_belongs_to(&found, S("someone.github.io")));
     CHECK(!finding_belongs_to(&found, S("notgithub.com")));
-    CHECK_TEXT(kind_in(scanner, "", "AKIA{base32:16}", "", &found), "aws-access-key-id");
+    CHECK_TEXT(kind_in("", "AKIA{base32:16}", "", &found), "aws-access-key-id");
     CHECK(finding_belongs_to(&found, S("bucket.s3.eu-west-1.amazonaws.com")));
     CHECK(!finding_belongs_to(&found, S("ec2-203-0-113-7.compute-1.amazonaws.com")));
-    scanner_free(scanner);
 }

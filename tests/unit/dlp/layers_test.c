@@ -1,94 +1,16 @@
-#include "base/memory.h"
 #include "dlp/scan.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
-#include "tests/unit/dlp/wrap.h"
+#include "tests/unit/dlp/trial.h"
 
-struct memory_spool {
-    struct spool spool;
-    struct buf bytes;
-};
-
-static result spool_append(struct spool *spool, slice bytes)
+static struct trial judge(slice body, size_t most)
 {
-    TRY(buf_put(&((struct memory_spool *)spool)->bytes, bytes));
-    spool->size += bytes.len;
-    return OK;
-}
-
-static result spool_read(struct spool *spool, uint64_t offset, uint8_t *out, size_t len)
-{
-    CHECK(offset + len <= spool->size);
-    memcpy(out, ((struct memory_spool *)spool)->bytes.ptr + offset, len);
-    return OK;
-}
-
-static void spool_close(struct spool *spool)
-{
-    buf_free(&((struct memory_spool *)spool)->bytes);
-    memory_free(spool);
-}
-
-static result spool_open(struct spooler *spooler, struct spool **out)
-{
-    (void)spooler;
-    struct memory_spool *self = NEW(struct memory_spool);
-    if (!self)
-        return FAIL(ERR_MEMORY);
-    self->spool = (struct spool){ 0, spool_append, spool_read, spool_close };
-    *out = &self->spool;
-    return OK;
-}
-
-struct verdict {
-    enum error code;
-    struct buf released;
-    struct finding finding;
-    struct problem cause;
-};
-
-static void verdict_free(struct verdict *verdict)
-{
-    buf_free(&verdict->released);
-}
-
-/* Scans `body` in pieces of random sizes up to `most`. */
-static struct verdict judge(slice body, size_t most)
-{
-    static struct scanner *scanner;
-    if (!scanner)
-        CHECK_OK(scanner_new(&scanner));
-    struct verdict verdict = { 0 };
-    struct spooler spooler = { spool_open };
-    struct quota quota = { .limit = 256 * MIB };
-    struct scan_options options = {
-        .patterns = patterns_builtin(), .decoded_limit = 16 * MIB, .quota = &quota, .spooler = &spooler
-    };
-    struct scan *scan = NULL;
-    CHECK_OK(scan_new(scanner, &options, &scan));
-    result outcome = OK;
-    for (bool has_ended = false; !has_ended && !failed(outcome);) {
-        slice part = slice_take(body, 1 + check_random(most));
-        body = slice_skip(body, part.len);
-        has_ended = part.len == 0;
-        outcome = has_ended ? scan_finish(scan, &verdict.released) : scan_feed(scan, part, &verdict.released);
-        while (!failed(outcome) && scan_is_pending(scan))
-            outcome = scan_resume(scan, &verdict.released);
-    }
-    verdict.code = outcome.code;
-    const struct finding *findings = NULL;
-    if (scan_findings(scan, &findings) > 0)
-        verdict.finding = findings[0];
-    if (outcome.code == ERR_UNSCANNABLE)
-        outcome = problem_set(&verdict.cause, outcome.code, "%s", scan_cause(scan));
-    scan_free(scan);
-    CHECK_NUMBER(quota.used, 0);
-    return verdict;
+    return trial_run((struct scan_options){ .decoded_limit = 16 * MIB }, body, most);
 }
 
 static void check_passes(slice body, size_t most)
 {
-    CLEANUP(verdict_free) struct verdict verdict = judge(body, most);
+    CLEANUP(trial_free) struct trial verdict = judge(body, most);
     CHECK_TEXT(slice_of(verdict.cause.text), "");
     CHECK_NUMBER(verdict.code, ERR_NONE);
     CHECK_SLICE(buf_slice(&verdict.released), body);
@@ -96,7 +18,7 @@ static void check_passes(slice body, size_t most)
 
 static void check_unscannable(slice body, const char *cause)
 {
-    CLEANUP(verdict_free) struct verdict verdict = judge(body, 100);
+    CLEANUP(trial_free) struct trial verdict = judge(body, 100);
     CHECK_NUMBER(verdict.code, ERR_UNSCANNABLE);
     CHECK(strstr(verdict.cause.text, cause));
 }
@@ -120,21 +42,9 @@ static const struct {
     { "base32", wrap_base32 },
     { "hex", wrap_hex },
     { "percent", wrap_percent },
+    { "base64url", wrap_base64_url },
+    { "base64 in lines", wrap_base64_lines },
 };
-
-static void rewrap(wrapper *wrap, struct buf *body)
-{
-    struct buf wrapped = { 0 };
-    wrap(buf_slice(body), &wrapped);
-    buf_free(body);
-    *body = wrapped;
-}
-
-static void put_prose(size_t len, struct buf *out)
-{
-    for (size_t end = out->len + len; out->len < end;)
-        sample_fill("the {lower:3} of {digit:2} is\\n", out);
-}
 
 static void put_leak(struct buf *out)
 {
@@ -151,7 +61,7 @@ TEST(a_finding_names_its_layer_and_its_member)
             CLEANUP(buf_free) struct buf body = { 0 };
             put_leak(&body);
             rewrap(layers[i].wrap, &body);
-            CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), most);
+            CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), most);
             CHECK_NUMBER(verdict.code, ERR_SECRET);
             CHECK_NUMBER(verdict.finding.layer_count, 1);
             CHECK_TEXT(slice_of(verdict.finding.layers[0]), layers[i].name);
@@ -164,14 +74,11 @@ TEST(a_finding_names_its_layer_and_its_member)
 static void check_holds_no_start_of(slice released, slice secret)
 {
     struct patterns *patterns = NULL;
-    struct scanner *scanner = NULL;
     struct finding found = { 0 };
     CHECK_OK(patterns_new(&patterns));
     CHECK_OK(patterns_add_canary(patterns, "start", slice_take(secret, CANARY_MIN_BYTES), false, NULL));
     CHECK_OK(patterns_seal(patterns));
-    CHECK_OK(scanner_new(&scanner));
-    CHECK(scanner_check(scanner, patterns, released, NULL, &found, NULL).code != ERR_SECRET);
-    scanner_free(scanner);
+    CHECK(scanner_check(trial_scanner(), patterns, released, NULL, &found, NULL).code != ERR_SECRET);
     patterns_free(patterns);
 }
 
@@ -188,6 +95,13 @@ TEST(a_secret_under_any_stack_of_layers_is_found_before_it_is_released)
         CHECK_OK(buf_format(&body, "%.*s\n", SLICE_ARGS(buf_slice(&secret))));
         put_prose(check_random(2000), &body);
         put_prose(1, &clean);
+        if (check_random(3) == 0) { /* these take only text */
+            wrapper *const disguises[] = { wrap_utf16le, wrap_utf16be, wrap_zero_width, wrap_json_unicode };
+            size_t pick = check_random(COUNT_OF(disguises));
+            rewrap(disguises[pick], &body);
+            rewrap(disguises[pick], &clean);
+            CHECK_OK(buf_format(&stack, " disguise %zu", pick));
+        }
         for (uint64_t depth = 1 + check_random(5); depth > 0; depth--) {
             size_t pick = check_random(COUNT_OF(layers));
             rewrap(layers[pick].wrap, &body);
@@ -196,7 +110,7 @@ TEST(a_secret_under_any_stack_of_layers_is_found_before_it_is_released)
         }
         size_t most = (size_t)16 << check_random(12);
         check_case("round %d: %s in%.*s, pieces up to %zu", round, kind, SLICE_ARGS(buf_slice(&stack)), most);
-        CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), most);
+        CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), most);
         CHECK_TEXT(slice_of(verdict.cause.text), "");
         CHECK_NUMBER(verdict.code, ERR_SECRET);
         CHECK_TEXT(slice_of(verdict.finding.pattern), kind);
@@ -215,7 +129,7 @@ TEST(no_byte_of_a_block_with_a_secret_is_released)
         put_leak(&body);
         sample_fill("{base64:95000}", &body);
         rewrap(wraps[i], &body);
-        CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), 1000);
+        CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), 1000);
         CHECK_NUMBER(verdict.code, ERR_SECRET);
         CHECK_NUMBER(verdict.released.len, 0);
     }
@@ -238,7 +152,7 @@ TEST(false_starts_pass_and_hide_nothing)
         check_passes(buf_slice(&body), 64);
         put_leak(&leak);
         wrap_gzip(buf_slice(&leak), &body);
-        CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), 64);
+        CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), 64);
         CHECK_NUMBER(verdict.code, ERR_SECRET);
     }
 }
@@ -266,7 +180,7 @@ TEST(damage_after_a_secret_does_not_hide_it)
             CHECK_OK(buf_put(&body, S("sum.")));
         }
         body.ptr[body.len - (layers[i].wrap == wrap_git_pack ? 22 : 2)] ^= 0xff;
-        CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), MIB);
+        CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), MIB);
         CHECK_NUMBER(verdict.code, ERR_SECRET);
     }
 }
@@ -280,7 +194,7 @@ TEST(mangled_layers_end_in_a_verdict)
         rewrap(layers[check_random(10)].wrap, &body);
         for (int i = 0; i < 2; i++)
             body.ptr[check_random(size_min(body.len, 8 << check_random(8)))] = check_random(256);
-        CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&body), 200);
+        CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&body), 200);
         CHECK(verdict.code == ERR_UNSCANNABLE || slice_equal(buf_slice(&verdict.released), buf_slice(&body)));
     }
 }
@@ -306,7 +220,7 @@ TEST(a_key_that_only_a_delta_spells_is_found)
 {
     CLEANUP(buf_free) struct buf pack = { 0 };
     put_split_key(1, S(JOIN), &pack);
-    CLEANUP(verdict_free) struct verdict verdict = judge(buf_slice(&pack), 7);
+    CLEANUP(trial_free) struct trial verdict = judge(buf_slice(&pack), 7);
     CHECK_NUMBER(verdict.code, ERR_SECRET);
     CHECK(slice_starts(slice_of(verdict.finding.member), S("blob ")));
     CHECK_NUMBER(verdict.released.len, 0);
