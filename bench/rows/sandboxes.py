@@ -62,7 +62,16 @@ def bare_bubblewrap(lab: Lab) -> list[object]:
 
 
 def bare_gvisor(lab: Lab) -> list[object]:
-    return ["runsc", "--network=host", "--ignore-cgroups", "--root", lab.folder / "runsc", "do", *client(lab)]
+    """From a bundle, since `runsc do` would change the host's network settings."""
+    bundle = lab.folder / "bundle"
+    (bundle / "root").mkdir(parents=True, exist_ok=True)
+    (bundle / "config.json").write_text(json.dumps({
+        "ociVersion": "1.0.0", "root": {"path": "root", "readonly": True}, "linux": {},
+        "process": {"user": {"uid": 1000, "gid": 1000}, "cwd": "/", "args": client(lab)},
+        "mounts": [{"destination": path, "source": path, "type": "bind", "options": ["rbind", "ro"]}
+                   for path in ("/usr", "/lib", "/lib64", "/etc") if os.path.exists(path)]}))
+    return ["runsc", "--network=host", "--ignore-cgroups", "--root", lab.folder / "runsc",
+            "run", "--bundle", bundle, "bare"]
 
 
 def bare_initramfs(lab: Lab) -> Path:

@@ -4,10 +4,12 @@
 #include "proxy/cli/summary.h"
 #include "proxy/net/doorway.h"
 #include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/git.h"
 #include "proxy/store/confine.h"
 #include "proxy/store/file.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -130,14 +132,13 @@ static int launch(struct run *run)
     return proxy_status == 0 ? status : EXIT_SANDBOX_FAILED;
 }
 
-static result make_plan(const struct args *args, struct run *run, struct problem *problem)
+static result make_plan(const struct args *args, const char *folder, struct run *run, struct problem *problem)
 {
     struct plan *plan = &run->plan;
     uint64_t seconds = 0, mebibytes = PLAN_RETURN_BYTES / MIB;
     TRY(flag_number(args, "timeout", YEAR_SECONDS, &seconds, problem));
     TRY(flag_number(args, "return-limit", UINT32_MAX, &mebibytes, problem));
     const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
-    const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
     result outcome =
         sandbox_flags_plan(args, run->server, &run->settings, charter, folder, SHARE_RETURNS, plan, problem);
     charter_release(charter);
@@ -185,11 +186,15 @@ static int run_task(struct args *args)
          (closed = open("/dev/null", O_RDWR)) >= 0;) /* or one of ours would be taken for a stream */
         if (closed > STDERR_FILENO && close(closed) == 0)
             break;
+    signal(SIGCHLD, SIG_DFL); /* a parent that ignores it would make every wait fail */
+    const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
     struct run *run = lasting(1, sizeof *run);
+    plan_start(&run->plan);
+    run->plan.person = git_ask_person(folder);
     struct problem problem;
     if (failed(open_server(args, run, &problem)))
         return complain("%s", problem.text);
-    result planned = make_plan(args, run, &problem);
+    result planned = make_plan(args, folder, run, &problem);
     int status = planned.code == ERR_SYSTEM ? EXIT_SANDBOX_FAILED : EXIT_USAGE;
     if (failed(planned)) {
         remark("%s", problem.text);

@@ -70,7 +70,6 @@ result sandbox_flags_plan(const struct args *args, struct server *server,
                           const char *folder, enum share_use writable, struct plan *plan,
                           struct problem *problem)
 {
-    plan_start(plan);
     plan->as_root = args_has(args, "as-root");
     hide_own_files(args, settings, plan);
     furnish_hide(plan, charter);

@@ -17,9 +17,9 @@ struct strings flag_packages(const struct args *args); /* also split at commas *
 MUST_USE result sandbox_flags_try(const struct args *args, enum policy_isolation floor,
                                   struct problem *problem);
 
-/* With `writable` as SHARE_SCRATCH, nothing that the task writes comes back. The plan has the work folder
- * `folder`, which may be NULL, and no arguments yet. ERR_SYSTEM says that this host cannot give the
- * isolation. */
+/* Fills a plan that has been started. With `writable` as SHARE_SCRATCH, nothing that the task writes comes
+ * back. The plan has the work folder `folder`, which may be NULL, and no arguments yet. ERR_SYSTEM says that
+ * this host cannot give the isolation. */
 MUST_USE result sandbox_flags_plan(const struct args *args, struct server *server,
                                    const struct server_settings *settings, const struct charter *charter,
                                    const char *folder, enum share_use writable, struct plan *plan,

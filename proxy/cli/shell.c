@@ -1,6 +1,7 @@
 #include "proxy/cli/shell.h"
 
 #include "proxy/cli/sandbox_flags.h"
+#include "proxy/sandbox/git.h"
 #include "proxy/sandbox/launcher.h"
 #include "proxy/store/charter_file.h"
 #include "proxy/store/file.h"
@@ -78,6 +79,8 @@ static result plan_command(void *context, const struct launch_request *request, 
     const struct policy_tool *tool = shell_of(charter->policy);
     if (!tool || !texts_has(&tool->allow_binaries, slice_of(program)))
         return problem_set(problem, ERR_DENIED, "that program is not in tools.run_shell.allow_binaries");
+    plan_start(plan);
+    plan->person = git_ask_person(shell->folder);
     TRY(sandbox_flags_plan(shell->args, shell->server, shell->settings, charter, shell->folder, SHARE_SCRATCH,
                            plan, problem));
     uint64_t seconds = tool->timeout_seconds == NO_LIMIT ? DEFAULT_SECONDS : tool->timeout_seconds;

@@ -4,7 +4,6 @@
 #include "certs/keyring.h"
 #include "dlp/scan.h"
 #include "proxy/sandbox/backend.h"
-#include "proxy/sandbox/git.h"
 #include "proxy/sandbox/network.h"
 #include "proxy/store/authority.h"
 #include "proxy/store/client_env.h"
@@ -109,8 +108,8 @@ static void add_git(struct plan *plan, const struct charter *charter)
 {
     const char *config = "[safe]\ndirectory = *\n[credential]\nhelper = " OWN "git-credential\n[user]\n";
     CLEANUP(buf_free) struct buf person = { 0 };
-    const struct share *work = plan_share_at(plan, plan->folder);
-    git_read_person(work ? work->host : "/", &person);
+    if (plan->person.process)
+        reading_finish(plan->person, &person);
     for (slice rest = buf_slice(&person); rest.len > 0;) {
         slice value = slice_split(&rest, '\0');
         slice key = slice_skip(slice_split(&value, '\n'), strlen("user."));

@@ -37,18 +37,25 @@ bool git_has_commands(int folder)
 }
 
 /* Runs git from the root, where no repository is, unless the words say otherwise. */
-static bool run_git(const char *const *words, int input, struct buf *out)
+static struct reading start_git(const char *const *words, int input)
 {
     struct strings all = { 0 };
     const char *git = program_find("git");
     STRINGS_ADD(&all, git, "-C", "/", "-c", "safe.directory=*");
     strings_extend(&all, words);
-    return git && program_output(all.items, input, out) == 0;
+    return git ? reading_start(all.items, input) : (struct reading){ 0 };
 }
 
-void git_read_person(const char *folder, struct buf *out)
+static bool run_git(const char *const *words, int input, struct buf *out)
 {
-    run_git(WORDS("-C", folder, "config", "-z", "--get-regexp", "^user\\.(name|email)$"), -1, out);
+    struct reading git = start_git(words, input);
+    return git.process && reading_finish(git, out) == 0;
+}
+
+struct reading git_ask_person(const char *folder)
+{
+    const char *where = folder ? path_absolute(folder, NULL) : "/";
+    return start_git(WORDS("-C", where, "config", "-z", "--get-regexp", "^user\\.(name|email)$"), -1);
 }
 
 struct hooks {

@@ -12,8 +12,9 @@ bool git_has_commands(int folder);           /* whatever could hold one, were th
 /* Adds every path that the hooks and the config of the work tree at `top` are read from, links and all. */
 void git_add_routes(const char *top, struct strings *routes);
 
-/* Appends "user.name\nVALUE\0" and the same for user.email, as they hold in `folder`. */
-void git_read_person(const char *folder, struct buf *out);
+/* The output is "user.name\nVALUE\0" and the same for user.email, as they hold in `folder`, which may be
+ * NULL. Without git, the process is 0. */
+struct reading git_ask_person(const char *folder);
 
 struct git_merge {
     struct strings refused; /* keys */

@@ -38,6 +38,7 @@ struct plan {
     size_t file_count;
     struct strings hidden; /* paths on the host that the task may neither see nor change */
 
+    struct reading person; /* from git_ask_person(), which the caller starts early */
     bool has_network, as_root;
     uint64_t memory, vcpus, pids, timeout_seconds; /* 0: not asked for */
     uint64_t return_bytes, start_seconds;

@@ -244,16 +244,21 @@ pid_t program_start(const char *const *words, int input, int output)
     return start(words, (int[]){ input, output, -1 });
 }
 
-int program_output(const char *const *words, int input, struct buf *out)
+struct reading reading_start(const char *const *words, int input)
 {
     int ends[2], nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     need(nothing >= 0 && pipe2(ends, O_CLOEXEC) == 0, "cannot make a pipe");
     pid_t child = start(words, (int[]){ input < 0 ? nothing : input, ends[1], nothing });
     close(nothing);
     close(ends[1]);
-    read_all(ends[0], out);
-    close(ends[0]);
-    return process_wait(child);
+    return (struct reading){ child, ends[0] };
+}
+
+int reading_finish(struct reading reading, struct buf *out)
+{
+    read_all(reading.output, out);
+    close(reading.output);
+    return process_wait(reading.process);
 }
 
 int status_of(int wait_status)

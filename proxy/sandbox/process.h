@@ -53,8 +53,14 @@ _Noreturn void program_exec(const char *const *words);
 
 /* `input` and `output` replace the standard ones unless they are -1. The program dies with its parent. */
 pid_t program_start(const char *const *words, int input, int output);
-int program_output(const char *const *words, int input,
-                   struct buf *out); /* its status; its stderr is dropped */
+/* A program whose output is wanted, and whose stderr is dropped. Finishing returns its status. */
+struct reading {
+    pid_t process;
+    int output;
+};
+
+struct reading reading_start(const char *const *words, int input);
+int reading_finish(struct reading reading, struct buf *out);
 
 pid_t process_fork(void);
 int process_wait(pid_t child); /* its status as a shell would give it */
