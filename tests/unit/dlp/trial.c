@@ -41,6 +41,12 @@ static result spool_open(struct spooler *spooler, struct spool **out)
     return OK;
 }
 
+struct spooler *trial_spooler(void)
+{
+    static struct spooler spooler = { spool_open };
+    return &spooler;
+}
+
 struct scanner *trial_scanner(void)
 {
     static struct scanner *scanner;
@@ -58,11 +64,10 @@ struct run {
 
 static void start(struct run *run, struct scan_options options)
 {
-    static struct spooler spooler = { spool_open };
     *run = (struct run){ .own_quota.limit = 256 * MIB };
     options.patterns = options.patterns ? options.patterns : patterns_builtin();
     options.quota = run->quota = options.quota ? options.quota : &run->own_quota;
-    options.spooler = &spooler;
+    options.spooler = trial_spooler();
     run->outcome = scan_new(trial_scanner(), &options, &run->scan);
 }
 
@@ -116,6 +121,15 @@ struct trial trial_run(struct scan_options options, slice body, size_t most)
         feed(&run, part);
         body = slice_skip(body, part.len);
     }
+    return finish(&run);
+}
+
+struct trial trial_even(struct scan_options options, slice body, size_t size)
+{
+    struct run run;
+    start(&run, options);
+    for (; body.len > 0; body = slice_skip(body, size))
+        feed(&run, slice_take(body, size));
     return finish(&run);
 }
 

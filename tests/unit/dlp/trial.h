@@ -15,10 +15,12 @@ struct trial {
 };
 
 struct scanner *trial_scanner(void);
+struct spooler *trial_spooler(void); /* in memory */
 
 /* Feeds `body` in pieces of random sizes up to `most`. The built-in patterns, a quota and a spooler in memory
  * stand in for those that `options` leaves out. */
 struct trial trial_run(struct scan_options options, slice body, size_t most);
+struct trial trial_even(struct scan_options options, slice body, size_t size); /* pieces of one size */
 
 /* Feeds `body` in two pieces. With `is_boundary` they are two messages. */
 struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary);

@@ -1,0 +1,75 @@
+#include "tests/fuzz/fuzz.h"
+
+#include <glob.h>
+#include <stdio.h>
+
+const struct target *targets;
+
+void seed_after(slice prefix, slice rest)
+{
+    BYTES input = { 0 };
+    CHECK_OK(buf_put(&input, prefix));
+    CHECK_OK(buf_put(&input, rest));
+    seed(buf_slice(&input));
+}
+
+void seed_files(const char *pattern, void (*take)(slice content))
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    CLEANUP(globfree) glob_t found = { 0 };
+    glob(arena_format(&arena, "%s/%s", SOURCE_DIR, pattern), 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        static uint8_t content[64 * KIB];
+        check_case("%s", found.gl_pathv[i]);
+        FILE *file = fopen(found.gl_pathv[i], "rb");
+        CHECK(file);
+        size_t len = fread(content, 1, sizeof content, file);
+        CHECK(feof(file) && fclose(file) == 0);
+        take(fenced(&arena, slice_at(content, len)));
+    }
+}
+
+uint8_t take_byte(slice *input)
+{
+    uint8_t byte = input->len > 0 ? input->ptr[0] : 0;
+    *input = slice_skip(*input, 1);
+    return byte;
+}
+
+size_t take_piece_size(slice *input)
+{
+    size_t byte = take_byte(input);
+    return byte < 128 ? 1 + byte : (byte - 120) * 16 + 1;
+}
+
+slice take_part(slice *input)
+{
+    slice part = slice_take(*input, slice_find(*input, S(PART)));
+    *input = slice_skip(*input, part.len + S(PART).len);
+    return part;
+}
+
+slice fenced(struct arena *arena, slice bytes)
+{
+    uint8_t *copy = arena_take(arena, bytes.len + 1);
+    CHECK(copy);
+    if (bytes.len > 0)
+        memcpy(copy + 1, bytes.ptr, bytes.len);
+    return slice_at(copy + 1, bytes.len);
+}
+
+void check_one_line(slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (text.ptr[i] < ' ' || text.ptr[i] > '~')
+            check_fail(__FILE__, __LINE__, "byte %d in \"%.*s\"", text.ptr[i], SLICE_ARGS(text));
+}
+
+void check_same_fields(const struct http_head *got, const struct http_head *want)
+{
+    CHECK_NUMBER(got->field_count, want->field_count);
+    for (size_t i = 0; i < got->field_count; i++) {
+        CHECK(slice_equal_folded(got->fields[i].name, want->fields[i].name));
+        CHECK_SLICE(got->fields[i].value, want->fields[i].value);
+    }
+}
