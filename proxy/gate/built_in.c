@@ -3,7 +3,7 @@
 #include "proxy/gate/screen.h"
 #include "proxy/pep/command_line.h"
 #include "proxy/pep/file_path.h"
-#include "proxy/pep/value.h"
+#include "proxy/pep/toolbox.h"
 
 #define URL_MAX_BYTES (16 * KIB)
 #define ADVISED_MAX_BYTES 512
@@ -86,29 +86,28 @@ static result judge_command(struct gate *gate, const struct policy_tool *tool, s
 }
 
 static const struct built_in {
-    const char *argument;
     result (*read)(struct gate *gate, slice text, struct buf *out, struct problem *problem);
     result (*judge)(struct gate *gate, const struct policy_tool *tool, slice target);
 } built_ins[] = {
-    [TOOL_READ_FILE] = { "path", read_path, judge_path },
-    [TOOL_WEB_FETCH] = { "url", read_url, judge_url },
-    [TOOL_RUN_SHELL] = { "cmd", read_command, judge_command },
+    [TOOL_READ_FILE] = { read_path, judge_path },
+    [TOOL_WEB_FETCH] = { read_url, judge_url },
+    [TOOL_RUN_SHELL] = { read_command, judge_command },
 };
 
 result built_in_read(struct gate *gate)
 {
     struct ruling *ruling = &gate->ruling;
     const struct built_in *built_in = &built_ins[ruling->tool->kind];
-    const struct value *argument = value_get(ruling->arguments, slice_of(built_in->argument));
+    const char *name = tool_argument(ruling->tool->kind);
+    const struct value *argument = value_get(ruling->arguments, slice_of(name));
     if (!value_is(argument, VALUE_STRING) || ruling->arguments->count > 1)
         return gate_refuse(gate, REASON_BAD_ARGUMENTS, NULL, "%s takes one parameter, the string \"%s\"",
-                           ruling->tool->name, built_in->argument);
+                           ruling->tool->name, name);
     CLEANUP(buf_free) struct buf target = { 0 };
     struct problem problem;
     result outcome = built_in->read(gate, argument->text, &target, &problem);
     if (outcome.code == ERR_INVALID)
-        return gate_refuse(gate, REASON_BAD_ARGUMENTS, NULL, "parameters.%s: %s", built_in->argument,
-                           problem.text);
+        return gate_refuse(gate, REASON_BAD_ARGUMENTS, NULL, "parameters.%s: %s", name, problem.text);
     TRY(outcome);
     return arena_copy(gate->arena, buf_slice(&target), &ruling->target);
 }

@@ -41,7 +41,8 @@ static void mask_secrets(struct errand *errand, struct scanner *scanner, struct 
 
 static result put_text(struct errand *errand, slice text)
 {
-    CLEANUP(buf_free) struct buf delimited = { 0 };
+    CLEANUP(buf_free) struct buf delimited = { .limit =
+                                                   3 * text.len + MIB }; /* NFKC can grow text 11 times */
     if (errand->harvest.is_untrusted) {
         TRY(unicode_delimit(text, &delimited));
         text = buf_slice(&delimited);

@@ -9,12 +9,43 @@ static int put_json(const char *bytes, size_t len, void *out)
     return failed(buf_put(out, slice_at(bytes, len))) ? -1 : 0;
 }
 
+const char *tool_argument(enum tool_kind kind)
+{
+    static const char *const names[] = {
+        [TOOL_READ_FILE] = "path", [TOOL_WEB_FETCH] = "url", [TOOL_RUN_SHELL] = "cmd"
+    };
+    return names[kind];
+}
+
+static bool leads_into(slice guarded, slice key)
+{
+    return slice_starts(guarded, S("*")) ||
+           (slice_starts_folded(guarded, key) && (guarded.len == key.len || guarded.ptr[key.len] == '.'));
+}
+
+static bool may_have_argument(const struct policy_tool *tool, slice guarded)
+{
+    if (tool->kind != TOOL_CUSTOM && !tool->has_sha256) /* with a pin, it is an MCP server's */
+        return leads_into(guarded, slice_of(tool_argument(tool->kind)));
+    json_t *properties = json_object_get(tool->schema, "properties");
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
+        if (leads_into(guarded, slice_of(json_object_iter_key(at))))
+            return true;
+    return !json_is_false(json_object_get(tool->schema, "additionalProperties")) ||
+           json_object_get(tool->schema, "patternProperties");
+}
+
 static result compile_tool(const struct policy_tool *tool, struct schema **schema, struct problem *problem)
 {
     if (tool_result_limit(tool) > TOOL_RESULT_MAX_BYTES)
         return place_fail(tool->place, problem,
                           "a tool's result is held whole, so max_response_bytes is at most %zuMiB",
                           TOOL_RESULT_MAX_BYTES / MIB);
+    for (size_t i = 0; i < tool->guarded_arguments.count; i++) /* a slip would drop a guard in silence */
+        if (!may_have_argument(tool, slice_of(tool->guarded_arguments.items[i])))
+            return place_fail(tool->place, problem,
+                              "forbid_untrusted_in names %s.%s, and the tool has no such argument",
+                              tool->name, tool->guarded_arguments.items[i]);
     if (!tool->schema)
         return OK;
     CLEANUP(buf_free) struct buf json = { 0 };

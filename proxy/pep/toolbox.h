@@ -23,3 +23,5 @@ MUST_USE result toolbox_add_approver(struct toolbox *toolbox, const struct polic
 
 /* The cap on what Bailiff reads when it executes the tool. */
 size_t tool_result_limit(const struct policy_tool *tool);
+
+const char *tool_argument(enum tool_kind kind); /* the one that a built-in tool takes */

@@ -20,6 +20,17 @@ int32_t unicode_next(slice *rest)
     return len > 0 ? character : UNICODE_INVALID;
 }
 
+slice unicode_take_plain(slice *rest)
+{
+    size_t len = 0;
+    while (len < rest->len && rest->ptr[len] >= ' ' && rest->ptr[len] <= '~' && rest->ptr[len] != '"' &&
+           rest->ptr[len] != '\\')
+        len++;
+    slice plain = slice_take(*rest, len);
+    *rest = slice_skip(*rest, len);
+    return plain;
+}
+
 result unicode_put(struct buf *out, int32_t character)
 {
     TRY(buf_reserve(out, 4));

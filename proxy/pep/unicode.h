@@ -17,3 +17,7 @@ MUST_USE result unicode_clean(slice text, struct buf *out);
 
 /* The same between two lines that hold one fresh random number, which the text's author cannot know. */
 MUST_USE result unicode_delimit(slice text, struct buf *out);
+
+/* Takes the leading bytes that a JSON string holds as they are: printable ASCII, but for " and the backslash.
+ */
+slice unicode_take_plain(slice *rest);

@@ -72,6 +72,7 @@ static result read_string(struct parser *parser, slice *out)
         if (character == UNICODE_INVALID)
             return fault(parser, "a bad escape, half a surrogate pair, or bytes that are not UTF-8");
         TRY(unicode_put(&parser->string, character));
+        TRY(buf_put(&parser->string, unicode_take_plain(&parser->rest)));
     }
     if (!take_here(parser, S("\"")))
         return fault(parser, "a string with no end");

@@ -30,6 +30,7 @@ static result write_string(slice text, bool only_ascii, struct buf *out)
         bool is_plain =
             character >= ' ' && character != '"' && character != '\\' && (character <= '~' || !only_ascii);
         TRY(is_plain ? unicode_put(out, character) : put_escaped(out, character));
+        TRY(buf_put(out, unicode_take_plain(&text)));
     }
     return buf_put_byte(out, '"');
 }

@@ -1,16 +1,17 @@
 """read_file, web_fetch and run_shell."""
 import base64
 import gzip
+import json
 import os
 import re
 import threading
 
 import pytest
 
-from harness import Response, fresh_github_token, fresh_private_key
+from harness import Response, fresh_github_token, fresh_private_key, request_bytes, wait_until
 from harness.proxy import field
-from harness.tasks import login, policy_folder, task_policy
-from harness.tools import about_task, call, outcome
+from harness.tasks import login, policy_folder, task, task_policy
+from harness.tools import API, about_task, call, outcome
 
 
 def inside_delimiters(result):
@@ -200,3 +201,20 @@ def test_run_shell_is_stopped_at_its_time_out(proxy):
                 "--isolation", "namespace")
     result = call(proxy, "run_shell", {"cmd": "sleep 600"})["result"]
     assert (result["timed_out"], result["exit_code"]) == (True, 124)
+
+
+@pytest.mark.parametrize("ending", ["revoke", "stop"])
+def test_running_tools_end_with_their_task_or_the_proxy(proxy, origin, ending):
+    origin.fallback = lambda _: origin.closing.wait() and Response(200)
+    tools = {"run_shell": {"allow_binaries": ["curl"]}, "web_fetch": {"allow_domains": [origin.rule()]}}
+    proxy.allow(origin, tools=tools, flags=["--isolation", "namespace", "--drain-timeout", "1"])
+    clients = [proxy.client().send(request_bytes("POST", f"{API}/tools/call", "bailiff.internal", (),
+                                                 json.dumps({"tool_name": tool, "parameters": parameters})))
+               for tool, parameters in [("run_shell", {"cmd": f"curl {origin.url}"}),
+                                        ("web_fetch", {"url": origin.url})]]
+    wait_until(lambda: len(origin.requests) == 2, "both requests to arrive")
+    if ending == "revoke":
+        task(proxy, "revoke", "default")
+        assert [client.response().reason for client in clients] == ["task_ended"] * 2
+    proxy.stop()
+    assert len(proxy.events(action="tool_call")) == 2

@@ -169,6 +169,14 @@ def test_check_refuses_a_schema_that_would_not_be_enforced(tmp_path, schema, wor
     assert done.returncode == 2 and "p.yaml:4:" in done.stderr and words in done.stderr
 
 
+@pytest.mark.parametrize("guarded, status", [("web_fetch.uri", 2), ("mail.too", 2), ("mail.to.name", 0)])
+def test_check_refuses_a_guard_on_no_argument(tmp_path, guarded, status):
+    policy = {"tools": {"web_fetch": {}, "mail": {"schema": {**MAIL, "additionalProperties": False}}},
+              "data_flow": {"forbid_untrusted_in": [guarded]}}
+    done = bailiff("check", write_policy(tmp_path / "p.yaml", policy))
+    assert done.returncode == status and (guarded in done.stderr) == bool(status)
+
+
 def test_following_a_refusals_advice_lets_the_call_pass(proxy, origin, tmp_path):
     (tmp_path / "spec.txt").write_text("spec")
     policy = {"tools": {"off": {"enabled": False}, "admin": {"required_scopes": ["root"]},
