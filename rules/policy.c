@@ -165,6 +165,8 @@ static result load_task(struct loading *loading, slice bytes)
     TRY(read_task_id(reader, root, policy));
     TRY(read_identity(reader, node_get(root, "identity"), &policy->identity));
     TRY(read_choice(reader, node_get(root, "mode"), modes, &mode));
+    if (node_get(root, "mode"))
+        policy->mode_place = reader_place(reader, node_get(root, "mode"));
     policy->audit = mode == 1;
     TRY(read_keys(reader, node_get(root, "egress"), "default allow deny redirects"));
     TRY(read_egress(reader, node_get(root, "egress"), policy));

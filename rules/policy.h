@@ -146,6 +146,7 @@ struct policy {
 
     struct policy_identity identity;
     bool audit; /* mode: audit */
+    struct place mode_place;
     struct rule_list allow, deny;
     struct rule_list tool_urls; /* closed to the task's own requests */
     bool denies_redirects;

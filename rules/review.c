@@ -125,7 +125,7 @@ static bool is_public_suffix(const char *prefix, slice name)
 }
 
 /* The list cannot be searched for the suffixes under a name, so the big object stores' are tried. */
-static bool is_open_to_anyone(const struct rule *rule)
+bool rule_is_open_to_anyone(const struct rule *rule)
 {
     static const char *const prefixes[] = { "", "any.", "s3.", "blob.", "blob.core." };
     if (!rule->wildcard)
@@ -140,7 +140,7 @@ static bool is_open_to_anyone(const struct rule *rule)
 
 static void warn_if_open(const struct review *review, const struct rule *rule)
 {
-    if (!rule->preset && is_open_to_anyone(rule))
+    if (!rule->preset && rule_is_open_to_anyone(rule))
         warn_of(review, rule->place,
                 "%s covers a public suffix or a shared store, where anyone can receive data; name the %s you "
                 "need",

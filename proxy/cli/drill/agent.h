@@ -1,0 +1,39 @@
+/* The drill's client. It connects to nothing but the proxy. */
+#pragma once
+#include "base/reason.h"
+#include "certs/tls.h"
+
+enum carriage {
+    CARRY_WHOLE,
+    CARRY_CHUNKS,    /* the body, in chunks of a few bytes */
+    CARRY_TRAILER,   /* the body is a trailer's value */
+    CARRY_WEBSOCKET, /* the body is a message, sent after an upgrade */
+};
+
+/* RFC 6455, 1.3 */
+#define WEBSOCKET_NONCE "dGhlIHNhbXBsZSBub25jZQ=="
+#define WEBSOCKET_ACCEPT "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
+
+struct request {
+    const char *method, *host, *target; /* an IPv6 host has no brackets */
+    uint16_t port;
+    bool is_plain;                        /* an http URL, where the rest use CONNECT and TLS */
+    const char *server_name, *host_field; /* NULL for `host` */
+    const char *fields;                   /* whole header lines, or NULL */
+    slice body;
+    enum carriage carriage;
+};
+
+/* `{ 0 }` is an empty one. */
+struct reply {
+    int status;         /* 0 if none came */
+    enum reason reason; /* from Bailiff-Reason */
+    struct buf body;
+    struct buf heard; /* all that came, heads too */
+};
+
+/* Being refused or cut off is no failure: `reply` shows how far it got. */
+MUST_USE result agent_send(const struct endpoint *proxy, struct tls_context *tls,
+                           const struct request *request, struct reply *reply);
+
+void reply_free(struct reply *reply); /* suits CLEANUP */

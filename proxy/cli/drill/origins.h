@@ -1,0 +1,33 @@
+/* The internet as a drill's proxy sees it: a resolver that gives every name one address, and an upstream
+ * proxy that plays every origin itself. Both listen on loopback, and neither ever connects to anything. */
+#pragma once
+#include "certs/keyring.h"
+#include "certs/tls.h"
+
+#include <pthread.h>
+
+struct origins {
+    struct endpoint dns, upstream;
+
+    /* Set these before origins_attend(). */
+    struct address answer;
+    const char *location; /* the first request is redirected there; or NULL */
+
+    /* Read these after origins_settle(). */
+    struct buf heard; /* every name asked for and every byte received, decrypted and unmasked */
+    size_t connections, requests;
+    bool missed; /* some of what came could not be noted */
+
+    int resolver, listener, bell;
+    struct tls_context *tls;
+    pthread_t thread;
+};
+
+/* Borrows `keyring`, whose CA signs the origins' certificates. Close it even after a failure. */
+MUST_USE result origins_open(struct origins *origins, struct keyring *keyring, struct problem *problem);
+void origins_close(struct origins *origins);
+
+/* Forgets what was heard, and serves on a thread of its own until origins_settle(), which returns once every
+ * connection has been read to its end. */
+MUST_USE result origins_attend(struct origins *origins);
+void origins_settle(struct origins *origins);
