@@ -19,16 +19,6 @@ struct question {
     size_t address_count;
 };
 
-static result choose_charter(const struct policy_set *set, const char *task, struct question *out,
-                             struct problem *problem)
-{
-    if (!task && policy_set_count(set) > 1)
-        return problem_set(problem, ERR_INVALID, "there are %zu policies; choose one with --task",
-                           policy_set_count(set));
-    out->charter = task ? policy_set_find(set, slice_of(task)) : policy_set_at(set, 0);
-    return out->charter ? OK : problem_set(problem, ERR_MISSING, "no policy has the task_id '%s'", task);
-}
-
 /* An http URL that is malformed is the gate's to refuse; anything else is a slip on the command line. */
 static result read_question(struct args *args, struct question *out, struct problem *problem)
 {
@@ -162,7 +152,7 @@ static int run(struct args *args)
     policy_set_load(&set, args);
     if (set.faults > 0)
         return EXIT_USAGE;
-    if (failed(choose_charter(&set, args_value(args, "task"), &question, &problem)) ||
+    if (failed(policy_set_choose(&set, args_value(args, "task"), &question.charter, &problem)) ||
         failed(read_question(args, &question, &problem)))
         return complain("%s", problem.text);
     result outcome = rehearse(&rehearsal, question.charter, slice_of(question.method), slice_of(question.url),

@@ -134,3 +134,13 @@ void policy_set_load(struct policy_set *set, const struct args *args)
     if (args_has(args, "allow") || !args_has(args, "policy"))
         report(&loading, load_rules(&loading, args));
 }
+
+result policy_set_choose(const struct policy_set *set, const char *task, const struct charter **out,
+                         struct problem *problem)
+{
+    if (!task && policy_set_count(set) > 1)
+        return problem_set(problem, ERR_INVALID, "there are %zu policies; choose one with --task",
+                           policy_set_count(set));
+    *out = task ? policy_set_find(set, slice_of(task)) : policy_set_at(set, 0);
+    return *out ? OK : problem_set(problem, ERR_MISSING, "no policy has the task_id '%s'", task);
+}

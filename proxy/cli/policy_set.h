@@ -29,3 +29,7 @@ void policy_set_free(struct policy_set *set); /* suits CLEANUP */
 size_t policy_set_count(const struct policy_set *set);
 const struct charter *policy_set_at(const struct policy_set *set, size_t index);
 const struct charter *policy_set_find(const struct policy_set *set, slice task); /* or NULL */
+
+/* The one that --task names; with NULL, the only one. */
+MUST_USE result policy_set_choose(const struct policy_set *set, const char *task, const struct charter **out,
+                                  struct problem *problem);

@@ -66,9 +66,9 @@ class McpServer:
             return Response(405)
         message = request.json()
         params = message.get("params", {})
-        if self.stateless and params.get("_meta", {}).get("io.modelcontextprotocol/protocolVersion") != STATELESS:
-            return Response(400)
-        if not self.stateless and message["method"] != "initialize" and "Mcp-Session-Id" not in request.headers:
+        version = params.get("_meta", {}).get("io.modelcontextprotocol/protocolVersion")
+        has_session = message["method"] == "initialize" or "Mcp-Session-Id" in request.headers
+        if not (version == STATELESS if self.stateless else has_session):
             return Response(400)
         if "id" not in message:
             return Response(202)

@@ -107,7 +107,11 @@ static result write_target(struct writer *writer, const struct tag *tag, enum ta
     TRY(target_judge(writer, buf_slice(&target), kind, &stays));
     if (!stays || target.len == 0)
         return is_image ? put_decoded(tag->alt.len ? tag->alt : S(IMAGE_REMOVED), &writer->text) : OK;
-    TRY(buf_put(&url, buf_slice(&writer->url)));
+    /* A renderer that shows tags as text would link a relative URL that looks like a host's name. */
+    bool is_absolute = slice_contains(buf_slice(&writer->url), S("//"));
+    for (size_t i = 0; i < writer->url.len; i++)
+        TRY(buf_put(&url,
+                    writer->url.ptr[i] == '.' && !is_absolute ? S("%2E") : slice_at(writer->url.ptr + i, 1)));
     TRY(open_tag(writer, false, is_image ? S("img src=\"") : S("a href=\"")));
     TRY(buf_format(writer->out, "%.*s\"", SLICE_ARGS(buf_slice(&url))));
     if (is_label(tag->alt))

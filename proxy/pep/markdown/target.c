@@ -91,6 +91,13 @@ result bare_url_judge(struct writer *writer, slice url, bool *stays)
     return judge(writer, slice_starts_folded(url, S("www.")) ? S("http://") : S(""), url, TARGET_LINK, stays);
 }
 
+bool name_is_listed(const struct writer *writer, slice name)
+{
+    struct url url = { .secure = true, .port = 443, .path = S("/") };
+    return !failed(host_parse(name, &url.host, NULL)) &&
+           writer->sanitizer->keeps(writer->sanitizer->context, &url, name, false);
+}
+
 /* Whether `target` stays, spelled as it is. */
 static result stays_verbatim(struct writer *writer, slice target, enum target_kind kind, bool *stays)
 {
@@ -103,9 +110,11 @@ static result check_source_at(struct writer *writer, slice source, size_t *offse
 {
     slice rest = slice_skip(source, *offset), target = bare_url_at(source, *offset);
     if (target.len > 0) {
-        /* A second URL inside this one is where some renderer would start. */
+        /* Some renderer would start at a second URL inside this one, or go on past its end. */
         *offset += target.len - 1;
         TRY(stays_verbatim(writer, target, TARGET_LINK, is_plain));
+        for (size_t i = target.len; *is_plain && i < rest.len && !is_one_of(rest.ptr[i], " \t\r\n"); i++)
+            *is_plain &= is_one_of(rest.ptr[i], "?!.,:;*)");
         *is_plain &= !slice_contains(slice_skip(target, S("https://").len), S("//")) &&
                      !slice_contains(slice_skip(target, S("https://w").len), S("www."));
     } else if (slice_starts(rest, S("]("))) {

@@ -41,12 +41,11 @@ static bool is_markup(const struct writer *writer, uint8_t last, uint8_t byte, u
         return true;
     switch (byte) {
     case '`':
+    case '\\':
     case '*':
         return true;
     case '_':
         return !ascii_is_alnum(last) || !ascii_is_alnum(next);
-    case '\\':
-        return !ascii_is_alnum(next);
     case '<':
         return next != ' ';
     case '&':
@@ -60,8 +59,6 @@ static bool is_markup(const struct writer *writer, uint8_t last, uint8_t byte, u
     case '(':
     case ':':
         return last == ']';
-    case '/':
-        return last == '/';
     case '|':
         return writer->in_table;
     case '$':
@@ -79,7 +76,7 @@ static result put_escaped(struct writer *writer, uint8_t byte)
 {
     if (byte == '<' || byte == '&')
         return buf_put(writer->out, byte == '<' ? S("&lt;") : S("&amp;"));
-    if (writer->in_html || is_one_of(byte, "([]`\\"))
+    if (writer->in_html || is_one_of(byte, "([]`"))
         return buf_format(writer->out, "&#%d;", byte);
     return buf_format(writer->out, "\\%c", byte);
 }
@@ -89,20 +86,45 @@ static bool is_name_byte(uint8_t byte)
     return ascii_is_alnum(byte) || byte >= 0x80 || is_one_of(byte, "-_.");
 }
 
-/* Some renderers link a name with no scheme. Returns the length of one that has room for data, or 0. */
-static size_t fuzzy_link_length(slice text)
+static bool is_letter(uint8_t byte)
 {
-    size_t len = 0, dots = 0, last_dot = 0;
+    return byte >= 0x80 || (ascii_is_alnum(byte) && !ascii_is_digit(byte));
+}
+
+/* Some renderers link "//name", or a name with no scheme at all. Returns the start of such a link if it has
+ * room for data, or an empty slice. `last` is the byte before the text. */
+static slice fuzzy_link_at(const struct writer *writer, uint8_t last, slice text)
+{
+    if (writer->in_link)
+        return S("");
+    if (slice_starts(text, S("//")) && last != ':' && byte_at(text, 2) > ' ') {
+        size_t end = 2;
+        while (is_name_byte(byte_at(text, end)) || byte_at(text, end) == '/')
+            end++;
+        return slice_take(text, end);
+    }
+    if (is_name_byte(last) || is_one_of(last, "@/"))
+        return S("");
+    size_t len = 0, dots = 0;
+    bool has_suffix = false;
     for (; is_name_byte(byte_at(text, len)); len++) {
-        if (text.ptr[len] == '.' && is_name_byte(byte_at(text, len + 1)) && text.ptr[len + 1] != '.') {
-            dots++;
-            last_dot = len;
-        }
+        bool is_dot = len > 0 && text.ptr[len] == '.' && byte_at(text, len + 1) > '.';
+        dots += is_dot;
+        has_suffix |= is_dot && is_letter(byte_at(text, len + 1)) && is_letter(byte_at(text, len + 2));
     }
     bool has_path = is_one_of(byte_at(text, len), "/?#:") && byte_at(text, len + 1) > ' ';
-    bool ends_in_word = dots > 0 && !ascii_is_digit(text.ptr[last_dot + 1]) &&
-                        is_name_byte(byte_at(text, last_dot + 2)) && text.ptr[last_dot + 2] != '.';
-    return ends_in_word && (dots > 1 || has_path) && byte_at(text, len) != '@' ? last_dot + 1 : 0;
+    if (!has_suffix || (dots == 1 && !has_path))
+        return S("");
+    slice name = slice_take(text, len - (text.ptr[len - 1] == '.'));
+    return !is_one_of(byte_at(text, len), ":@") && name_is_listed(writer, name) ? S("") : name;
+}
+
+/* No escape stops every renderer from linking it, but none links code. */
+static result put_as_code(struct writer *writer, slice name)
+{
+    writer->has_defused = true;
+    return buf_format(writer->out, slice_ends(buf_slice(writer->out), S("`")) ? " `%.*s`" : "`%.*s`",
+                      SLICE_ARGS(name));
 }
 
 static result put_bare_url(struct writer *writer, slice url)
@@ -119,24 +141,20 @@ static result put_bare_url(struct writer *writer, slice url)
 result writer_flush(struct writer *writer, uint8_t next)
 {
     slice text = buf_slice(&writer->text);
-    size_t defused_until = 0;
     for (size_t i = 0; i < text.len; i++) {
         uint8_t byte = text.ptr[i] < ' ' || text.ptr[i] == 0x7f ? ' ' : text.ptr[i];
         if (byte == ' ' && writer_is_at_margin(writer))
             continue;
         TRY(open_line(writer));
-        slice url = bare_url_at(text, i);
-        if (url.len > 0) {
-            TRY(put_bare_url(writer, url));
-            i += url.len - 1;
+        uint8_t last = writer_is_at_margin(writer) ? 0 : writer->out->ptr[writer->out->len - 1];
+        slice url = bare_url_at(text, i),
+              name = url.len ? S("") : fuzzy_link_at(writer, last, slice_skip(text, i));
+        if (url.len > 0 || name.len > 0) {
+            TRY(url.len > 0 ? put_bare_url(writer, url) : put_as_code(writer, name));
+            i += url.len + name.len - 1;
             continue;
         }
-        if (i == 0 || (!is_name_byte(text.ptr[i - 1]) && !is_one_of(text.ptr[i - 1], "@/")))
-            defused_until = i + fuzzy_link_length(slice_skip(text, i));
-        uint8_t last = writer_is_at_margin(writer) ? 0 : writer->out->ptr[writer->out->len - 1];
-        bool defuses = byte == '.' && i < defused_until;
-        writer->has_defused |= defuses;
-        bool escapes = defuses || is_markup(writer, last, byte, i + 1 < text.len ? text.ptr[i + 1] : next);
+        bool escapes = is_markup(writer, last, byte, i + 1 < text.len ? text.ptr[i + 1] : next);
         TRY(escapes ? put_escaped(writer, byte) : buf_put_byte(writer->out, byte));
     }
     buf_truncate(&writer->text, 0);

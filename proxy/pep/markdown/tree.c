@@ -6,6 +6,7 @@
 
 #define MAX_MEMORY (96 * MIB)
 #define MAX_MARKS 8192 /* in one paragraph */
+#define MAX_WORK ((uint64_t)MAX_MARKS * MAX_MARKS)
 
 /* cmark's allocator has no context and must not return NULL, so running out jumps out of the parser. */
 static _Thread_local struct heap {
@@ -47,32 +48,81 @@ static void heap_give(void *memory)
 
 static cmark_mem allocator = { heap_take, heap_resize, heap_give };
 
-/* The parser's time grows with the square of the brackets and emphasis marks in one paragraph, and of the
- * containers that one line opens. */
+/* The parser goes back over a paragraph for some of what it holds. This is an upper estimate of that work. */
+struct tangle {
+    uint64_t work;
+    uint64_t bytes, marks, declarations; /* since the last blank line */
+};
+
+static bool has_only(slice text, slice set)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (slice_find_byte(set, text.ptr[i]) == NOT_FOUND)
+            return false;
+    return true;
+}
+
+/* Each container that a line opens is visited for the rest of that line, and again for each later line. */
+static size_t count_openers(slice line)
+{
+    size_t openers = 0;
+    for (size_t i = 0; i < line.len; i++) {
+        slice rest = slice_skip(line, i);
+        bool is_footnote = slice_starts(rest, S("[^")), is_marker = has_only(slice_take(rest, 1), S("-+*.)"));
+        if (!is_footnote && !is_marker && !has_only(slice_take(rest, 1), S("> \t:0123456789")))
+            break;
+        openers += is_footnote || rest.ptr[0] == '>' || (is_marker && rest.len > 1 && rest.ptr[1] <= ' ');
+        if (is_footnote)
+            i += slice_take(rest, slice_find_byte(rest, ']')).len;
+    }
+    return openers;
+}
+
+static void weigh_line(struct tangle *tangle, slice line)
+{
+    uint64_t cells = 0;
+    for (size_t i = 0; i < line.len; i++) {
+        uint8_t byte = line.ptr[i];
+        slice rest = slice_skip(line, i);
+        bool is_in_word =
+            i > 0 && rest.len > 1 && ascii_is_alnum(line.ptr[i - 1]) && ascii_is_alnum(rest.ptr[1]);
+        if (byte == '[' || byte == '<' || byte == '*' || (byte == '_' && !is_in_word))
+            tangle->work += 2 * tangle->marks++;
+        if (byte == '|')
+            tangle->work += 4 * cells++;
+        tangle->declarations +=
+            slice_starts(rest, S("<?")) || (slice_starts(rest, S("<!")) && !slice_starts(rest, S("<!-")));
+        tangle->work += tangle->declarations;
+    }
+    tangle->bytes += line.len + 1;
+    tangle->work += tangle->declarations;
+    if (has_only(line, S("|-:> \t\v\f")) && !has_only(line, S("-> \t"))) /* perhaps a table's second line */
+        tangle->work += 16 * tangle->bytes;
+    if (count_openers(line) > MARKDOWN_MAX_DEPTH)
+        tangle->work += MAX_WORK;
+}
+
 static bool is_tangled(slice text)
 {
-    uint64_t work = 0, marks = 0, openers = 0;
-    bool is_blank = true, in_margin = true;
-    for (size_t i = 0; i < text.len && openers <= MARKDOWN_MAX_DEPTH; i++) {
-        uint8_t byte = text.ptr[i];
-        bool is_next_spaced = i + 1 < text.len && (text.ptr[i + 1] == ' ' || text.ptr[i + 1] == '\t');
-        if (byte == '\n') {
-            marks = is_blank ? 0 : marks;
-            is_blank = in_margin = true;
-            openers = 0;
-        } else if (byte == '\r') {
-            in_margin = true;
-        } else if (byte != ' ' && byte != '\t') {
-            bool is_in_word = i > 0 && i + 1 < text.len && ascii_is_alnum(text.ptr[i - 1]) &&
-                              ascii_is_alnum(text.ptr[i + 1]);
-            is_blank = false;
-            in_margin &= ascii_is_digit(byte) || slice_find_byte(S(">-+*.)"), byte) != NOT_FOUND;
-            openers += in_margin && (byte == '>' || is_next_spaced);
-            if (byte == '[' || byte == '<' || byte == '*' || (byte == '_' && !is_in_word))
-                work += 2 * marks++;
-        }
+    struct tangle tangle = { 0 };
+    size_t widest_margin = 0;
+    while (text.len > 0 && tangle.work < MAX_WORK) {
+        slice line = slice_take(text, 0);
+        while (line.len < text.len && text.ptr[line.len] != '\n' && text.ptr[line.len] != '\r')
+            line.len++;
+        text = slice_skip(text, line.len);
+        text = slice_skip(text, slice_starts(text, S("\r\n")) ? 2 : 1);
+        size_t margin = 0;
+        while (margin < line.len && line.ptr[margin] <= ' ')
+            margin++;
+        widest_margin = size_max(widest_margin, margin);
+        tangle.work += widest_margin; /* for the lists that may be open */
+        if (has_only(line, S(" \t")))
+            tangle = (struct tangle){ tangle.work };
+        else
+            weigh_line(&tangle, line);
     }
-    return openers > MARKDOWN_MAX_DEPTH || work > (uint64_t)MAX_MARKS * MAX_MARKS;
+    return tangle.work >= MAX_WORK;
 }
 
 static bool is_too_deep(cmark_node *node, unsigned depth)
@@ -122,7 +172,7 @@ result markdown_parse(slice text, struct arena *arena, cmark_node **out, struct 
     if (*out)
         return OK;
     return problem_set(problem, ERR_LIMIT,
-                       "the Markdown is too tangled: it nests over %d deep, has over %d of [ < * _ with no "
-                       "blank line between, or needs over %zu MiB to parse",
-                       MARKDOWN_MAX_DEPTH, MAX_MARKS, MAX_MEMORY / MIB);
+                       "the Markdown is too tangled: it nests over %d deep, has thousands of marks such as "
+                       "[ < * | with no blank line between, or needs over %zu MiB to parse",
+                       MARKDOWN_MAX_DEPTH, MAX_MEMORY / MIB);
 }

@@ -53,6 +53,8 @@ MUST_USE result target_judge(struct writer *writer, slice target, enum target_ki
 slice bare_url_at(slice text, size_t offset);
 MUST_USE result bare_url_judge(struct writer *writer, slice url, bool *stays);
 
+bool name_is_listed(const struct writer *writer, slice name); /* counts nothing */
+
 /* Whether the source holds nothing that any parser, right or wrong, could take for a target that must go. */
 MUST_USE result source_is_plain(const struct sanitizer *sanitizer, slice source, bool *is_plain);
 

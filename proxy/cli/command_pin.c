@@ -1,0 +1,139 @@
+#include "base/encoding.h"
+#include "proxy/cli/mcp_listing.h"
+#include "proxy/cli/policy_set.h"
+#include "proxy/cli/visitor.h"
+#include "proxy/pep/mcp.h"
+#include "proxy/store/file.h"
+
+#include <unistd.h>
+
+struct pin {
+    const struct value *tool;
+    slice name;
+    char sha256[2 * sizeof(struct digest) + 1];
+    const char *status; /* beside the policy's pin, or NULL with no policy */
+    bool is_refused;
+};
+
+static result pin_of(const struct value *tool, const struct policy *policy, struct pin *out)
+{
+    struct digest digest;
+    TRY(mcp_tool_digest(tool, &digest));
+    *out = (struct pin){ tool, value_string(value_get(tool, S("name"))) };
+    hex_write(digest_slice(&digest), out->sha256);
+    const struct policy_tool *known = policy ? policy_find_tool(policy, out->name) : NULL;
+    out->is_refused =
+        known && !(known->has_sha256 && slice_equal(digest_slice(&digest), digest_slice(&known->sha256)));
+    if (policy)
+        out->status = !known              ? "unlisted"
+                      : !out->is_refused  ? "pinned"
+                      : known->has_sha256 ? "changed"
+                                          : "unpinned";
+    return OK;
+}
+
+/* As JSON strings in ASCII, a line at a time: nothing can hide from the reader, or leave the comment. */
+static result put_comment(const char *label, const struct value *value, struct buf *out)
+{
+    if (!value)
+        return OK;
+    TRY(buf_format(out, "  # %s: ", label));
+    if (value->kind != VALUE_STRING)
+        TRY(value_write(value, out));
+    for (slice rest = value_string(value); rest.len > 0;) {
+        TRY(value_write_string(slice_split(&rest, '\n'), out));
+        TRY(buf_put(out, rest.len ? S("\n  #   ") : S("")));
+    }
+    return buf_put_byte(out, '\n');
+}
+
+static result put_name(slice name, struct buf *out)
+{
+    bool is_plain = name.len > 0;
+    for (size_t i = 0; i < name.len; i++)
+        is_plain &= ascii_is_alnum(name.ptr[i]) || (i > 0 && (name.ptr[i] == '_' || name.ptr[i] == '-'));
+    return is_plain ? buf_put(out, name) : value_write_string(name, out);
+}
+
+static result put_yaml(const struct pin *pin, struct buf *out)
+{
+    TRY(put_comment("description", value_get(pin->tool, S("description")), out));
+    TRY(put_comment("inputSchema", value_get(pin->tool, S("inputSchema")), out));
+    TRY(put_comment("outputSchema", value_get(pin->tool, S("outputSchema")), out));
+    TRY(buf_put(out, S("  ")));
+    TRY(put_name(pin->name, out));
+    return buf_format(out, ": {sha256: %s}%s%s\n", pin->sha256, pin->status ? "  # " : "",
+                      pin->status ? pin->status : "");
+}
+
+static result put_json(const struct pin *pin, struct buf *out)
+{
+    TRY(buf_put(out, S("{\"name\":")));
+    TRY(value_write_string(pin->name, out));
+    TRY(buf_format(out, ",\"sha256\":\"%s\",", pin->sha256));
+    if (pin->status)
+        TRY(buf_format(out, "\"status\":\"%s\",", pin->status));
+    TRY(buf_put(out, S("\"definition\":")));
+    TRY(value_write(pin->tool, out));
+    return buf_put_byte(out, '}');
+}
+
+static result print_pins(struct args *args, const struct policy *policy, bool *any_refused,
+                         struct problem *problem)
+{
+    CLEANUP(buf_free) struct buf tools = { 0 }, out = { 0 };
+    bool is_json = args_has(args, "json");
+    TRY(mcp_listing_get(args, args->operands[0], &tools, problem));
+    TRY(buf_put(&out, is_json ? S("{\"tools\":[") : S("tools:\n")));
+    for (size_t i = 0; i < tools.len / sizeof(struct value); i++) {
+        struct pin pin;
+        TRY(pin_of((const struct value *)(void *)tools.ptr + i, policy, &pin));
+        TRY(buf_put(&out, i == 0 ? S("") : is_json ? S(",") : S("\n")));
+        TRY(is_json ? put_json(&pin, &out) : put_yaml(&pin, &out));
+        *any_refused |= pin.is_refused;
+    }
+    TRY(buf_put(&out, is_json ? S("]}\n") : S("")));
+    return descriptor_write(STDOUT_FILENO, buf_slice(&out));
+}
+
+static int run(struct args *args)
+{
+    CLEANUP(policy_set_free) struct policy_set set = { 0 };
+    const struct charter *charter = NULL;
+    struct problem problem = { "" };
+    bool any_refused = false;
+    if (args->operand_count != 1)
+        return complain("name one server's URL; see 'bailiff pin --help'");
+    if (args_has(args, "policy")) {
+        policy_set_load(&set, args);
+        if (set.faults > 0)
+            return EXIT_USAGE;
+        if (failed(policy_set_choose(&set, args_value(args, "task"), &charter, &problem)))
+            return complain("%s", problem.text);
+    }
+    result outcome = print_pins(args, charter ? charter->policy : NULL, &any_refused, &problem);
+    if (failed(outcome))
+        return complain("%s", problem.text[0] ? problem.text : error_text(outcome.code));
+    return any_refused ? EXIT_DENIED : EXIT_DONE;
+}
+
+const struct command command_pin = {
+    .name = "pin",
+    .summary = "Show an MCP server's tools for review, with the sha256 that pins each",
+    .usage = "[flags] URL|FILE",
+    .details =
+        "Prints YAML to paste into a policy. A FILE, or - for stdin, holds a saved tools/list result.\n"
+        "With --policy, exits 1 if one of its tools has changed or has no pin.",
+    .example = "bailiff pin https://tools.corp.example/mcp",
+    .flags =
+        (const struct flag[]){
+            CONFIG_FLAG,
+            { "header", "'NAME: VALUE'|@FILE", "Send this field, or each line of the file", true },
+            { "policy", "FILE|DIR", "Compare with this policy's pins", true },
+            { "task", "ID", "Which of several policies to compare with" },
+            VISITOR_FLAGS,
+            { "json", NULL, "Print the tools as JSON" },
+            { 0 },
+        },
+    .run = run,
+};

@@ -1,0 +1,216 @@
+#include "proxy/cli/visitor.h"
+
+#include "base/memory.h"
+#include "certs/tls.h"
+#include "proxy/cli/proxy_flags.h"
+#include "proxy/net/link.h"
+#include "proxy/net/resolver.h"
+#include "proxy/store/file.h"
+#include "proxy/wire/http1.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_SECONDS = 30,
+    MAX_ADDRESSES = 8,
+    MAX_ROOT_FILES = 16,
+};
+
+struct visitor {
+    struct url url;
+    struct lookup lookup;
+    struct address addresses[MAX_ADDRESSES];
+    size_t address_count;
+    struct problem *problem;
+    struct keyring *keyring;
+    struct tls_context *context;
+
+    int socket;
+    struct tls *tls;
+    struct http1_reader *reader;
+    struct buf plain;
+};
+
+static void take_addresses(struct lookup *lookup, const struct resolved *answer, const char *failure)
+{
+    struct visitor *visitor = CONTAINER_OF(lookup, struct visitor, lookup);
+    for (size_t i = 0; answer && i < size_min(answer->count, MAX_ADDRESSES); i++)
+        visitor->addresses[visitor->address_count++] = answer->addresses[i];
+    if (!answer)
+        (void)failed(problem_set(visitor->problem, ERR_MISSING, "%s", failure));
+    visitor->problem = NULL;
+}
+
+static result resolve(struct visitor *visitor, const char *dns, struct problem *problem)
+{
+    struct endpoint server;
+    if (dns)
+        TRY(flag_endpoint("dns", dns, 53, &server, problem));
+    uv_loop_t *loop = uv_default_loop();
+    struct resolver *resolver = NULL;
+    struct resolved known;
+    TRY(resolver_new(loop, dns ? &server : NULL, &resolver, problem));
+    visitor->lookup.done = take_addresses;
+    if (resolver_cached(resolver, &visitor->url.host, &known))
+        take_addresses(&visitor->lookup, &known, NULL);
+    else if (!failed(resolver_lookup(resolver, &visitor->url.host, &visitor->lookup)))
+        visitor->problem = problem;
+    while (visitor->problem)
+        uv_run(loop, UV_RUN_ONCE);
+    resolver_close(resolver);
+    uv_run(loop, UV_RUN_DEFAULT);
+    return visitor->address_count > 0 ? OK : FAIL(ERR_MISSING);
+}
+
+/* A keyring needs a CA, though this one will sign nothing. */
+static result load_roots(struct visitor *visitor, struct args *args, struct problem *problem)
+{
+    CLEANUP(buf_free) struct buf ca = { 0 }, system = { 0 };
+    struct pem extra[MAX_ROOT_FILES];
+    struct keyring_files files = { .extra_roots = extra };
+    for (const char *path = NULL; (path = args_at(args, "upstream-ca", files.extra_root_count));) {
+        CLEANUP(buf_free) struct buf text = { 0 };
+        if (files.extra_root_count == MAX_ROOT_FILES)
+            return problem_set(problem, ERR_LIMIT, "more than %d of --upstream-ca", MAX_ROOT_FILES);
+        TRY(file_read(path, 8 * MIB, &text, problem));
+        extra[files.extra_root_count].name = path;
+        TRY(arena_copy(&args->arena, buf_slice(&text), &extra[files.extra_root_count++].text));
+    }
+    if (!failed(authority_system_roots(&system, NULL)) && system.len > 0)
+        files.system_roots = (struct pem){ "the system's roots", buf_slice(&system) };
+    TRY(ca_create(time(NULL), &ca));
+    files.ca_certificate = files.ca_key = (struct pem){ "a new CA", buf_slice(&ca) };
+    TRY(keyring_new(&visitor->keyring));
+    TRY(keyring_load(visitor->keyring, &files, time(NULL), problem));
+    return tls_context_new(visitor->keyring, &visitor->context);
+}
+
+result visitor_new(struct args *args, const struct url *url, struct visitor **out, struct problem *problem)
+{
+    *out = NEW(struct visitor);
+    if (!*out)
+        return FAIL(ERR_MEMORY);
+    **out = (struct visitor){ *url, .socket = -1 };
+    signal(SIGPIPE, SIG_IGN);
+    if (url->secure)
+        TRY(load_roots(*out, args, problem));
+    return resolve(*out, args_value(args, "dns"), problem);
+}
+
+static void hang_up(struct visitor *visitor)
+{
+    descriptor_close(&visitor->socket);
+    tls_free(visitor->tls);
+    http1_reader_free(visitor->reader);
+    buf_free(&visitor->plain);
+    visitor->tls = NULL;
+    visitor->reader = NULL;
+}
+
+void visitor_free(struct visitor *visitor)
+{
+    if (!visitor)
+        return;
+    hang_up(visitor);
+    tls_context_free(visitor->context);
+    keyring_free(visitor->keyring);
+    memory_free(visitor);
+}
+
+static result connection_failed(const struct visitor *visitor, const char *cause, struct problem *problem)
+{
+    if (!cause)
+        cause = errno == EAGAIN || errno == EINPROGRESS ? "no answer in time" : strerror(errno);
+    return problem_set(problem, ERR_SYSTEM, "%s:%u: %s", visitor->url.host.name, visitor->url.port, cause);
+}
+
+static result call(struct visitor *visitor, struct problem *problem)
+{
+    struct timeval patience = { PATIENCE_SECONDS };
+    for (size_t i = 0; i < visitor->address_count; i++) {
+        struct sockaddr_storage peer;
+        socklen_t size =
+            endpoint_to_socket(&(struct endpoint){ visitor->addresses[i], visitor->url.port }, &peer);
+        descriptor_close(&visitor->socket);
+        visitor->socket = socket(peer.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        if (visitor->socket >= 0 &&
+            setsockopt(visitor->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
+            setsockopt(visitor->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+            connect(visitor->socket, (struct sockaddr *)&peer, size) == 0)
+            return OK;
+    }
+    return connection_failed(visitor, NULL, problem);
+}
+
+static result transmit(struct visitor *visitor, const struct buf *bytes, struct problem *problem)
+{
+    return failed(descriptor_write(visitor->socket, buf_slice(bytes)))
+               ? connection_failed(visitor, NULL, problem)
+               : OK;
+}
+
+/* ERR_MISSING once the peer has closed. */
+static result receive(struct visitor *visitor, struct problem *problem)
+{
+    CLEANUP(buf_free) struct buf reply = { 0 };
+    uint8_t bytes[16 * KIB];
+    ssize_t len = read(visitor->socket, bytes, sizeof bytes);
+    if (len < 0)
+        return connection_failed(visitor, NULL, problem);
+    if (len == 0)
+        return problem_set(problem, ERR_MISSING, "%s closed the connection early", visitor->url.host.name);
+    if (!visitor->tls)
+        return buf_put(&visitor->plain, slice_at(bytes, (size_t)len));
+    if (failed(tls_read(visitor->tls, slice_at(bytes, (size_t)len), &visitor->plain, &reply)))
+        return connection_failed(visitor, tls_failure(visitor->tls), problem);
+    return transmit(visitor, &reply, problem);
+}
+
+static result transmit_securely(struct visitor *visitor, slice request, struct problem *problem)
+{
+    CLEANUP(buf_free) struct buf hello = { 0 }, records = { 0 };
+    TRY(tls_connect(visitor->context, &visitor->url.host, NULL, S(""), time(NULL) * 1000, &hello,
+                    &visitor->tls));
+    TRY(transmit(visitor, &hello, problem));
+    while (!tls_is_established(visitor->tls))
+        TRY(receive(visitor, problem));
+    TRY(tls_write(visitor->tls, request, &records));
+    return transmit(visitor, &records, problem);
+}
+
+result visitor_send(struct visitor *visitor, struct http_head *head, slice body, struct problem *problem)
+{
+    CLEANUP(buf_wipe) struct buf request = { 0 };
+    struct http1_writer writer = { 0 };
+    head->url = visitor->url;
+    head->authority = visitor->url.host_text;
+    head->length = body.len;
+    head->has_body = body.len > 0;
+    TRY(http1_write_request(&writer, head, S(""), &request));
+    TRY(buf_put(&request, body));
+    hang_up(visitor);
+    TRY(http1_reader_new(false, &visitor->reader));
+    http1_reader_expect(visitor->reader, head->method);
+    TRY(call(visitor, problem));
+    return visitor->url.secure ? transmit_securely(visitor, buf_slice(&request), problem)
+                               : transmit(visitor, &request, problem);
+}
+
+result visitor_next(struct visitor *visitor, struct flow_event *event, struct problem *problem)
+{
+    for (;;) {
+        slice rest = buf_slice(&visitor->plain);
+        TRY(http1_read(visitor->reader, &rest, event, problem));
+        buf_consume(&visitor->plain, visitor->plain.len - rest.len);
+        if (event->kind != FLOW_NONE)
+            return OK;
+        result outcome = receive(visitor, problem);
+        if (outcome.code == ERR_MISSING && http1_reader_ends_at_close(visitor->reader)) {
+            event->kind = FLOW_END;
+            return OK;
+        }
+        TRY(outcome);
+    }
+}
