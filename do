@@ -15,6 +15,7 @@ Usage: ./do COMMAND
   lint [FILE...]     Check format, layering and the linters, on these files or on all
   format [FILE...]   Format C source in place
   bench [ROW...]     Measure Bailiff beside Squid and HAProxy (--help lists the rows)
+  fuzz [TARGET...]   Fuzz the parsers, ten minutes each or --seconds N (--help lists the targets)
   package            Build the Debian package
 END
 }
@@ -188,6 +189,13 @@ bench)
     install_packages build bench
     build_release
     PYTHONPATH=$root exec "$python" -m bench "$@"
+    ;;
+fuzz)
+    install_packages build fuzz
+    configure build-fuzz -DCMAKE_C_COMPILER=clang-19 -DBAILIFF_SANITIZE=address,undefined,fuzzer-no-link \
+        -DBAILIFF_TESTS=ON
+    cmake --build "$root/build-fuzz" --parallel "$(nproc)" --target fuzz >&2
+    exec "$root/tests/fuzz/run.sh" "$@"
     ;;
 package)
     install_packages build package

@@ -18,6 +18,8 @@ if(BAILIFF_SANITIZE)
     add_link_options(-fsanitize=${BAILIFF_SANITIZE})
 elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+    # Keeps the checkout's path out of the binary.
+    add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 endif()
 
 set(BAILIFF_WARNINGS -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes

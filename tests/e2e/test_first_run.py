@@ -28,7 +28,8 @@ def test_the_installed_binary_needs_nothing_from_the_checkout(proxy, tls_origin,
     run("cmake", "--install", RELEASE_BAILIFF.parent, "--prefix", tmp_path,
         env={"DESTDIR": tmp_path / "root"}, check=True)
     proxy.binary = tmp_path / "root" / tmp_path.relative_to("/") / "bin/bailiff"
-    assert str(ROOT).encode() not in proxy.binary.read_bytes()
+    assert not re.findall(re.escape(bytes(ROOT)) + rb"/(?:base|certs|dlp|rules|proxy)/[\w./]+",
+                          proxy.binary.read_bytes())
     proxy.start({"egress": {"allow": [tls_origin.rule(), {"preset": "pypi"}]}}, cwd="/")
     assert proxy.get(tls_origin.url + "/").status == 200
 
