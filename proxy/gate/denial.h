@@ -5,6 +5,7 @@
 #include "rules/rule.h"
 
 #define DENIAL_UNANSWERED (-1) /* as a status: the client cannot be told */
+#define NO_ROOM_ADVICE "try again with fewer requests at once"
 
 /* Its texts are single lines that hold no secret. */
 struct denial {

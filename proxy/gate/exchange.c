@@ -244,6 +244,10 @@ void exchange_origin_failed(struct exchange *exchange, const struct origin_fault
     if (!exchange_is_live(exchange))
         return;
     struct gate *gate = &exchange->gate;
+    if (fault->kind == FAULT_NO_ROOM) {
+        exchange_settle(exchange, gate_refuse_room(gate, fault->message));
+        return;
+    }
     if (can_retry(exchange, fault)) {
         exchange->retries++;
         exchange->bytes_forwarded = 0;

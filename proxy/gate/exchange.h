@@ -80,8 +80,9 @@ struct origin_fault {
     bool timed_out;
     enum {
         FAULT_FINAL,
-        FAULT_STALE,  /* a connection that had been idle closed without a byte of answer */
-        FAULT_UNSEEN, /* the origin says that it did nothing with the request */
+        FAULT_STALE,   /* a connection that had been idle closed without a byte of answer */
+        FAULT_UNSEEN,  /* the origin says that it did nothing with the request */
+        FAULT_NO_ROOM, /* not the origin's at all: the proxy ran short of what `message` says */
     } kind;
 };
 

@@ -51,7 +51,7 @@ struct exchange {
     int status, retries;
     bool was_just_fed; /* so the inspector has had this turn's share of work */
     bool keeps_body;   /* it was sent in one piece, and stays until the response in case it must go again */
-    uint64_t request_bytes, bytes_forwarded, response_bytes;
+    uint64_t request_bytes, bytes_forwarded, response_bytes, hint_bytes;
     slice user_agent; /* as the client sent it, once the broker has had the head */
     bool is_raw, is_swapped, was_opened, may_answer;
 };

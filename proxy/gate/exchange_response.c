@@ -96,10 +96,12 @@ static result take_final_head(struct exchange *exchange, struct http_head *head)
     return OK;
 }
 
+/* Hints wait in no flow-controlled queue, so they come to no more than one head's worth in all. */
 static result take_informational(struct exchange *exchange, struct http_head *head)
 {
-    if (head->status == 100 || exchange->gate.head->version == HTTP_1_0 ||
-        exchange->gate.verdict.treatment.untrusted)
+    exchange->hint_bytes += size_max(head->bytes, KIB);
+    if (head->status == 100 || exchange->hint_bytes > HTTP_HEAD_MAX_BYTES ||
+        exchange->gate.head->version == HTTP_1_0 || exchange->gate.verdict.treatment.untrusted)
         return OK;
     TRY(clean_head(exchange, head));
     return exchange_send(exchange, FLOW_HEAD, head, S(""));
@@ -124,7 +126,7 @@ static result sift(struct exchange *exchange, slice data, bool finishing)
     CLEANUP(buf_free) struct buf out = { 0 };
     result outcome =
         finishing ? sifter_finish(&exchange->sifter, &out) : sifter_feed(&exchange->sifter, data, &out);
-    if (failed(outcome) && exchange->gate.denial.reason == REASON_NONE)
+    if (failed(outcome) && outcome.code != ERR_MEMORY && exchange->gate.denial.reason == REASON_NONE)
         return refuse_origin(exchange, "sent a body that cannot be read");
     TRY(outcome);
     if (finishing)

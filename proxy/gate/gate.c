@@ -32,14 +32,17 @@ result gate_refuse_task(struct gate *gate, const struct task_refusal *refusal)
     return refused;
 }
 
-result gate_refuse_error(struct gate *gate, result failure)
+result gate_refuse_room(struct gate *gate, const char *shortage)
 {
-    if (gate->denial.reason != REASON_NONE)
-        return failure;
-    result refused = gate_refuse(gate, REASON_LIMIT_EXCEEDED, "try again with fewer requests at once",
-                                 "the proxy has no room for it (%s)", error_text(failure.code));
+    result refused = gate_refuse(gate, REASON_LIMIT_EXCEEDED, NO_ROOM_ADVICE,
+                                 "the proxy has no room for it (%s)", shortage);
     gate->denial.status = 429;
     return refused;
+}
+
+result gate_refuse_error(struct gate *gate, result failure)
+{
+    return gate->denial.reason != REASON_NONE ? failure : gate_refuse_room(gate, error_text(failure.code));
 }
 
 struct facts gate_facts(const struct gate *gate)
@@ -235,11 +238,12 @@ result gate_guard(struct gate *gate, const struct facts *facts)
                            "%s is Bailiff's own listener, which no rule opens",
                            endpoint_format(&endpoint, text));
     }
-    struct verdict verdict = gate_verdict(gate, gate->charter->policy, facts);
+    const struct policy *policy = gate_latest(gate)->policy; /* a slow body may have outlasted a reload */
+    struct verdict verdict = gate_verdict(gate, policy, facts);
     if (verdict_passes(&verdict))
         return OK;
     gate->address = verdict.address;
-    return apply(gate, gate->charter->policy, facts, &verdict);
+    return apply(gate, policy, facts, &verdict);
 }
 
 result gate_judge_addresses(struct gate *gate, const struct address *addresses, size_t count)

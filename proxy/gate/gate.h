@@ -54,9 +54,10 @@ MUST_USE result gate_judge_again(struct gate *gate, const struct charter *charte
 PRINTF_LIKE(4, 5) MUST_USE result gate_refuse(struct gate *gate, enum reason reason, const char *advice,
                                               const char *format, ...);
 MUST_USE result gate_refuse_task(struct gate *gate, const struct task_refusal *refusal);
+MUST_USE result gate_refuse_room(struct gate *gate, const char *shortage);
 MUST_USE result gate_refuse_error(struct gate *gate, result failure); /* for memory and the like */
 
-/* Whose patterns and limits a new scan takes. */
+/* Whose patterns and limits a new scan takes, and whose rules a new address or redirect meets. */
 static inline const struct charter *gate_latest(const struct gate *gate)
 {
     return gate->newer ? gate->newer : gate->charter;

@@ -123,6 +123,14 @@ static result write_message(struct messages *messages, const struct channel *cha
     return buf_put(&messages->base.cleared, piece);
 }
 
+/* Dropping the part would hand the origin a call that looks whole. */
+static result finish(struct inspector *inspector)
+{
+    if (grpc_of(inspector)->from_client.prefix_len == 0)
+        return OK;
+    return gate_refuse(inspector->gate, REASON_BAD_REQUEST, NULL, "the call ends in the middle of a message");
+}
+
 static result see_response(struct inspector *inspector, slice data)
 {
     struct grpc_inspector *grpc = grpc_of(inspector);
@@ -230,7 +238,7 @@ static void destroy(struct inspector *inspector)
 
 static const struct framing framing = { read_message, write_message };
 static const struct inspector_kind kind = {
-    messages_take,      messages_finish,  messages_are_pending,         messages_resume,
+    messages_take,      finish,           messages_are_pending,         messages_resume,
     see_response,       .answer = answer, .prepare_head = prepare_head, .frame_filter = frame_filter,
     .destroy = destroy,
 };

@@ -68,6 +68,12 @@ static result write_frame(struct messages *messages, const struct channel *chann
     return websocket_put_masked(frame, offset, piece, &messages->base.cleared);
 }
 
+static result finish(struct inspector *inspector)
+{
+    (void)inspector; /* a message that never ended is dropped, as the origin would drop it */
+    return OK;
+}
+
 static result see_response(struct inspector *inspector, slice data)
 {
     struct websocket_piece piece;
@@ -193,7 +199,7 @@ static void destroy(struct inspector *inspector)
 
 static const struct framing framing = { read_frame, write_frame };
 static const struct inspector_kind kind = {
-    messages_take, messages_finish,  messages_are_pending,         messages_resume,
+    messages_take, finish,           messages_are_pending,         messages_resume,
     see_response,  .answer = answer, .frame_filter = frame_filter, .destroy = destroy,
 };
 

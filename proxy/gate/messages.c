@@ -131,12 +131,6 @@ result messages_take(struct inspector *inspector, slice data)
     return messages_resume(inspector);
 }
 
-result messages_finish(struct inspector *inspector)
-{
-    (void)inspector; /* a message that never ended is dropped */
-    return OK;
-}
-
 bool messages_are_pending(const struct inspector *inspector)
 {
     return CONTAINER_OF(inspector, struct messages, base)->is_pending;

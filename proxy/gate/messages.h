@@ -47,6 +47,5 @@ void channel_free(struct messages *messages, struct channel *channel);
 
 /* For an inspector_kind. */
 MUST_USE result messages_take(struct inspector *inspector, slice data);
-MUST_USE result messages_finish(struct inspector *inspector);
 MUST_USE result messages_resume(struct inspector *inspector);
 bool messages_are_pending(const struct inspector *inspector);

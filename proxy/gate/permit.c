@@ -69,7 +69,7 @@ bool permit_covers(const struct permit *permit, const struct address *address)
     struct facts facts = permit->facts;
     facts.addresses = address;
     facts.address_count = address->family ? 1 : 0;
-    struct verdict verdict = gate_verdict(permit->gate, permit->gate->charter->policy, &facts);
+    struct verdict verdict = gate_verdict(permit->gate, gate_latest(permit->gate)->policy, &facts);
     return verdict_passes(&verdict);
 }
 
@@ -101,7 +101,7 @@ static slice next_method(slice method, int status) /* RFC 9110, 15.4 */
 
 static result judge_redirect(struct gate *gate, const struct permit *permit)
 {
-    const struct policy *policy = gate->charter->policy;
+    const struct policy *policy = gate_latest(gate)->policy;
     struct host shown = screen_host(gate, permit->facts.host);
     TRY(arena_copy(gate->arena, host_name(&shown), &gate->redirect_host));
     if (policy->denies_redirects) {

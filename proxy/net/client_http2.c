@@ -11,13 +11,18 @@ struct client_http2 {
 
 static void take_fault(struct client *client, struct http2_side *side, struct http2_fault fault)
 {
-    if (!fault.is_malformed) {
+    if (!fault.is_malformed && !fault.is_ours) {
         if (side->side.relay)
             relay_abandon(side->side.relay, "the client reset its stream");
         return;
     }
     if (!side->side.relay && failed(relay_open(client->worker, &side->side, &client->arrival, client->task)))
         return;
+    if (fault.is_ours) {
+        relay_refuse(side->side.relay, NULL,
+                     &(struct denial){ REASON_LIMIT_EXCEEDED, 429, fault.text, NO_ROOM_ADVICE });
+        return;
+    }
     struct problem message;
     (void)failed(problem_set(&message, ERR_INVALID, "malformed request: %s", fault.text));
     relay_refuse(side->side.relay, NULL,
@@ -78,12 +83,7 @@ static void turn(struct client *client)
     struct client_http2 *http2 = client->state;
     struct http2_link *connection = &http2->connection;
     struct link *link = client->link;
-    struct problem problem;
-    bool is_broken = failed(http2_link_read(connection, serve, &problem));
-    if (is_broken) {
-        (void)failed(problem_set(&problem, ERR_INVALID, "malformed HTTP/2: %s", problem.text));
-        client_report(client, &(struct denial){ REASON_BAD_REQUEST, .message = problem.text });
-    }
+    bool is_broken = failed(http2_link_read(connection, serve));
     if (client->worker->is_draining || client->is_excess)
         http2_go_away(connection->session);
     if (is_broken || link->ended || failed(http2_link_write(connection)) || link->cannot_send)
@@ -99,6 +99,12 @@ static void leave(struct client *client, const char *cause)
     struct client_http2 *http2 = client->state;
     LIST_FOR_EACH (node, &http2->connection.sides)
         relay_abandon(CONTAINER_OF(node, struct http2_side, node)->side.relay, cause);
+    const char *complaint = http2_complaint(http2->connection.session);
+    if (complaint) {
+        struct problem message;
+        (void)failed(problem_set(&message, ERR_INVALID, "malformed HTTP/2: %s", complaint));
+        client_report(client, &(struct denial){ REASON_BAD_REQUEST, .message = message.text });
+    }
     http2_free(http2->connection.session);
     memory_free(http2);
 }

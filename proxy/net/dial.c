@@ -4,6 +4,7 @@
 #include "proxy/net/race.h"
 #include "proxy/wire/http1.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 struct dial {
@@ -41,6 +42,7 @@ static void dismiss_followers(struct dial *dial, bool alone)
 
 static void drop_link(struct dial *dial)
 {
+    job_cancel(&dial->job); /* the step that it would take is the link's */
     link_close(dial->link, false);
     http1_reader_free(dial->reader);
     dial->link = NULL;
@@ -54,7 +56,6 @@ void dial_cancel(struct dialler *dialler)
         return;
     dialler->dial = NULL;
     dismiss_followers(dial, false);
-    job_cancel(&dial->job);
     deadline_cancel(&dial->limit);
     lookup_cancel(&dial->lookup);
     race_cancel(&dial->race);
@@ -67,7 +68,7 @@ static void finish(struct dial *dial, struct dial_outcome outcome)
     struct dialler *dialler = dial->dialler;
     outcome.permit = dial->permit;
     outcome.upstream = dial->reach.upstream;
-    dismiss_followers(dial, !outcome.origin || outcome.origin->is_http1);
+    dismiss_followers(dial, !outcome.origin || outcome.origin->http1_link);
     dial_cancel(dialler);
     dialler->done(dialler, &outcome);
 }
@@ -83,9 +84,26 @@ static void fail(struct dial *dial, const char *proxy_error, const char *doing, 
     finish(dial, (struct dial_outcome){ .fault = { message.text, proxy_error, timed_out } });
 }
 
+static void fail_for_room(struct dial *dial, const char *cause)
+{
+    finish(dial, (struct dial_outcome){ .fault = { cause, .kind = FAULT_NO_ROOM } });
+}
+
 static void fail_for_memory(struct dial *dial)
 {
-    fail(dial, "proxy_internal_error", "connect to", "out of memory");
+    fail_for_room(dial, error_text(ERR_MEMORY));
+}
+
+static void fail_to_connect(struct dial *dial)
+{
+    int error = dial->race.error;
+    if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
+        pool_shed(&dial->worker->pool); /* so that a second try finds room */
+        fail_for_room(dial, strerrordesc_np(error));
+    } else {
+        fail(dial, error == ETIMEDOUT ? "connection_timeout" : "connection_refused", "connect to",
+             strerrordesc_np(error));
+    }
 }
 
 static void look_up(struct dial *dial, const struct host *host,
@@ -96,7 +114,7 @@ static void look_up(struct dial *dial, const struct host *host,
     if (resolver_cached(dial->worker->resolver, host, &answer))
         done(&dial->lookup, &answer, NULL);
     else if (failed(resolver_lookup(dial->worker->resolver, host, &dial->lookup)))
-        fail(dial, "dns_error", "look up", "too many lookups are under way");
+        fail_for_room(dial, "too many lookups are under way");
 }
 
 static void fail_lookup(struct dial *dial, const char *failure)
@@ -242,7 +260,7 @@ static void await_connection(struct dial *dial)
     const struct upstream *upstream = dial->reach.upstream;
     struct address address;
     if (failed(race_check(&dial->race, &dial->link, &address))) {
-        fail(dial, "connection_refused", "connect to", dial->race.failure);
+        fail_to_connect(dial);
     } else if (dial->link && !upstream) {
         dial->reach.address = address;
         greet_origin(dial);
@@ -335,7 +353,7 @@ static void lead_or_follow(struct dial *dial)
     struct pool *pool = &dial->worker->pool;
     const struct route *route = dial->route;
     struct origin *shared = pool_find(pool, dial->permit);
-    if (shared && !(shared->is_http1 && dial->needs_fresh)) {
+    if (shared && !(shared->http1_link && dial->needs_fresh)) {
         finish(dial, (struct dial_outcome){ .origin = shared });
         return;
     }

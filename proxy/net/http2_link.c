@@ -59,13 +59,12 @@ void http2_side_free(struct http2_side *side)
 }
 
 result http2_link_read(struct http2_link *connection,
-                       void (*serve)(struct http2_link *connection, struct http2_stream *stream),
-                       struct problem *problem)
+                       void (*serve)(struct http2_link *connection, struct http2_stream *stream))
 {
     struct link *link = connection->link;
     if (link->in.len == 0)
         link_receive(link);
-    result outcome = http2_receive(connection->session, buf_slice(&link->in), problem);
+    result outcome = http2_receive(connection->session, buf_slice(&link->in));
     buf_truncate(&link->in, 0);
     for (struct http2_stream *stream; (stream = http2_next_news(connection->session));)
         serve(connection, stream);

@@ -24,8 +24,7 @@ void http2_side_free(struct http2_side *side); /* releases the stream */
 
 /* Reads once, and calls `serve` for each stream with news. */
 MUST_USE result http2_link_read(struct http2_link *connection,
-                                void (*serve)(struct http2_link *connection, struct http2_stream *stream),
-                                struct problem *problem);
+                                void (*serve)(struct http2_link *connection, struct http2_stream *stream));
 
 /* Sends as far as the socket has room, and asks for another turn if that left anything to do. */
 MUST_USE result http2_link_write(struct http2_link *connection);

@@ -111,7 +111,7 @@ void link_close(struct link *link, bool cut)
     if (!link)
         return;
     uv_close((uv_handle_t *)&link->poll, on_closed);
-    if (cut)
+    if (cut || link->cannot_send || !link_is_flushed(link))
         setsockopt(link->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
     close(link->descriptor);
     for (size_t i = 0; i < link->layer_count; i++)
@@ -133,11 +133,17 @@ static result seal(struct link *link, size_t depth, slice bytes)
     return tls_write(link->layers[0], buf_slice(&records), &link->wire);
 }
 
-static void stop_sending(struct link *link)
+/* A failed send takes the socket's error, and the end of input would then look like a proper one. */
+static void stop_sending(struct link *link, int error)
 {
     link->cannot_send = true;
     link->blocked = false;
     buf_free(&link->wire);
+    if (error == ENOMEM)
+        damage(link, error);
+    else if (error != EPIPE && !link->damaged) /* EPIPE comes after a proper end */
+        link->error = error;
+    scheduler_soon(link->scheduler, link->job);
 }
 
 static void seal_output(struct link *link)
@@ -149,7 +155,7 @@ static void seal_output(struct link *link)
         return;
     }
     if (!link->cannot_send && failed(seal(link, link->layer_count, buf_slice(&link->out))))
-        stop_sending(link);
+        stop_sending(link, ENOMEM);
     buf_free(&link->out);
 }
 
@@ -163,7 +169,7 @@ static void open_layer(struct link *link, size_t depth, slice records, struct bu
     }
     link->ended |= tls_peer_closed(tls);
     if (!link->cannot_send && failed(seal(link, depth, buf_slice(&reply))))
-        stop_sending(link);
+        stop_sending(link, ENOMEM);
 }
 
 static void take_input(struct link *link, slice bytes)
@@ -179,10 +185,15 @@ static void take_input(struct link *link, slice bytes)
         damage(link, ENOMEM);
 }
 
+/* TLS answers some records by itself, so a peer that never reads must not be read without end. */
+static bool is_clogged(const struct link *link)
+{
+    return link->wire.len > 8 * LINK_READ_SIZE;
+}
+
 bool link_receive(struct link *link)
 {
-    /* TLS answers some records by itself, so a peer that never reads must not be read without end. */
-    if (!link->readable || link->ended || link->wire.len > 8 * LINK_READ_SIZE)
+    if (!link->readable || link->ended || is_clogged(link))
         return false;
     static _Thread_local uint8_t scratch[LINK_READ_SIZE];
     bool is_direct =
@@ -193,6 +204,8 @@ bool link_receive(struct link *link)
         buf_commit(&link->in, (size_t)got);
     else if (got > 0)
         take_input(link, slice_at(scratch, (size_t)got));
+    else if (got == 0 && link->error)
+        damage(link, link->error);
     else if (got == 0)
         link->ended = true;
     else if (errno != EAGAIN || link->hung_up)
@@ -213,12 +226,16 @@ static bool transmit(struct link *link, slice more)
     ssize_t sent = more.len > 0 ? sendmsg(link->descriptor,
                                           &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, MSG_NOSIGNAL)
                                 : send(link->descriptor, link->wire.ptr, link->wire.len, MSG_NOSIGNAL);
-    bool is_broken = sent < 0 && errno != EAGAIN;
     size_t taken = sent > 0 ? (size_t)sent : 0, queued = size_min(taken, link->wire.len);
+    if (taken > 0 && is_clogged(link)) /* no event will say that its input can be read now */
+        scheduler_soon(link->scheduler, link->job);
     buf_consume(&link->wire, queued);
-    if (is_broken || failed(buf_put(&link->wire, slice_skip(more, taken - queued))) ||
-        (link->wire.len > 0 && link->hung_up))
-        stop_sending(link);
+    if (sent < 0 && errno != EAGAIN)
+        stop_sending(link, errno);
+    else if (failed(buf_put(&link->wire, slice_skip(more, taken - queued))))
+        stop_sending(link, ENOMEM);
+    else if (link->wire.len > 0 && link->hung_up)
+        stop_sending(link, EPIPE);
     link->blocked = link->wire.len > 0;
     watch(link, link->interest & UV_READABLE);
     return taken > 0;
@@ -226,9 +243,11 @@ static bool transmit(struct link *link, slice more)
 
 result link_write(struct link *link, slice bytes)
 {
-    if (bytes.len < TLS_RECORD_PLAIN_MAX || link->cannot_send)
+    if (bytes.len < TLS_RECORD_PLAIN_MAX)
         return buf_put(&link->out, bytes);
     seal_output(link);
+    if (link->cannot_send)
+        return OK;
     if (link->layer_count > 0 || link->blocked)
         return seal(link, link->layer_count, bytes);
     transmit(link, bytes);
@@ -242,7 +261,7 @@ bool link_flush(struct link *link)
     bool moved = link->wire.len > 0 && !link->blocked && transmit(link, S(""));
     if (link->wire.len == 0) {
         buf_free(&link->wire);
-        if (link->wants_shutdown)
+        if (link->wants_shutdown && !link->cannot_send)
             shutdown(link->descriptor, SHUT_WR);
         link->wants_shutdown = false;
     }
@@ -273,7 +292,7 @@ size_t link_splice_in(struct link *from, const struct link *to, struct conduit *
     }
     ssize_t got =
         splice(from->descriptor, NULL, conduit->ends[1], NULL, 2 * LINK_READ_SIZE, SPLICE_F_NONBLOCK);
-    if (got < 0 && errno == ECONNRESET)
+    if (got < 0 && (errno == ECONNRESET || errno == ETIMEDOUT || errno == EHOSTUNREACH))
         damage(from, errno);
     if (got <= 0)
         return 0;
@@ -289,14 +308,15 @@ void link_splice_out(struct link *to, struct conduit *conduit, size_t count)
     size_t left = count - (sent > 0 ? (size_t)sent : 0);
     if (left == 0)
         return;
-    if (!failed(buf_reserve(&to->wire, left)) &&
+    int error = sent < 0 && errno != EAGAIN ? errno : 0;
+    if (!error && !failed(buf_reserve(&to->wire, left)) &&
         read(conduit->ends[0], buf_end(&to->wire), left) == (ssize_t)left) {
         buf_commit(&to->wire, left);
         to->blocked = !to->hung_up;
         watch(to, to->interest & UV_READABLE);
     } else {
         conduit_close(conduit);
-        stop_sending(to);
+        stop_sending(to, error ? error : ENOMEM);
     }
     scheduler_soon(to->scheduler, to->job);
 }
@@ -317,7 +337,7 @@ void link_shutdown(struct link *link)
     for (size_t depth = link->layer_count; depth-- > 0 && !link->cannot_send;) {
         CLEANUP(buf_free) struct buf alert = { 0 };
         if (!failed(tls_close(link->layers[depth], &alert)) && failed(seal(link, depth, buf_slice(&alert))))
-            stop_sending(link);
+            stop_sending(link, ENOMEM);
     }
     link->wants_shutdown = true;
 }
@@ -351,7 +371,7 @@ const char *link_failure(const struct link *link)
     struct tls *tls = link->failed_layer ? link->failed_layer : link_tls(link);
     if (link->failed_layer || (tls && !tls_is_established(tls)))
         return tls_failure(tls);
-    return link->damaged ? strerrordesc_np(link->error) : "the connection was closed";
+    return link->error ? strerrordesc_np(link->error) : "the connection was closed";
 }
 
 socklen_t endpoint_to_socket(const struct endpoint *endpoint, struct sockaddr_storage *out)

@@ -18,6 +18,8 @@ struct link {
     bool was_reset;    /* the peer is gone, though what it sent may still be read */
     bool cannot_send;  /* output is being dropped */
     bool is_connected; /* false while a dial is under way */
+    bool readable;     /* something has arrived that link_receive() has not read */
+    int error;
 
     /* The rest is the link's own. */
     struct scheduler *scheduler;
@@ -25,8 +27,8 @@ struct link {
     size_t layer_count;
     struct tls *failed_layer;
     struct buf wire;
-    int descriptor, error, interest;
-    bool readable, blocked, hung_up, wants_shutdown;
+    int descriptor, interest;
+    bool blocked, hung_up, wants_shutdown;
     bool is_bulky; /* its last read was long, so the next is worth a buffer of its own */
     uv_poll_t poll;
 };
@@ -38,8 +40,8 @@ MUST_USE result link_new(struct scheduler *scheduler, int descriptor, struct job
 MUST_USE result link_dial(struct scheduler *scheduler, const struct endpoint *to, struct job *job,
                           struct link **out);
 
-/* Drops what is unsent. With `cut`, the peer sees a reset and cannot take it for a proper end. Accepts NULL.
- */
+/* With `cut`, or if any output is lost, the peer sees a reset and cannot take it for a proper end. Accepts
+ * NULL. */
 void link_close(struct link *link, bool cut);
 
 /* Reads once, if anything has arrived. True if `in` or the link's state may have changed. */

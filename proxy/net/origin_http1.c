@@ -229,7 +229,7 @@ result origin_http1_new(struct worker *worker, struct link *link, const struct r
         return FAIL(ERR_MEMORY);
     }
     origin_init(&connection->origin, &origin_kind, worker, route, reach);
-    connection->origin.is_http1 = true;
+    connection->origin.http1_link = link;
     connection->side = (struct side){ &side_kind, link };
     connection->link = link;
     connection->job.run = on_turn;

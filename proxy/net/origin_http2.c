@@ -12,7 +12,6 @@ struct origin_http2 {
     struct deadline idle;
     bool has_served; /* a response has come, so a close may be one of an idle connection */
     bool is_gone;
-    struct problem failure;
 };
 
 static struct origin_http2 *origin_of(struct http2_link *connection)
@@ -22,12 +21,17 @@ static struct origin_http2 *origin_of(struct http2_link *connection)
 
 static void fail(struct origin_http2 *origin, struct http2_side *side, struct http2_fault fault)
 {
+    if (fault.is_ours) {
+        relay_origin_failed(side->side.relay, &(struct origin_fault){ fault.text, .kind = FAULT_NO_ROOM });
+        return;
+    }
+    const char *cause = fault.text ? fault.text : http2_complaint(origin->connection.session);
     const char *what = !fault.text          ? "closed the connection"
                        : fault.is_malformed ? "sent a malformed response"
                                             : "reset the stream";
     struct problem message;
     snprintf(message.text, sizeof message.text, "%s %s: %.400s", origin->origin.host.name, what,
-             fault.text ? fault.text : origin->failure.text);
+             cause ? cause : link_failure(origin->connection.link));
     struct origin_fault told = { message.text, fault.text ? "http_protocol_error" : "connection_terminated" };
     if (fault.is_unseen)
         told.kind = FAULT_UNSEEN;
@@ -83,13 +87,9 @@ static void converse(struct origin_http2 *origin)
 {
     struct http2_link *connection = &origin->connection;
     struct link *link = connection->link;
-    if (failed(http2_link_read(connection, serve, &origin->failure))) {
+    if (failed(http2_link_read(connection, serve)) || failed(http2_link_write(connection)) || link->ended ||
+        http2_is_finished(connection->session))
         lose(origin);
-    } else if (failed(http2_link_write(connection)) || link->ended ||
-               http2_is_finished(connection->session)) {
-        snprintf(origin->failure.text, sizeof origin->failure.text, "%s", link_failure(link));
-        lose(origin);
-    }
 }
 
 static void on_turn(struct job *job)

@@ -38,9 +38,8 @@ static void retire_oldest(struct pool *pool)
     oldest->kind->retire(oldest);
 }
 
-void pool_close(struct pool *pool)
+void pool_shed(struct pool *pool)
 {
-    pool->is_closed = true;
     while (pool->count > 0)
         retire_oldest(pool);
 }
@@ -49,10 +48,6 @@ void pool_put(struct origin *origin)
 {
     struct pool *pool = &origin->worker->pool;
     pool_remove(origin);
-    if (pool->is_closed) {
-        origin->kind->retire(origin);
-        return;
-    }
     if (pool->count == POOL_MAX_CONNECTIONS)
         retire_oldest(pool);
     list_append(bucket_for(pool, origin->task, &origin->host), &origin->in_bucket);
@@ -75,9 +70,11 @@ struct origin *pool_find(struct pool *pool, const struct permit *permit)
     const struct list *bucket = bucket_for(pool, route->task, route->host);
     for (struct list *node = bucket->previous; node != bucket; node = node->previous) {
         struct origin *origin = CONTAINER_OF(node, struct origin, in_bucket);
+        if (origin->http1_link && origin->http1_link->readable)
+            continue; /* an idle connection has nothing to say but goodbye */
         if (origin->task == route->task && origin->port == route->port && origin->secure == route->secure &&
             (route->is_plain_http1 || !origin->reach.takes_whole_urls) &&
-            route->speaks != (origin->is_http1 ? SPEAKS_HTTP2 : SPEAKS_HTTP1) &&
+            route->speaks != (origin->http1_link ? SPEAKS_HTTP2 : SPEAKS_HTTP1) &&
             host_equal(&origin->host, route->host) && permit_covers(permit, &origin->reach.address))
             return origin;
     }

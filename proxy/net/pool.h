@@ -31,7 +31,8 @@ struct origin {
     struct task *task;
     struct host host;
     uint16_t port;
-    bool secure, is_http1;
+    bool secure;
+    const struct link *http1_link; /* NULL for HTTP/2 */
     struct reach reach;
     struct list in_bucket, by_age;
 };
@@ -40,7 +41,6 @@ struct pool {
     struct list buckets[256], by_age;
     size_t count;
     struct list leading_dials; /* whose connections others hope to share */
-    bool is_closed;
 };
 
 void origin_init(struct origin *origin, const struct origin_kind *kind, struct worker *worker,
@@ -55,7 +55,7 @@ MUST_USE result origin_http2_new(struct worker *worker, struct link *link, const
                                  const struct reach *reach, struct origin **out);
 
 void pool_init(struct pool *pool);
-void pool_close(struct pool *pool);
+void pool_shed(struct pool *pool);    /* retires all */
 void pool_put(struct origin *origin); /* may retire the oldest */
 void pool_remove(struct origin *origin);
 struct origin *pool_find(struct pool *pool, const struct permit *permit); /* the one used last, or NULL */

@@ -26,8 +26,8 @@ static bool try_next(struct race *race)
             deadline_set(race->scheduler, &race->stagger, WAIT_NEXT_ADDRESS);
             return true;
         }
-        if (!race->failure)
-            race->failure = strerrordesc_np(errno);
+        if (!race->error)
+            race->error = errno;
     }
     return false;
 }
@@ -57,7 +57,7 @@ result race_check(struct race *race, struct link **winner, struct address *addre
             return OK;
         }
         if (link && link->damaged) {
-            race->failure = link_failure(link);
+            race->error = link->error;
             link_close(link, false);
             race->links[i] = NULL;
             one_failed = true;

@@ -22,13 +22,13 @@ struct race {
     struct link *links[RACE_MAX_ADDRESSES];
     size_t tried;
     struct deadline stagger;
-    const char *failure; /* static */
+    int error;
 };
 
 void race_start(struct race *race, struct scheduler *scheduler, struct job *job,
                 const struct address_list *addresses, uint16_t port);
 
-/* Leaves `*winner` NULL while it goes on; the caller then owns the link. Fails, with `race->failure`, when
+/* Leaves `*winner` NULL while it goes on; the caller then owns the link. Fails, with `race->error`, when
  * every address has. Either way the race is over. */
 MUST_USE result race_check(struct race *race, struct link **winner, struct address *address);
 

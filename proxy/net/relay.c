@@ -117,11 +117,16 @@ static const struct exchange_actions actions = {
     record,    is_recorded, call_later,      is_own,          wall_clock_ns,
 };
 
+static void fail_for_memory(struct relay *relay)
+{
+    exchange_origin_failed(relay->exchange,
+                           &(struct origin_fault){ error_text(ERR_MEMORY), .kind = FAULT_NO_ROOM });
+}
+
 static void join_origin(struct relay *relay, struct origin *origin, const struct permit *permit)
 {
     if (failed(origin->kind->open_side(origin, permit_route(permit), &relay->origin))) {
-        exchange_origin_failed(relay->exchange,
-                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+        fail_for_memory(relay);
         return;
     }
     relay->origin->relay = relay;
@@ -132,8 +137,7 @@ static void join_origin(struct relay *relay, struct origin *origin, const struct
 static void join_errand(struct relay *relay, struct gate *gate)
 {
     if (failed(errand_open(relay->worker, gate, &relay->origin))) {
-        exchange_origin_failed(relay->exchange,
-                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+        fail_for_memory(relay);
         return;
     }
     relay->origin->relay = relay;
@@ -152,8 +156,7 @@ static void act_on_permit(struct relay *relay)
     if (pooled)
         join_origin(relay, pooled, permit);
     else if (failed(dial_start(&relay->dialler, relay->worker, permit, relay->needs_fresh)))
-        exchange_origin_failed(relay->exchange,
-                               &(struct origin_fault){ "out of memory", "proxy_internal_error" });
+        fail_for_memory(relay);
 }
 
 static void destroy(struct relay *relay)
@@ -220,12 +223,26 @@ static void on_idle(struct deadline *deadline)
     follow_up(relay);
 }
 
+/* With no memory for an exchange, the request still leaves a line. */
+static result turn_away(struct worker *worker, const struct arrival *arrival, struct task *task)
+{
+    worker_record(worker, &(struct event){
+                              .action = EVENT_REQUEST,
+                              .decision = EVENT_DENY,
+                              .reason = REASON_LIMIT_EXCEEDED,
+                              .message = S("the proxy has no room for it (out of memory)"),
+                              .source = arrival->source,
+                              .task = task ? task_id(task) : S(""),
+                          });
+    return FAIL(ERR_MEMORY);
+}
+
 result relay_open(struct worker *worker, struct side *client, const struct arrival *arrival,
                   struct task *task)
 {
     struct relay *relay = memory_new(sizeof *relay);
     if (!relay)
-        return FAIL(ERR_MEMORY);
+        return turn_away(worker, arrival, task);
     *relay = (struct relay){
         .port = { &actions, worker->scanner, &relay->spooler.spooler },
         .worker = worker,
@@ -237,7 +254,7 @@ result relay_open(struct worker *worker, struct side *client, const struct arriv
     };
     if (failed(exchange_new(&relay->port, arrival, task, &relay->exchange))) {
         memory_free(relay);
-        return FAIL(ERR_MEMORY);
+        return turn_away(worker, arrival, task);
     }
     list_append(&worker->relays, &relay->node);
     deadline_set(&worker->scheduler, &relay->idle, WAIT_IDLE);

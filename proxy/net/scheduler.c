@@ -63,21 +63,25 @@ static void wake_by(struct scheduler *scheduler, uint64_t due)
     uv_timer_start(&scheduler->timer, on_timer, due - uv_now(&scheduler->loop), 0);
 }
 
+static void expire_until(struct scheduler *scheduler, struct list *queue, uint64_t now)
+{
+    while (!list_is_empty(queue)) {
+        struct deadline *first = CONTAINER_OF(queue->next, struct deadline, node);
+        if (first->due > now) {
+            wake_by(scheduler, first->due);
+            return;
+        }
+        deadline_cancel(first);
+        first->expire(first);
+    }
+}
+
 static void on_timer(uv_timer_t *handle)
 {
     struct scheduler *scheduler = SCHEDULER_OF(handle, timer);
     scheduler->timer_due = UINT64_MAX;
-    for (struct list *queue = scheduler->waiting; queue < scheduler->waiting + WAIT_COUNT; queue++) {
-        while (!list_is_empty(queue)) {
-            struct deadline *first = CONTAINER_OF(queue->next, struct deadline, node);
-            if (first->due > uv_now(&scheduler->loop)) {
-                wake_by(scheduler, first->due);
-                break;
-            }
-            deadline_cancel(first);
-            first->expire(first);
-        }
-    }
+    for (size_t wait = 0; wait < WAIT_COUNT; wait++)
+        expire_until(scheduler, &scheduler->waiting[wait], uv_now(&scheduler->loop));
     run_ready(scheduler);
 }
 
@@ -105,7 +109,10 @@ result scheduler_init(struct scheduler *scheduler, const uint64_t wait_ms[WAIT_C
 
 void scheduler_stop(struct scheduler *scheduler)
 {
-    run_ready(scheduler);
+    do {
+        after_poll(&scheduler->after_poll);
+        expire_until(scheduler, &scheduler->waiting[WAIT_POOLED], UINT64_MAX);
+    } while (!list_is_empty(&scheduler->ready) || !list_is_empty(&scheduler->next_turn));
     uv_close((uv_handle_t *)&scheduler->before_poll, NULL);
     uv_close((uv_handle_t *)&scheduler->after_poll, NULL);
     uv_close((uv_handle_t *)&scheduler->keep_turning, NULL);

@@ -45,7 +45,10 @@ struct scheduler {
 };
 
 MUST_USE result scheduler_init(struct scheduler *scheduler, const uint64_t wait_ms[WAIT_COUNT]);
-void scheduler_stop(struct scheduler *scheduler);   /* uv_run() returns once the other handles are closed */
+
+/* Runs every job that is due and ends each WAIT_POOLED. uv_run() returns once the other handles are closed.
+ */
+void scheduler_stop(struct scheduler *scheduler);
 void scheduler_finish(struct scheduler *scheduler); /* after that */
 
 void scheduler_soon(struct scheduler *scheduler, struct job *job);  /* before the loop sleeps */

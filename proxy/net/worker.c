@@ -75,7 +75,7 @@ static void quit(struct worker *worker)
 {
     listener_close_all(worker);
     cut(worker);
-    pool_close(&worker->pool);
+    pool_shed(&worker->pool);
     conduit_close(&worker->conduit);
     resolver_close(worker->resolver);
     log_forget(worker->commons->log, &worker->log_waiter);

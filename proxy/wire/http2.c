@@ -9,6 +9,11 @@ enum {
     CONNECTION_WINDOW = 16 * MIB
 };
 
+enum {
+    MAX_QUEUED_FRAMES = 4096, /* nghttp2 caps its answers to PING and SETTINGS, but not its resets */
+    FREE_OUTPUT = 4 * KIB,    /* so that a client can be told that there is no memory left */
+};
+
 static void *allocate(size_t size, void *context)
 {
     (void)context;
@@ -43,6 +48,7 @@ static int make_session(struct http2 *http2)
         http2_set_callbacks(callbacks);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);
+        nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1); /* heads trim values */
         nghttp2_option_set_max_send_header_block_length(option, 2 * HTTP_HEAD_MAX_BYTES);
         nghttp2_option_set_peer_max_concurrent_streams(option, 100);
         error = (http2->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
@@ -90,10 +96,25 @@ void http2_free(struct http2 *http2)
     memory_free(http2);
 }
 
-result http2_receive(struct http2 *http2, slice in, struct problem *problem)
+result http2_receive(struct http2 *http2, slice in)
 {
     ssize_t used = in.len > 0 ? nghttp2_session_mem_recv(http2->session, in.ptr, in.len) : 0;
-    return used < 0 ? problem_set(problem, ERR_INVALID, "%s", nghttp2_strerror((int)used)) : OK;
+    if (used >= 0 && nghttp2_session_get_outbound_queue_size(http2->session) <= MAX_QUEUED_FRAMES)
+        return OK;
+    http2->complaint = nghttp2_strerror(used < 0 ? (int)used : NGHTTP2_ERR_FLOODED);
+    return FAIL(ERR_INVALID);
+}
+
+const char *http2_complaint(const struct http2 *http2)
+{
+    if (http2->complaint)
+        return http2->complaint;
+    LIST_FOR_EACH (node, &http2->streams) {
+        const struct http2_stream *stream = CONTAINER_OF(node, struct http2_stream, node);
+        if (!stream->owner && !stream->is_released)
+            return "a request's head never ended";
+    }
+    return NULL;
 }
 
 result http2_send(struct http2 *http2, struct buf *out, size_t enough)
@@ -187,7 +208,7 @@ void stream_free(struct http2_stream *stream)
 
 result stream_recharge(struct http2_stream *stream)
 {
-    size_t queued = stream->in.len + stream->out.len;
+    size_t queued = stream->upkeep + stream->in.len + (stream->out.len > FREE_OUTPUT ? stream->out.len : 0);
     if (queued > stream->charged)
         TRY(quota_take(stream->http2->quota, queued - stream->charged));
     else if (queued < stream->charged)

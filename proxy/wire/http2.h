@@ -10,13 +10,16 @@
 struct http2;
 struct http2_stream;
 
-/* Queued data draws on `quota`, which may be NULL and must outlive the session. */
+/* Queued data, and each request to a server, draws on `quota`, which may be NULL and must outlive the
+ * session. */
 MUST_USE result http2_new(bool is_server, struct quota *quota, struct http2 **out);
 void http2_free(struct http2 *http2); /* with its streams; accepts NULL */
 
-MUST_USE result http2_receive(struct http2 *http2, slice in,
-                              struct problem *problem); /* a failure is final */
+MUST_USE result http2_receive(struct http2 *http2, slice in); /* a failure is final */
 MUST_USE result http2_send(struct http2 *http2, struct buf *out, size_t enough);
+
+/* For a session that is ending: what the peer did wrong that no stream has told of, or NULL. */
+const char *http2_complaint(const struct http2 *http2);
 
 /* A stream that is new, or has gained input or room, or was marked; NULL when there is no more. */
 struct http2_stream *http2_next_news(struct http2 *http2);
@@ -42,6 +45,7 @@ struct http2_fault {
     const char *text;  /* NULL if the stream has none */
     bool is_malformed; /* and not a reset */
     bool is_too_large, is_unseen;
+    bool is_ours; /* there was no room for what it brought */
 };
 
 /* Why no more will come. A stream that had ended properly is broken only by a reset that is an error. */

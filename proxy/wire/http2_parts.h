@@ -13,6 +13,7 @@ struct http2 {
     bool is_server, is_going_away;
     struct http_head *building; /* one at a time: a header block is never interleaved */
     struct buf cookies;
+    const char *complaint; /* static */
 };
 
 struct http2_stream {
@@ -20,7 +21,7 @@ struct http2_stream {
     void *owner;
     int32_t id;
     struct list node, news_node;
-    size_t charged;
+    size_t charged, upkeep;      /* in all; for what its owner holds while it lives */
     bool is_released, is_closed; /* it goes when both are true */
     struct http2_fault fault;
     char *fault_text;

@@ -4,6 +4,8 @@
 
 enum {
     EVENT_BYTES = 64 * KIB,
+    REQUEST_UPKEEP =
+        32 * KIB,             /* beside its head. It is what caps a task's streams over all its connections */
     MAX_DISCARDED = 64 * MIB, /* of an upload that has had its answer */
 };
 
@@ -19,8 +21,16 @@ static void set_fault(struct http2_stream *stream, struct http2_fault fault)
     http2_stream_mark(stream);
 }
 
+static void set_no_room(struct http2_stream *stream, result failure)
+{
+    const char *text = failure.code == ERR_LIMIT ? "the task's share of memory is full" : "out of memory";
+    set_fault(stream, (struct http2_fault){ text, .is_ours = true });
+}
+
 static void set_malformed(struct http2_stream *stream, result failure, const char *text)
 {
+    if (failure.code == ERR_MEMORY)
+        set_no_room(stream, failure);
     if (stream->fault.text)
         return;
     stream->fault_text = memory_new(strlen(text) + 1);
@@ -44,6 +54,11 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     http2->building = NULL;
     buf_free(&http2->cookies);
     return failed(http_head_new(HTTP_2, &http2->building)) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+}
+
+static const char *word_failure(result failure)
+{
+    return failure.code == ERR_LIMIT ? "the head is too large" : error_text(failure.code);
 }
 
 static result take_field(struct http2 *http2, slice name, slice value)
@@ -79,12 +94,11 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
         return 0;
     result outcome = take_field(http2, slice_at(name, name_len), slice_at(value, value_len));
     if (failed(outcome))
-        set_malformed(stream, outcome,
-                      outcome.code == ERR_LIMIT ? "the head is too large" : error_text(outcome.code));
+        set_malformed(stream, outcome, word_failure(outcome));
     return 0;
 }
 
-/* nghttp2 would drop a field that holds a forbidden byte, and pass the rest. */
+/* nghttp2 would drop a field that holds a forbidden byte and pass the rest; a head refuses the same bytes. */
 static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
                              size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
                              void *context)
@@ -96,8 +110,9 @@ static result finish_head(struct http2_stream *stream, struct http_head *head, b
                           struct problem *problem)
 {
     struct http2 *http2 = stream->http2;
-    if (http2->cookies.len > 0 && failed(http_head_add(head, S("cookie"), buf_slice(&http2->cookies))))
-        return problem_set(problem, ERR_LIMIT, "the head is too large");
+    result added = http2->cookies.len > 0 ? http_head_add(head, S("cookie"), buf_slice(&http2->cookies)) : OK;
+    if (failed(added))
+        return problem_set(problem, added.code, "%s", word_failure(added));
     if (stream->has_final_head) {
         http_trailers_finish(head);
         return OK;
@@ -114,10 +129,22 @@ static result finish_head(struct http2_stream *stream, struct http_head *head, b
     return OK;
 }
 
+/* HPACK makes a large head cheap to send. */
+static void charge_request(struct http2_stream *stream, const struct http_head *head)
+{
+    size_t upkeep = head->bytes + (stream->upkeep ? 0 : REQUEST_UPKEEP);
+    stream->upkeep += upkeep;
+    result outcome = stream_recharge(stream);
+    if (failed(outcome)) {
+        stream->upkeep -= upkeep;
+        set_no_room(stream, outcome);
+    }
+}
+
 static void take_head(struct http2_stream *stream, bool ends)
 {
     struct http_head *head = stream->http2->building;
-    struct problem problem;
+    struct problem problem = { "" };
     result outcome = finish_head(stream, head, ends, &problem);
     if (failed(outcome)) {
         set_malformed(stream, outcome, problem.text);
@@ -132,6 +159,8 @@ static void take_head(struct http2_stream *stream, bool ends)
         return; /* hints that nobody has had time to read */
     stream->has_final_head |= !is_informational;
     stream->http2->building = NULL;
+    if (stream->http2->is_server)
+        charge_request(stream, head);
 }
 
 static void drop_building(struct http2 *http2)
@@ -194,9 +223,12 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
         return nghttp2_session_consume_stream(session, id, len) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
     }
     take_back_loan(stream);
-    if (failed(buf_put(&stream->in, slice_at(data, len))) || failed(stream_recharge(stream))) {
+    result outcome = buf_put(&stream->in, slice_at(data, len));
+    if (!failed(outcome))
+        outcome = stream_recharge(stream);
+    if (failed(outcome)) {
         buf_free(&stream->in);
-        set_fault(stream, (struct http2_fault){ "the task's share of memory is full" });
+        set_no_room(stream, outcome);
     }
     http2_stream_mark(stream);
     return 0;
@@ -215,7 +247,7 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
         return 0;
     }
     /* An origin that has answered in full may reset what is left of the request (RFC 9113, 8.1). */
-    if (http2->is_server || !stream->got_end)
+    if (!stream->got_end || (http2->is_server && (stream->was_reset || code != NGHTTP2_NO_ERROR)))
         set_fault(stream,
                   (struct http2_fault){ nghttp2_http2_strerror(code),
                                         .is_malformed = !stream->was_reset && code == NGHTTP2_PROTOCOL_ERROR,
@@ -225,8 +257,18 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     return 0;
 }
 
+/* A connection error does not fail the call that met it: nghttp2 only says goodbye with its code. */
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR)
+        ((struct http2 *)context)->complaint = nghttp2_http2_strerror(frame->goaway.error_code);
+    return 0;
+}
+
 void http2_set_callbacks(nghttp2_session_callbacks *callbacks)
 {
+    nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);

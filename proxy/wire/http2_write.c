@@ -126,10 +126,10 @@ result http2_stream_send(struct http2_stream *stream, const struct flow_event *e
         return keep_trailers(stream, event->head);
     stream->is_ending = event->kind == FLOW_END;
     TRY(buf_put(&stream->out, event->data));
-    TRY(stream_recharge(stream));
-    nghttp2_session_resume_data(stream->http2->session,
-                                stream->id); /* an error only says it was not waiting */
-    return OK;
+    /* Any other error only says that it was not waiting. */
+    if (nghttp2_session_resume_data(stream->http2->session, stream->id) == NGHTTP2_ERR_NOMEM)
+        nghttp2_session_terminate_session(stream->http2->session, NGHTTP2_INTERNAL_ERROR);
+    return stream_recharge(stream);
 }
 
 bool http2_stream_has_room(struct http2_stream *stream)
