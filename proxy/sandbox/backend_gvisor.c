@@ -1,9 +1,12 @@
 /* gVisor: a kernel in user space. Its sockets are the host's, in the sandbox's network namespace. */
+#include "base/embed.h"
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/filter.h"
 #include "proxy/sandbox/view.h"
 
 #include <jansson.h>
+
+EMBEDDED(shim)
 
 static result check(struct problem *problem)
 {
@@ -27,9 +30,11 @@ static void prepare(struct sandbox *sandbox)
     const struct plan *plan = &sandbox->plan;
     view_start();
     view_add_system(plan);
+    view_write(&GUEST_SHIM[1], 0755, shim());
     view_add_task(sandbox);
 
-    json_t *mounts = json_array();
+    json_t *mounts =
+        json_pack("[{s:s, s:s, s:[s]}]", "destination", "/dev/shm", "type", "tmpfs", "options", "mode=1777");
     for (const char *const *folder = WORDS("/tmp", "/var/tmp", plan->home); *folder; folder++)
         add_mount(mounts, *folder, true);
     for (size_t i = 0; i < plan->share_count; i++)
@@ -52,7 +57,7 @@ static void become_runtime(struct sandbox *sandbox)
     filter_install(sandbox, false);
     descriptors_keep(NULL, 0);
     program_exec(WORDS(backend_program(&backend_gvisor), "--root=runsc", "--network=host", "--ignore-cgroups",
-                       "--overlay2=none", "--file-access-mounts=exclusive", "run", sandbox->scratch.name));
+                       "--overlay2=none", "run", sandbox->scratch.name));
 }
 
 const struct backend backend_gvisor = {

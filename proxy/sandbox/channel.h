@@ -10,6 +10,7 @@
 
 #define FRAME_MAX (132 * KIB) /* above the kernel's limit on one argument */
 #define FRAME_CHUNK (64 * KIB)
+#define GUEST_SHIM "/run/bailiff/shim.so"
 #define GUEST_USER 1000 /* and group */
 
 enum frame_kind {

@@ -54,6 +54,8 @@ static void set_raw(struct relay *relay, bool is_raw)
 {
     if (!relay->is_interactive || relay->is_raw == is_raw || !is_in_foreground())
         return;
+    if (is_raw) /* in the background they were the shell's own */
+        tcgetattr(STDIN_FILENO, &relay->modes);
     struct termios modes = relay->modes;
     if (is_raw)
         cfmakeraw(&modes);

@@ -216,7 +216,7 @@ class Suite:
                 not curl -sm 2 --unix-socket host.sock http://host/
                 not printenv UNNAMED
                 not grep -E '^ *(eth|tap)' /proc/net/dev
-                touch /tmp/a /var/tmp/a ~/a ~/.config/a
+                touch /tmp/a /var/tmp/a /dev/shm/a ~/a ~/.config/a; ls -l /shown > /dev/null
                 cat /shown/file ~/.config/one; echo "$FROM_POLICY $PASSED $SET $TERM" > /dev/stdout
                 echo 'task_id: mine' > policy.yaml
                 mv deep moved; ln -s moved deep
@@ -269,7 +269,8 @@ class Suite:
         untouched = (work / "same").stat().st_ino
         done = sandbox.shell(f"""
             evil='touch {outside}/ran'
-            echo new > edit; rm gone; git mv dir renamed; rm -r swap fresh; echo file > swap
+            echo new > edit; rm gone; git mv dir renamed; cp renamed/deep/file renamed/deep/copy
+            rm -r swap fresh; echo file > swap
             mkdir fresh empty; touch fresh/b; rm exit; mkdir exit; echo changed > exit/file
             ln -s renamed/deep inner; ln -s /etc/passwd absolute; ln -s ../outside up; ln -s inner/../.. sly
             echo 1 > suid; chmod 6755 suid; mkfifo fifo || true; head -c 3000000 /dev/zero > big
@@ -285,7 +286,7 @@ class Suite:
             rm ~/out/old; echo new > ~/out/new; echo new >> ~/note""",
                              flags=["--mount", "~/out:rw", "--mount", "~/note:rw", "--return-limit", 100])
 
-        assert [(work / name).read_text() for name in ("edit", "renamed/deep/file", "swap", "exit/file")] == [
+        assert [(work / name).read_text() for name in ("edit", "renamed/deep/copy", "swap", "exit/file")] == [
             "new\n", "moved", "file\n", "changed\n"]
         assert {path.name for path in work.iterdir()} == {
             ".git", ".vscode", "bare", "big", "edit", "empty", "exit", "fresh", "hooks", "inner", "nested",

@@ -70,11 +70,11 @@ rmdir "$outside/root" "$outside"
 STEPS
 )
 
-export GUEST_STEPS PATH="$PATH:/usr/sbin:/sbin" TMPDIR="${TMPDIR:-/var/tmp}"
+export GUEST_STEPS HOOK PATH="$PATH:/usr/sbin:/sbin" TMPDIR="${TMPDIR:-/var/tmp}"
 exec mmdebstrap --variant=apt --format=null \
     --include=ca-certificates,curl,git,netbase,nftables,procps,python3,python3-pip,python3-venv \
     --include="cpio,kmod,lz4,xz-utils,zstd${packages:+,$packages}" \
     --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
-    --customize-hook="$HOOK" --customize-hook="sync-out /built '$folder'" \
+    --customize-hook="eval \"\$HOOK\"" --customize-hook="sync-out /built '$folder'" \
     "$suite" /dev/null ${mirror:+"$mirror"} </dev/null

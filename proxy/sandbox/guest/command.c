@@ -37,8 +37,8 @@ static int open_terminal(struct command *command)
 {
     const struct frame_start *start = &command->agent->start;
     int slave;
-    need(openpty(&command->terminal, &slave, NULL, &start->modes, &start->size) == 0,
-         "cannot open a terminal");
+    need(openpty(&command->terminal, &slave, NULL, NULL, &start->size) == 0, "cannot open a terminal");
+    tcsetattr(slave, TCSANOW, &start->modes); /* gVisor knows no other way */
     fcntl(command->terminal, F_SETFL, O_NONBLOCK);
     setsid();
     need(ioctl(slave, TIOCSCTTY, 0) == 0, "cannot take the terminal");
@@ -72,10 +72,6 @@ static void open_streams(struct command *command)
 static void confine(const struct agent *agent)
 {
     setting_write("/proc/self/oom_score_adj", "500");
-    if (agent->start.pids) {
-        rlim_t count = agent->start.pids + !agent->is_machine; /* the agent has the same user */
-        need(setrlimit(RLIMIT_NPROC, &(struct rlimit){ count, count }) == 0, "cannot limit processes");
-    }
     if (agent->is_machine)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 65536, 65536 });
     if (agent->is_machine && !agent->start.as_root) {
@@ -121,13 +117,16 @@ static void start(struct command *command)
     command->children = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     open_streams(command);
+    const struct frame_start *job = &command->agent->start;
+    rlim_t pids = job->pids + !command->agent->is_machine; /* there the agent has the same user */
+    need(!job->pids || setrlimit(RLIMIT_NPROC, &(struct rlimit){ pids, pids }) == 0,
+         "cannot limit processes");
     command->process = process_fork();
     if (command->process == 0)
         become_command(command);
     setpgid(command->process, command->process);
     /* The terminal and the input's reading end stay open here, to be asked about after the command has gone.
      */
-    const struct frame_start *job = &command->agent->start;
     if (!job->is_terminal[STDOUT_FILENO])
         close(command->theirs[STDOUT_FILENO]);
     if (!job->is_terminal[STDERR_FILENO] && !job->merges_errors)
