@@ -15,5 +15,5 @@ void spend_see_request(struct spend *spend, slice data);
 struct filter *spend_filter(struct spend *spend, const struct http_head *response);
 
 /* Charges an estimate for an answer that was cut before it said what it used. `was_sent`: the origin got the
- * whole request. */
+ * whole request, and did not answer it with a head alone. */
 void spend_close(struct spend *spend, bool was_sent);

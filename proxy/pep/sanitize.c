@@ -34,8 +34,8 @@ static result rewrite(struct sanitizer *sanitizer, slice markdown, struct buf *o
 result sanitize(struct sanitizer *sanitizer, slice markdown, struct buf *out, struct problem *problem)
 {
     if (markdown.len > SANITIZE_MAX_BYTES)
-        return problem_set(problem, ERR_LIMIT, "the Markdown is over the limit of %zu MiB",
-                           SANITIZE_MAX_BYTES / MIB);
+        return problem_set(problem, ERR_LIMIT, "the Markdown is over the limit of %zu bytes",
+                           SANITIZE_MAX_BYTES);
     if (slice_starts(markdown, S("\xFF\xFE")) || slice_starts(markdown, S("\xFE\xFF")))
         return problem_set(problem, ERR_INVALID, "the Markdown is in UTF-16; save it as UTF-8");
     CLEANUP(buf_free) struct buf written = { .limit = MAX_OUTPUT };
