@@ -58,6 +58,22 @@ slice fenced(struct arena *arena, slice bytes)
     return slice_at(copy + 1, bytes.len);
 }
 
+slice stretched(struct arena *arena, slice input)
+{
+    BYTES out = { 0 };
+    for (size_t at; (at = slice_find(input, S(STRETCH))) != NOT_FOUND && out.len < 80 * KIB;) {
+        slice before = slice_take(input, at);
+        input = slice_skip(input, at + S(STRETCH).len);
+        slice unit = slice_skip(before, at - size_min(at, 1 + take_byte(&input) % 32));
+        size_t root = take_byte(&input);
+        CHECK_OK(buf_put(&out, before));
+        for (size_t len = 0; unit.len > 0 && len < root * (root + 8); len += unit.len)
+            CHECK_OK(buf_put(&out, unit));
+    }
+    CHECK_OK(buf_put(&out, input));
+    return fenced(arena, buf_slice(&out));
+}
+
 void check_one_line(slice text)
 {
     for (size_t i = 0; i < text.len; i++)

@@ -39,6 +39,11 @@ uint8_t take_byte(slice *input);      /* 0 past the end */
 size_t take_piece_size(slice *input); /* from one byte: how finely a stream is cut */
 slice take_part(slice *input);        /* up to the next PART */
 
+/* Lets a short input reach holds, windows and limits: after STRETCH come two bytes, which say how many of the
+ * bytes before it are repeated, and for how long. The result lives in `arena`. */
+#define STRETCH "{*}"
+slice stretched(struct arena *arena, slice input);
+
 /* A copy with nothing after it, so that a read past its end shows. It lives in `arena`. */
 slice fenced(struct arena *arena, slice bytes);
 

@@ -12,7 +12,7 @@ static const char policy_text[] =
     "egress:\n"
     "  allow: [a.test, bound.test, {host: paths.test, methods: [GET, POST], paths: [/a/*/b/**]},\n"
     "          {host: redact.test, dlp: redact}, {host: opaque.test, inspect: false},\n"
-    "          {host: mcp.test, mcp: true}, {host: untrusted.test, untrusted: true}]\n"
+    "          {host: mcp.test, mcp: true}, {host: untrusted.test, untrusted: true, tier: external}]\n"
     "  deny: [{host: a.test, paths: [/closed/**]}]\n"
     "limits: {decoded_bytes: 256KiB, request_bytes: 128KiB, response_bytes: 1MiB, llm_tokens: 1000}\n"
     "dlp: {patterns: [{id: needle, regex: '" NEEDLE_REGEX "'}], canaries: [{env: FUZZ_CANARY}]}\n"
@@ -20,6 +20,9 @@ static const char policy_text[] =
     "tools:\n"
     "  look: {tier: read, schema: {type: object, properties: {at: {type: string, maxLength: 40}}}}\n"
     "  send: {tier: external}\n"
+    "  read_file: {allow_paths: [/a/**]}\n"
+    "  web_fetch: {allow_domains: [a.test]}\n"
+    "  run_shell: {allow_binaries: [git]}\n"
     "data_flow: {untrusted_sources: [look], forbid_untrusted_in: [send.to], trusted_values: [me]}\n";
 
 static struct charter *charter;

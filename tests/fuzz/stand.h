@@ -26,8 +26,8 @@ void bench_close(struct bench *bench);
 
 struct stand;
 
-/* `to_client` is given each event of the answer, and `context`. */
-struct stand *stand_new(struct bench *bench, result (*to_client)(void *, const struct flow_event *),
+/* `answer` is given each event of the answer, and `context`. */
+struct stand *stand_new(struct bench *bench, result (*answer)(void *, const struct flow_event *),
                         void *context);
 void stand_free(struct stand *stand); /* abandons the exchange if it is not over */
 

@@ -47,7 +47,7 @@ static void try_text(slice text)
 static void run(slice input)
 {
     CLEANUP(arena_free) struct arena arena = { 0 };
-    slice text = fenced(&arena, take_part(&input));
+    slice text = stretched(&arena, take_part(&input));
     const struct value *value;
     struct schema *schema;
     struct problem problem;
@@ -75,6 +75,8 @@ static void sow(void)
         "{\"$defs\":{\"n\":{\"anyOf\":[{\"const\":7},{\"enum\":[true,null]},{\"not\":{\"$ref\":\"#\"}}]}},"
         "\"prefixItems\":[{\"$ref\":\"#/$defs/n\"},{\"patternProperties\":{\"k\":{\"format\":\"email\"}}}],"
         "\"if\":{\"minItems\":1},\"then\":{\"oneOf\":[true,false]},\"allOf\":[{\"maxItems\":9}]}",
+        "[[1" STRETCH "\x20\2.5e3"
+        "]]" PART "{\"items\":{\"items\":{\"multipleOf\":7}}}",
         "{\"a\":1.5}" PART "{\"propertyNames\":{\"minLength\":1},\"dependentRequired\":{\"a\":[\"b\"]},"
         "\"additionalProperties\":{\"type\":\"integer\",\"exclusiveMaximum\":1e3}}",
     };

@@ -1,6 +1,7 @@
 /* HTTP/1 through the exchange, and what it carries: tunnels, WebSockets, pushes, MCP and Bailiff's own API.
  * An input is a choice of tunnel, how finely to cut, the client's bytes and the origin's. */
 #include "tests/fuzz/stand.h"
+#include "tests/unit/dlp/wrap.h"
 
 struct client {
     struct http1_reader *reader;
@@ -115,7 +116,10 @@ static uint64_t converse(uint8_t choice, size_t piece_size, slice input)
 static void run(slice input)
 {
     uint8_t choice = take_byte(&input);
+    CLEANUP(arena_free) struct arena arena = { 0 };
     size_t piece_size = take_piece_size(&input);
+    input = stretched(&arena, input);
+    piece_size += input.len / 512;
     CHECK_NUMBER(converse(choice, piece_size, input), converse(choice, SIZE_MAX, input));
 }
 
@@ -157,11 +161,35 @@ static void sow_posts(void)
           "{\"id\":\"a\",\"result\":{\"tools\":[{\"name\":\"look\",\"inputSchema\":{}},{\"name\":\"x\"}]}}"));
 }
 
+static void sow_api(void)
+{
+    const slice calls[] = {
+        S("{\"tool_name\":\"read_file\",\"parameters\":{\"path\":\"/a/../a/b\"}}"),
+        S("{\"tool_name\":\"web_fetch\",\"parameters\":{\"url\":\"https://a.test/b\"}}"),
+        S("{\"tool_name\":\"run_shell\",\"parameters\":{\"cmd\":\"git 'log'\"}}"),
+        S("{\"tool_name\":\"send\",\"parameters\":{\"to\":[\"you\"]}}"),
+    };
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        sow_post(S("bailiff.internal/v1/tools/call HTTP/1.0"), calls[i], S(""));
+    sow_post(S("bailiff.internal/v1/sanitize HTTP/1.0"), S("![a](https://b.test/) [c](https://a.test/?d)"),
+             S(""));
+}
+
+static void sow_packed_answer(void)
+{
+    BYTES input = { 0 };
+    CHECK_OK(buf_put(
+        &input, S("\2\x09GET / HTTP/1.0\r\n\r\n" PART "HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n")));
+    wrap_gzip(S("\\u0074he %72eal " CREDENTIAL), &input);
+    seed(buf_slice(&input));
+}
+
 static void sow(void)
 {
     const slice inputs[] = {
         S("\0\2GET http://me@untrusted.test/?api_key=k&b=c HTTP/1.1\r\nHost: untrusted.test\r\n\r\n"
-          "GET http://bailiff.internal/v1/task HTTP/1.0\r\n\r\n" FINE),
+          "PUT http://untrusted.test/ HTTP/1.0\r\nContent-Length: 2\r\n\r\nhi" FINE),
+        S("\0\2GET http://bailiff.internal/v1/task HTTP/1.0\r\n\r\n"),
         S("\1\3POST /a HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\nTE: "
           "trailers\r\n\r\n"
           "3;a=b\r\nabc\r\n0\r\nSum: 1\r\n\r\n" PART "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n"
@@ -175,6 +203,9 @@ static void sow(void)
         S("\0\6CONNECT opaque.test:443 HTTP/1.1\r\nHost: opaque.test:443\r\n\r\n"
           "\x16\3\1\0\x43\1\0\0\x3f\3\3rrrrrrrrrrrrrrrrrrrrrrrrrrrrrrrr\0\0\2\x13\1\1\0"
           "\0\x14\0\0\0\x10\0\x0e\0\0\x0bopaque.test" PART "\x16\3\3\0\4\2\0\0\0"),
+        S("\3\7PUT / HTTP/1.1\r\nHost: redact.test\r\nTransfer-Encoding: chunked\r\n\r\n"
+          "1a\r\na chunk of twenty-six byte\r\n" STRETCH "\x1f\x40"
+          "0\r\n\r\n" FINE),
         S("\0\6CONNECT a.test:443 HTTP/1.0\r\n\r\n"),
         S("\2\2GET / HTTP/1.1\r\nHost: bound.test\r\n" UPGRADE
           "\1\x82\0\0\0\0hi\x89\x81mask!\x80\x81\0\0\0\0!"
@@ -184,6 +215,8 @@ static void sow(void)
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         seed(inputs[i]);
     sow_posts();
+    sow_api();
+    sow_packed_answer();
 }
 
 TARGET(http1)

@@ -8,7 +8,8 @@
 static void surround(struct buf *body, slice *input)
 {
     struct buf longer = { 0 };
-    slice before = take_part(input), after = take_part(input);
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    slice before = stretched(&arena, take_part(input)), after = stretched(&arena, take_part(input));
     const slice parts[] = { before, S(GAP), buf_slice(body), S(GAP), after };
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         CHECK_OK(buf_put(&longer, parts[i]));
@@ -31,7 +32,8 @@ static void run(slice input)
                   wrap != wrap_zstd && wrap != wrap_bzip2 && wrap != wrap_zero_width;
         surround(&body, &input);
     }
-    CLEANUP(trial_free) struct trial trial = trial_even(secrets_options(SCAN_DENY), buf_slice(&body), size);
+    CLEANUP(trial_free) struct trial trial =
+        trial_even(secrets_options(SCAN_DENY), buf_slice(&body), size + body.len / 256);
     CHECK(trial.code == ERR_SECRET || trial.code == ERR_UNSCANNABLE);
 }
 
@@ -39,7 +41,7 @@ static void sow(void)
 {
     for (size_t layer = 0; layer < secrets_layer_count; layer++)
         seed_after(slice_at((uint8_t[]){ 100 + layer, layer }, 2),
-                   S("\x1f\x8b\x08 PK\3\4 \\u00" PART "%4 QUJD" PART "\x0b"
+                   S("\x1f\x8b\x08 PK\3\4 \\u00" PART "%4 QUJD" STRETCH "\3\x08" PART "\x0b"
                      "BZh9 PACK" PART "x\x9c"));
 }
 

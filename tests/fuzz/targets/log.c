@@ -61,7 +61,7 @@ static void run(slice input)
     struct breach breach;
     CHECK_OK(summary_new(&summary));
     CHECK_OK(verifier_new(&key, input.len % 2, &verifier));
-    try_event(&(struct event){ .id = 1, .time_ms = 1, .path = input, .message = input });
+    try_event(&(struct event){ .id = 1, .time_ms = 1, .path = stretched(&arena, input), .message = input });
     for (struct line_place place = { "log", 1 }; input.len > 0; place.line++) {
         slice line = fenced(&arena, slice_split(&input, '\n'));
         struct checkpoint checkpoint;
@@ -82,6 +82,7 @@ static void run(slice input)
 
 static void sow(void)
 {
+    seed(S("\xe2\x80\xae\"" STRETCH "\3\x60"));
     const slice text = S("<script>\"\u00e9\x1b");
     const struct event_finding finding = { text, S("body"), S("base64,gzip"), text, S("5d1c"), true };
     struct event event = { .id = 1,

@@ -31,7 +31,8 @@ static void run(slice input)
     BYTES clean = { 0 }, again = { 0 };
     struct sanitizer first = { keeps }, second = { keeps };
     struct problem problem;
-    if (failed(sanitize(&first, input, &clean, &problem)) || clean.len == 0)
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    if (failed(sanitize(&first, stretched(&arena, input), &clean, &problem)) || clean.len == 0)
         return;
     char *html = cmark_markdown_to_html((const char *)clean.ptr, clean.len, CMARK_OPT_UNSAFE);
     check_attributes(slice_of(html), S(" src=\""));
@@ -53,6 +54,7 @@ static void sow(void)
     };
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         seed(slice_of(inputs[i]));
+    seed(S("[*" STRETCH "\1\2](b)"));
 }
 
 TARGET(markdown)

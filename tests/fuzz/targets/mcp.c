@@ -98,13 +98,13 @@ static void sow(void)
         "\4{\"result\":{\"content\":[{\"text\":\"a\",\"b\":1}],\"structuredContent\":{\"a\":1,\"\\u00aab\":2}"
         "}}",
         "\3{\"usage\":{\"prompt_tokens\":3,\"completion_tokens\":4,\"total_tokens\":7}}",
-        "\5\xef\xbb\xbf: a\revent: message_start\r\nid: 1\ndata: "
-        "{\"message\":{\"usage\":{\"input_tokens\":3}}}\n\n"
-        "data: {\"delta\":{\"text\":\"some\\u0020words\"},\"usage\":{\"output_tokens\":4}}\n\ndata: "
-        "[DONE]\n\n",
     };
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         seed(slice_of(inputs[i]));
+    seed(S("\5\xef\xbb\xbf: a\revent: message_start\r\nid: 1\n"
+           "data: {\"message\":{\"usage\":{\"input_tokens\":3}}}\n\n"
+           "data: {\"delta\":{\"text\":\"some\\u0020words\"},\"usage\":{\"output_tokens\":4}}\n\n"
+           "data: [DONE]\n\n"));
 }
 
 TARGET(mcp)

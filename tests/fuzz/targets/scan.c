@@ -37,7 +37,10 @@ static void try_text(const struct patterns *patterns, slice text)
 static void run(slice input)
 {
     uint8_t choice = take_byte(&input);
+    CLEANUP(arena_free) struct arena arena = { 0 };
     size_t size = take_piece_size(&input);
+    input = stretched(&arena, input);
+    size += input.len / 256;
     struct scan_options options = secrets_options(choice & 1 ? SCAN_REDACT : SCAN_DENY);
     options.content_encoding = codings[choice / 4 % COUNT_OF(codings)].name;
     if (choice & 2) {
@@ -85,6 +88,7 @@ static void sow(void)
         seed_after(S("\1\6"), buf_slice(&body));
     }
     seed(S("\0\4a " CANARY " sings"));
+    seed(S("\1\7QUJD" STRETCH "\3\x30 %41 " STRETCH "\1\x20" NEEDLE " text" STRETCH "\4\x40"));
     sow_delta();
 }
 

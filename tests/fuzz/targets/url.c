@@ -89,7 +89,7 @@ static void try_encodings(slice text)
 static void run(slice input)
 {
     CLEANUP(arena_free) struct arena arena = { 0 };
-    slice text = fenced(&arena, take_part(&input));
+    slice text = stretched(&arena, take_part(&input));
     struct host host;
     uint16_t port;
     if (!failed(authority_parse(text, &host, &port, NULL)))
@@ -107,6 +107,7 @@ static void sow(void)
         "b\u00fccher\u3002\uff54est",
         "xn--bcher-kva.test",
         "0x7f.1",
+        "http://a." STRETCH "\1\x0btest/b/.." STRETCH "\4\x20",
         "192.0.2.1/24",
         "[2001:db8::ffff:192.0.2.1]:80",
         "64:ff9b::c000:201",
