@@ -125,7 +125,7 @@ static void overhear(struct exchange *exchange, slice data)
 {
     struct inspector *inspector = exchange->inspector;
     exchange->may_answer = !inspector || !inspector->kind->overhear || exchange->request != REQUEST_OPEN ||
-                           exchange->gate.head->expects_continue ||
+                           exchange->gate.is_heard_out || exchange->gate.head->expects_continue ||
                            inspector->kind->overhear(inspector, data);
 }
 
@@ -171,12 +171,11 @@ void exchange_advance(struct exchange *exchange)
 
 void exchange_from_client(struct exchange *exchange, const struct flow_event *event)
 {
+    exchange->gate.is_heard_out |= event->kind == FLOW_END;
     if (exchange_is_live(exchange)) {
         exchange_settle(exchange, request_take(exchange, event));
     } else {
         http_head_free(event->head);
-        if (event->kind == FLOW_END)
-            exchange->request = REQUEST_ENDED;
         if (!exchange->may_answer)
             overhear(exchange, event->data);
     }

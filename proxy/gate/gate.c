@@ -278,6 +278,9 @@ result gate_judge_again(struct gate *gate, const struct charter *charter)
     if (gate_is_connect(gate) && !verdict.treatment.opaque)
         return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
                            "the policy now inspects this host, so its opaque tunnel was cut");
+    if (verdict.treatment.mcp && !gate->is_mcp && !gate->tool && !gate_is_connect(gate))
+        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "send it again",
+                           "the policy now checks MCP on this host, so the request was cut");
     charter_release(gate->newer);
     gate->newer = charter_hold(charter);
     gate->verdict.treatment.redact &= verdict.treatment.redact;

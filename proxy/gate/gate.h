@@ -32,7 +32,8 @@ struct gate {
     struct ruling ruling;
     struct address address; /* the one that was dialled or refused */
     bool passed, overrides_method, is_mcp;
-    bool is_upgraded; /* the origin has agreed to a WebSocket */
+    bool is_heard_out; /* the client has sent the end of its body */
+    bool is_upgraded;  /* the origin has agreed to a WebSocket */
     bool screened, has_match, redacted;
     slice dropped; /* the names of dropped parameters, joined by commas */
     slice redirect_host;

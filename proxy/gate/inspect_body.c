@@ -4,6 +4,8 @@
 #include "base/memory.h"
 #include "proxy/wire/git.h"
 
+#define MAX_OVERHEARD_BYTES (2048 * MIB)
+
 struct body_inspector {
     struct inspector base;
     struct spooler *spooler;
@@ -63,19 +65,23 @@ static result resume(struct inspector *inspector)
     return scanned(body_of(inspector), scan_resume(body_of(inspector)->scan, &inspector->cleared));
 }
 
+/* A 200 that comes while git is still sending makes it hang, so a push is heard out, within reason. */
 static bool overhear(struct inspector *inspector, slice data)
 {
-    struct git_push *push = body_of(inspector)->push;
-    if (push)
-        git_push_feed(push, data);
-    return !push || git_push_can_refuse(push);
+    struct body_inspector *body = body_of(inspector);
+    if (!body->push || denial_status(&inspector->gate->denial) == 407)
+        return true;
+    git_push_feed(body->push, data);
+    body->size += data.len;
+    return body->size > MAX_OVERHEARD_BYTES;
 }
 
 static result answer(struct inspector *inspector, uint64_t event_id, bool under_way, struct answer *out)
 {
     const struct git_push *push = body_of(inspector)->push;
     const struct denial *denial = &inspector->gate->denial;
-    if (under_way || !push || !git_push_can_refuse(push) || denial_status(denial) == 407)
+    if (under_way || !push || !inspector->gate->is_heard_out || !git_push_can_refuse(push) ||
+        denial_status(denial) == 407)
         return OK;
     CLEANUP(answer_free) struct answer plain = { 0 };
     TRY(denial_answer(denial, event_id, &plain));

@@ -53,6 +53,17 @@ def test_a_one_line_change_to_a_large_file_passes_unless_it_adds_a_key(proxy, gi
     assert git_server.origin.received.count(b"PACK\0") == 2
 
 
+@pytest.mark.parametrize("version", ["HTTP/1.1", "HTTP/2"])
+def test_a_push_that_is_refused_midway_is_told_why(proxy, git_server, repo, version):
+    proxy.allow(git_server.origin, limits={"request_bytes": "2MiB"})
+    repo.git("config", "http.version", version)
+    repo.git("config", "core.compression", "0")
+    repo.commit({"large": os.urandom(20 << 20)})
+    push = repo.push(via=proxy, timeout=40)
+    assert "[remote rejected]" in push.stderr and "request_bytes" in push.stderr
+    assert git_server.refs() == {}
+
+
 def test_a_pack_is_refused_even_where_secrets_are_masked(proxy, git_server, repo):
     proxy.allow(git_server.origin.rule(dlp="redact"))
     repo.commit({"deploy.env": f"TOKEN={fresh_github_token()}"})

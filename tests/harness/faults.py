@@ -43,8 +43,7 @@ def settles(proxy, requests):
     events = []
     yield events
     proxy.wait_for_events(requests, action="request")
-    for client in proxy._clients:
-        client.close()
+    proxy.close_clients()
     wait_until(lambda: not open_connections(proxy), "the proxy to close its connections")
     proxy.stop()
     events += proxy.events(action="request")

@@ -82,10 +82,13 @@ class Proxy:
     def stderr(self):
         return (self.folder / "stderr").read_text(errors="replace")
 
+    def close_clients(self):
+        while self._clients:
+            self._clients.pop().close()
+
     def stop(self):
         """Sends TERM, and fails the test on an unclean exit or a sanitizer's report."""
-        for client in self._clients:
-            client.close()
+        self.close_clients()
         process, self.process = self.process, None
         if process:
             process.terminate()
