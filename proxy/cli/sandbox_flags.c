@@ -2,6 +2,7 @@
 
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/furnish.h"
+#include "proxy/store/charter_file.h"
 #include "proxy/store/state.h"
 
 struct strings flag_values(const struct args *args, const char *name)
@@ -24,6 +25,12 @@ struct strings flag_packages(const struct args *args)
     return packages;
 }
 
+static result hide_policy(void *plan, const char *file)
+{
+    plan_hide(plan, file);
+    return OK;
+}
+
 static void hide_own_files(const struct args *args, const struct server_settings *settings, struct plan *plan)
 {
     CLEANUP(arena_free) struct arena arena = { 0 };
@@ -32,6 +39,8 @@ static void hide_own_files(const struct args *args, const struct server_settings
         plan_hide(plan, usual_state);
     plan_hide(plan, settings->roster.state);
     plan_hide(plan, settings->log.path);
+    for (size_t i = 0; i < settings->roster.policy_count; i++) /* a folder's may be links to elsewhere */
+        (void)failed(charter_each_file(settings->roster.policies[i], hide_policy, plan, NULL));
     for (const char *const *flag =
              WORDS("policy", "baseline", "config", "ca-cert", "ca-key", "tls-key", "upstream-ca", "image");
          *flag; flag++) {

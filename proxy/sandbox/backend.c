@@ -111,7 +111,7 @@ static result take_asked(struct plan *plan, enum policy_isolation floor, const s
     TRY(asked->check(problem));
     struct problem cause;
     if (asked == &backend_qemu && failed(works(asked, plan, packages, &cause))) {
-        if (floor > POLICY_ISOLATION_NAMESPACE && floor != POLICY_ISOLATION_QEMU)
+        if (floor > POLICY_ISOLATION_NAMESPACE)
             return problem_set(problem, ERR_DENIED,
                                "the policy asks for %s isolation, and QEMU could only emulate here: %s",
                                policy_isolation_name(floor), cause.text);

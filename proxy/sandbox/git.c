@@ -29,7 +29,7 @@ bool git_makes_repository(const char *name)
 bool git_has_commands(int folder)
 {
     for (const char *const *name = WORDS("config", "config.worktree", "hooks", "commondir", "rebase-merge",
-                                         "rebase-apply", "sequencer");
+                                         "rebase-apply", "sequencer", "remotes", "branches");
          *name; name++)
         if (tree_has(folder, *name))
             return true;

@@ -66,8 +66,12 @@ void plan_start(struct plan *plan)
 
 void plan_hide(struct plan *plan, const char *path)
 {
+    struct strings route = { 0 };
     if (path)
-        path_add_route(&plan->hidden, path_joined(path, NULL));
+        path_add_route(&route, path_joined(path, NULL));
+    for (size_t i = 0; i < route.count; i++)
+        if (!path_within_any(route.items[i], &plan->hidden))
+            strings_push(&plan->hidden, route.items[i]);
 }
 
 static bool holds_folder(const char *host, const char *folder)

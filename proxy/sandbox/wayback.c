@@ -161,6 +161,14 @@ static const char *read_small(const struct tree_entry *entry)
     return len > 0 && !memchr(content, '\r', (size_t)len) ? lasting_text("%.*s", (int)len, content) : "";
 }
 
+static bool is_empty_folder(const struct tree_entry *entry)
+{
+    int folder = tree_open(entry->folder, entry->name);
+    bool is_empty = folder >= 0 && tree_is_empty(folder);
+    close(folder);
+    return is_empty;
+}
+
 static bool name_hook(void *context, const struct tree_entry *entry)
 {
     struct way *way = context;
@@ -229,6 +237,8 @@ static bool git_lets_pass(struct way *way, const struct tree_entry *entry)
     if (is_named(entry, "commondir") && (entry->depth < 2 || !level[-2].is_repository ||
                                          level[-2].is_usurped || strcmp(read_small(entry), "../..") != 0))
         return leave_out(way, "it would lead git to another config");
+    if (is_named(entry, "remotes") || is_named(entry, "branches")) /* git makes the second, empty */
+        return is_empty_folder(entry) || leave_out(way, "remotes in an old form, which are not checked");
     if (is_named(entry, "rebase-merge") || is_named(entry, "rebase-apply") || is_named(entry, "sequencer"))
         return leave_out(way, "an unfinished rebase or pick, which can hold commands");
     return true;

@@ -98,6 +98,14 @@ def test_the_policys_isolation_is_a_floor(sandbox, floor):
     assert done.returncode == 125 and floor in done.stderr and os.listdir(sandbox.work) == []
 
 
+def test_a_policy_that_is_linked_into_the_work_folder_is_hidden(sandbox):
+    policy = write_policy(sandbox.work / "agent.yaml", {"task_id": "job"}).read_text()
+    (sandbox.folder / "policies").mkdir()
+    (sandbox.folder / "policies/job.yaml").symlink_to(sandbox.work / "agent.yaml")
+    sandbox.shell("test ! -e agent.yaml; echo changed > agent.yaml", policy=sandbox.folder / "policies")
+    assert (sandbox.work / "agent.yaml").read_text() == policy
+
+
 def test_a_missing_command_is_127_with_a_hint(sandbox):
     done = sandbox.run("absent")
     assert done.returncode == 127 and "--mount" in done.stderr

@@ -242,7 +242,7 @@ class Suite:
         task = sandbox.begin("""
             test -t 0; test -t 1; test -t 2; stty size; read -r line; echo "got $line"
             until [ "$(stty size)" = '30 99' ]; do sleep 0.1; done
-            exec python3 -Sc 'import time; print("resized", flush=True); time.sleep(600)'""",
+            exec python3 -Sc 'import signal as s; s.signal(2, s.SIG_DFL); print("resized"); s.pause()'""",
                              stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,
                              preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
         read_until(ours, b"24 81\r\n")
@@ -283,6 +283,7 @@ class Suite:
             done
             cp -p .git/hooks/pre-commit hooks/; printf '[core]\\nfsmonitor = %s' "$evil" > team.cfg
             git config remote.origin.url https://other.test/project.git; echo ../bare > .git/commondir
+            mkdir .git/remotes; echo "URL: ext::$evil" > .git/remotes/old
             rm ~/out/old; echo new > ~/out/new; echo new >> ~/note""",
                              flags=["--mount", "~/out:rw", "--mount", "~/note:rw", "--return-limit", 100])
 
@@ -304,6 +305,7 @@ class Suite:
             git(repository, "status")
             git(repository, "commit", "--allow-empty", "--message", "On the host")
         assert "fsmonitor" not in (work / "bare/config").read_text() and not list(work.rglob("pre-commit"))
+        assert not (work / ".git/remotes").exists()
         assert os.listdir(outside) == ["file"] and (outside / "file").read_text() == "safe"
         for named in ".git/hooks/pre-commit", "core.fsmonitor", "absolute", ".vscode/tasks.json":
             assert named in done.stderr
