@@ -47,8 +47,7 @@ static void serve(struct connection *connection, struct http2_stream *stream)
 static bool feed(struct http2 *session, slice bytes)
 {
     BYTES out = { 0 };
-    struct problem problem;
-    return !failed(http2_receive(session, bytes, &problem)) && !failed(http2_send(session, &out, MIB));
+    return !failed(http2_receive(session, bytes)) && !failed(http2_send(session, &out, MIB));
 }
 
 static bool converse(uint8_t choice, size_t piece_size, slice input, uint64_t *outcome)

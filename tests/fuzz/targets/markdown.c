@@ -49,8 +49,8 @@ static void sow(void)
         "# A *b* **c** ~~d~~ `e` $f$\n\n![g](https://b.test/g \"h\") [i](https://a.test/i) [j](../j)\n",
         "> 1. [a][r]\n>    - [ ] <https://b.test> www.b.test me@b.test\n\n[r]: //b.test/&#x61;\n\n---\n",
         "<img src=\"https://b.test/\"> <a href=\"https://a.test/\">a</a><br>\n\n<div>\n<!-- b -->\n</div>\n",
-        "| a | b |\n|:--|--:|\n| `c\\|` | ![d](http://b.test) |\n\n```c\n<script>\n```\n\n    e\nf[^1]  "
-        "\ng\n\n[^1]: h\n",
+        "| a | b |\n|:--|--:|\n| `c\\|` | ![d](http://b.test) |\n\n```c\n<script>\n```\n",
+        "    e\nf[^1]  \ng\n\n[^1]: h\n",
     };
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         seed(slice_of(inputs[i]));
