@@ -1,4 +1,5 @@
 """Each request leaves one line in the audit log."""
+import contextlib
 import json
 import os
 import re
@@ -67,7 +68,12 @@ def test_traffic_stops_when_the_log_cannot_be_written(proxy, origin):
     reader = os.open(proxy.log, os.O_RDONLY | os.O_NONBLOCK)
     assert proxy.allow(origin).get(origin.url + "/").status == 200
     os.close(reader)
-    wait_until(lambda: proxy.get(origin.url + "/").status != 200, "traffic to stop")
+
+    def is_refused():
+        with contextlib.suppress(EOFError, ConnectionError):  # an exchange under way at that moment is cut
+            return proxy.get(origin.url + "/").status != 200
+
+    wait_until(is_refused, "traffic to stop")
     arrived = len(origin.requests)
     assert "log" in proxy.get(origin.url + "/").text
     assert len(origin.requests) == arrived
