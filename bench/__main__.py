@@ -23,7 +23,8 @@ def read_arguments(suites: dict[str, list[Row]]) -> tuple[argparse.Namespace, li
     parser = argparse.ArgumentParser(
         "./do bench", description="Measures Bailiff beside its peers. Example: ./do bench --quick '*-get'",
         epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="ROW", help="a row, a suite or a glob (default: all)")
+    parser.add_argument("names", nargs="*", metavar="ROW",
+                        help="a row, a suite or a glob (default: all but soak)")
     parser.add_argument("--repeats", type=int, metavar="N", help="samples of each figure (default: 5)")
     parser.add_argument("--quick", action="store_true", help="one sample, of a quarter of the work")
     parser.add_argument("--bailiff", type=Path, default=BUILD / "bailiff", metavar="FILE",
@@ -38,7 +39,8 @@ def read_arguments(suites: dict[str, list[Row]]) -> tuple[argparse.Namespace, li
     chosen: dict[str, Row] = {}
     for name in arguments.names or ["*"]:
         found = suites.get(name) or [row for members in suites.values() for row in members
-                                     if fnmatch.fnmatch(row.name, name)]
+                                     if fnmatch.fnmatch(row.name, name)
+                                     and (arguments.names or not row.only_by_name)]
         if not found:
             parser.error(f"no row or suite is named {name}; --help lists them")
         chosen |= {row.name: row for row in found}

@@ -23,6 +23,7 @@ class Row:
     goal: Goal | None = None
     higher_is_better: bool = False
     charted: bool = False
+    only_by_name: bool = False  # too long for a run of everything
 
 
 @dataclass(frozen=True)

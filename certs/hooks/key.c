@@ -26,13 +26,36 @@ enum aead_kind hooks_key_cipher(mbedtls_svc_key_id_t id)
     return key->len == 16 ? AEAD_AES_128_GCM : AEAD_AES_256_GCM;
 }
 
+/* A transform imports its key to encrypt and then its key to decrypt, and under TLS 1.3 loses the first if
+ * the second fails. So the room for both is taken with the first. */
+static struct key *key_new(psa_key_usage_t usage, size_t size, mbedtls_svc_key_id_t *id)
+{
+    static _Thread_local mbedtls_svc_key_id_t second;
+    static _Thread_local size_t second_size;
+    if (second) {
+        INVARIANT(usage == PSA_KEY_USAGE_DECRYPT && size == second_size);
+        *id = second;
+        second = 0;
+        return handle_get(*id);
+    }
+    second_size = size;
+    if (usage == PSA_KEY_USAGE_ENCRYPT && !handle_new(size, &second))
+        return NULL;
+    struct key *made = handle_new(size, id);
+    if (!made) {
+        handle_free(second);
+        second = 0;
+    }
+    return made;
+}
+
 psa_status_t psa_import_key(const psa_key_attributes_t *attributes, const uint8_t *data, size_t data_length,
                             mbedtls_svc_key_id_t *key)
 {
     *key = MBEDTLS_SVC_KEY_ID_INIT;
     if (data_length == 0 || PSA_KEY_TYPE_IS_ASYMMETRIC(psa_get_key_type(attributes)))
         return PSA_ERROR_NOT_SUPPORTED;
-    struct key *made = handle_new(sizeof *made + data_length, key);
+    struct key *made = key_new(psa_get_key_usage_flags(attributes), sizeof *made + data_length, key);
     if (!made)
         return PSA_ERROR_INSUFFICIENT_MEMORY;
     made->attributes = *attributes;

@@ -45,7 +45,8 @@ void exchange_free(struct exchange *exchange)
     INVARIANT(exchange_is_over(exchange));
     inspector_free(exchange->inspector);
     sifter_free(&exchange->sifter);
-    spend_close(exchange->spend, exchange->request == REQUEST_SENT);
+    bool is_bare = exchange->held_response && !exchange->held_response->has_body;
+    spend_close(exchange->spend, exchange->request == REQUEST_SENT && !is_bare);
     http_head_free(exchange->gate.head);
     http_head_free(exchange->trailers);
     http_head_free(exchange->held_response);

@@ -1,21 +1,16 @@
 """What peers do cannot make the proxy keep descriptors or buffer without end."""
 import contextlib
 import socket
-import struct
 import time
 
 from harness import PATIENCE, RELEASE_BAILIFF, Response, request_bytes, wait_until
+from harness.faults import reset
 from harness.origin import readable
 
 MIB = 1 << 20
 BLOCK = (b"some words, " * MIB)[:MIB]
 # Well above the kernel's socket buffers, and well below what the tests offer.
 MOST_IN_FLIGHT = 64
-
-
-def reset(client):
-    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    client.close()
 
 
 def test_ten_thousand_aborted_connections_leave_nothing_behind(proxy, origin, tls_origin):
@@ -27,9 +22,9 @@ def test_ten_thousand_aborted_connections_leave_nothing_behind(proxy, origin, tl
 
     def abort(count):
         for number in range(count):
-            reset(proxy.client().send(stages[number % len(stages)]))
+            reset(proxy.client().send(stages[number % len(stages)]).socket)
             if number % 100 == 0:  # lets the proxy catch up, and reaches a later stage
-                reset(proxy.tunnel(tls_origin))
+                reset(proxy.tunnel(tls_origin).socket)
 
     descriptors = proxy.descriptors()
     abort(1000)

@@ -170,7 +170,8 @@ def test_resets_do_not_pile_up_for_an_http2_client_that_never_reads(proxy, origi
     client = proxy.allow(origin).tunnel(origin).send(OPENING)
     with pytest.raises(ConnectionError):
         for first in range(1, 4_000_000, 20_000):
-            client.send(b"".join(get_frame(stream, "a", flags=4) for stream in range(first, first + 20_000, 2)))
+            streams = range(first, first + 20_000, 2)
+            client.send(b"".join(get_frame(stream, "a", flags=4) for stream in streams))
     assert "HTTP/2" in proxy.event(reason="bad_request")["message"]
 
 
@@ -255,7 +256,8 @@ def test_a_range_that_a_reload_closes_is_closed_to_a_request_still_sending(proxy
 
 def test_out_of_descriptors_it_refuses_and_then_recovers(proxy, origin, new_origin):
     other = new_origin("127.0.0.1")
-    proxy.start({"egress": {"allow": [origin.rule(), other.rule()]}}, "--workers", 1, "--max-connections", 999,
+    proxy.start({"egress": {"allow": [origin.rule(), other.rule()]}},
+                "--workers", 1, "--max-connections", 999,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
     client = proxy.client()
     assert client.request("GET", origin.url + "/", origin.authority).status == 200

@@ -64,7 +64,7 @@ def test_each_format_is_counted_until_the_budget_is_spent(proxy, origin, headers
 
 def test_a_stream_that_reports_nothing_is_estimated_and_other_answers_are_free(proxy, origin):
     proxy.allow(origin, limits={"llm_tokens": 1000})
-    errors = [Response(429, "{}")]
+    errors = [Response(429, "{}"), Response(503)]
     for origin.fallback in [answer(b'{"input_tokens": 500}'), answer(events({"tick": 1})), *errors]:
         proxy.post(f"{origin.url}/v1/messages", PROMPT)
     assert left(proxy) == 1000

@@ -1,0 +1,188 @@
+"""Fails each allocation of the running proxy in turn, on each main path. A request then succeeds or ends
+closed: nothing hangs, no secret leaves, nothing arrives changed, and what reached an origin is in the log
+once. The sanitizers report a leak or a bad access when the proxy stops."""
+import collections
+import ctypes
+import gzip
+import itertools
+import mmap
+import re
+import secrets
+
+import h2.exceptions
+import pytest
+
+from harness import BAILIFF, Response, chunked, fresh_github_token, request_bytes
+from harness.http2 import Http2Client, start_http2_origin
+from harness.proxy import field
+
+WORDS = b"some words, " * 7000  # more than is held before dialling
+TOKEN = fresh_github_token().encode()
+CREDENTIAL, PLACEHOLDER = secrets.token_hex(20), "stand-in-for-the-key"
+CLOSE = {"Connection": "close"}  # so that every attempt dials
+WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket"}
+
+
+class Closed(Exception):
+    """The proxy refused, or cut the connection."""
+
+
+def passed(response, status=200):
+    if response.reason or response.status == 0 or getattr(response, "reset", None) is not None:
+        raise Closed
+    assert response.status == status, response
+    return response
+
+
+def tunnel(proxy, origin):
+    client = proxy.client()
+    passed(client.connect(origin.authority))
+    return client
+
+
+def plain_get(proxy, origins, path):
+    assert passed(proxy.get(origins["plain"].url + path + "?api_key=1&a=b")).body == WORDS
+
+
+def refused_host(proxy, origins, path):
+    if proxy.get(f"http://unlisted.test{path}").reason != "host_not_allowed":
+        raise Closed
+
+
+def tls_upload(proxy, origins, path):
+    body = chunked(WORDS, trailers={"X-Sum": "1"})
+    assert passed(proxy.post(origins["tls"].url + path, body, {"Transfer-Encoding": "chunked"})).body == WORDS
+
+
+def packed_secret(proxy, origins, path):
+    body = gzip.compress(WORDS + TOKEN)
+    response = proxy.post(origins["plain"].url + path, body, {"Content-Encoding": "gzip"})
+    assert response.reason
+    if response.reason != "secret_found":
+        raise Closed
+
+
+def secret_in_head(proxy, origins, path):
+    response = proxy.get(origins["plain"].url + f"{path}/{TOKEN.decode()}", {"User-Agent": TOKEN.decode()})
+    assert response.reason
+    if response.reason != "secret_found":
+        raise Closed
+
+
+def redaction(proxy, origins, path):
+    passed(proxy.post(origins["redacted"].url + path, b"key " + TOKEN, {"X-Key": TOKEN.decode()}))
+
+
+def redirect(proxy, origins, path):
+    passed(proxy.get(origins["redirecting"].url + path), 302)
+
+
+def brokered(proxy, origins, path):
+    response = passed(proxy.get(origins["bound"].url + path, {"Authorization": f"Bearer {PLACEHOLDER}"}))
+    assert CREDENTIAL not in response.text and response.text.startswith("you sent Bearer ")
+
+
+def over_http2(proxy, origins, path, headers=(), body=WORDS):
+    try:
+        client = Http2Client(proxy, origins["http2"])
+        response = client.request("POST", path, headers, body)
+    except (AssertionError, h2.exceptions.ProtocolError) as error:  # its tunnel or its connection ended
+        raise Closed from error
+    assert passed(response).body == WORDS
+
+
+def grpc(proxy, origins, path):
+    packed = gzip.compress(WORDS)
+    over_http2(proxy, origins, path, {"content-type": "application/grpc", "grpc-encoding": "gzip"},
+               b"\1" + len(packed).to_bytes(4, "big") + packed)
+
+
+def websocket(proxy, origins, path):
+    client = proxy.client()
+    passed(client.request("GET", origins["socket"].url + path, origins["socket"].authority, WEBSOCKET), 101)
+    if client.send(b"\x81\x82\0\0\0\0hi").reader.exactly(4) != b"\x81\x02ok":
+        raise Closed
+    if b"secret_found" not in client.send(bytes([0x81, 0x80 | len(TOKEN)]) + bytes(4) + TOKEN).rest():
+        raise Closed
+
+
+def opaque(proxy, origins, path):
+    client = tunnel(proxy, origins["opaque"])
+    assert client.send(request_bytes("POST", path, "a", body=WORDS)).response().body == WORDS
+
+
+def tool_call(proxy, origins, path):
+    body = b'{"tool_name": "web_fetch", "parameters": {"url": "%s"}}' % (origins["plain"].url + path).encode()
+    if proxy.post("http://bailiff.internal/v1/tools/call", body).status != 200:
+        raise Closed
+
+
+def speak_websocket(request):
+    yield b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    request.connection.reader.exactly(8)
+    yield b"\x81\x02ok"
+    request.connection.reader.exactly(1)
+    request.body = b"a second message"
+
+
+@pytest.fixture
+def origins(new_origin, authority, open_origins):
+    made = {name: new_origin(f"{name}.test", tls=name in ("tls", "bound"))
+            for name in ("plain", "tls", "redacted", "redirecting", "bound", "socket", "opaque")}
+    for origin in made.values():
+        origin.fallback = Response(200, WORDS, CLOSE)
+    made["http2"] = start_http2_origin(authority, open_origins)
+    made["http2"].fallback = Response(200, WORDS)
+    made["redirecting"].fallback = Response(302, headers={"Location": made["plain"].url, **CLOSE})
+    made["bound"].fallback = lambda request: Response(
+        200, gzip.compress(f"you sent {request.headers['Authorization']}".encode()),
+        {"Content-Encoding": "gzip"})
+    made["socket"].fallback = speak_websocket
+    return made
+
+
+@pytest.fixture
+def countdown(proxy, origins, tmp_path):
+    """Starts the proxy. Its allocation number `countdown.value` from now will fail."""
+    (tmp_path / "countdown").write_bytes(bytes(8))
+    with open(tmp_path / "countdown", "r+b") as file:
+        shared = mmap.mmap(file.fileno(), 8)
+    keys = {"redacted": {"dlp": "redact"}, "opaque": {"inspect": False}}
+    proxy.binary = BAILIFF.with_name("bailiff_failing")
+    proxy.start({
+        "egress": {"allow": [origin.rule(**keys.get(name, {})) for name, origin in origins.items()]},
+        "credentials": [{"name": "KEY", "from": {"env": "KEY"}, "hosts": [origins["bound"].authority],
+                         "placeholder": PLACEHOLDER}],
+        "tools": {"web_fetch": {"allow_domains": [origins["plain"].rule()]}},
+    }, "--workers", 1, env={"COUNTDOWN": tmp_path / "countdown", "KEY": CREDENTIAL})
+    return ctypes.c_int64.from_buffer(shared)
+
+
+@pytest.mark.parametrize("story", [
+    plain_get, refused_host, tls_upload, packed_secret, secret_in_head, redaction, redirect, brokered,
+    over_http2, grpc, websocket, opaque, tool_call])
+def test_each_allocation_fails_in_turn(proxy, origins, countdown, story):
+    for number in itertools.count(1):
+        countdown.value = number
+        try:
+            story(proxy, origins, f"/{number}")
+        except (Closed, OSError, EOFError) as error:
+            assert not isinstance(error, TimeoutError), f"allocation {number} left the request hanging"
+        proxy.close_clients()
+        if countdown.value > 0:
+            break
+    countdown.value = 0
+    story(proxy, origins, "/0")
+    proxy.stop()
+    events = proxy.events(action="request") + proxy.events(action="tunnel")
+    print(f"{story.__name__}: {number - 1} allocations, {number + 1} requests, {len(events)} events")
+    assert number > 10
+
+    arrived = [request for origin in origins.values() for request in origin.requests]
+    assert {request.body.removeprefix(b"\0" + len(WORDS).to_bytes(4, "big")) for request in arrived
+            if story is not redaction} <= {b"", WORDS}
+    assert TOKEN[4:20] not in b"".join(origin.received for origin in origins.values())
+    assert TOKEN[4:20] not in proxy.log.read_bytes()
+    paths = collections.Counter(field(event, "url.path") for event in events)
+    assert [path for path, count in paths.items() if count > 1 and re.fullmatch(r"/\d+", path or "")] == []
+    assert len(arrived) <= len(events) <= number + 1

@@ -1,0 +1,124 @@
+"""The time-outs and large limits in docs/proxy.md, each just under and just over."""
+import contextlib
+import resource
+import socket
+import time
+
+import pytest
+
+from harness import PATIENCE, RELEASE_BAILIFF, Response, request_bytes, wait_until
+from harness.faults import OPENING, frame, get_frame, open_connections
+from harness.origin import readable
+
+SECONDS = 6  # each time-out's length here
+UNDER, OVER = SECONDS - 2, SECONDS + 2
+MIB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def many_descriptors():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def test_a_head(proxy, origin):
+    proxy.allow(origin, flags=["--head-timeout", SECONDS])
+    request = request_bytes("GET", origin.url + "/", origin.authority)
+    under, over = (proxy.client().send(request[:-2]) for _ in range(2))
+    time.sleep(UNDER)
+    assert under.send(request[-2:]).response().status == 200
+    assert readable(over.send(request[-2:-1]).socket, 1000 * (OVER - UNDER))
+    assert over.response().status == 408
+
+
+def test_the_rest_of_a_refused_upload(proxy, origin):
+    client = proxy.allow(origin, flags=["--head-timeout", SECONDS]).client()
+    client.send(request_bytes("POST", "http://unlisted.test/", "unlisted.test", {"Content-Length": MIB}))
+    assert client.response().reason == "host_not_allowed"
+    started = time.monotonic()
+    with pytest.raises(ConnectionError):
+        while time.monotonic() - started < OVER:
+            client.send("a")
+            time.sleep(0.1)
+    assert time.monotonic() - started > UNDER
+
+
+def test_an_origins_handshake(proxy, authority):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host = f"ok.test:{listener.getsockname()[1]}"
+        proxy.allow({"host": host, "private": ["127.0.0.1"]}, flags=["--connect-timeout", SECONDS])
+        request = request_bytes("GET", f"https://{host}/", host)
+        under = proxy.client().send(request)
+        accepted, _ = listener.accept()
+        over = proxy.client().send(request)
+        time.sleep(UNDER)
+        with authority.server_context("ok.test").wrap_socket(accepted, server_side=True) as secured:
+            secured.recv(4096)
+            secured.sendall(Response(200).head())
+            assert under.response().status == 200
+        assert readable(over.socket, 1000 * (OVER - UNDER)) and over.response().status == 504
+
+
+def answer_late(request):
+    time.sleep(int(request.path[1:]))
+    return Response(200)
+
+
+def test_silence(proxy, origin):
+    origin.fallback = answer_late
+    proxy.allow(origin, flags=["--idle-timeout", SECONDS])
+    clients = [proxy.client().send(request_bytes("GET", f"{origin.url}/{late}", origin.authority))
+               for late in (UNDER, OVER)]
+    assert [client.response().status for client in clients] == [200, 504]
+
+
+def test_open_requests_after_term(proxy, origin):
+    origin.fallback = answer_late
+    proxy.allow(origin, flags=["--drain-timeout", SECONDS])
+    under, over = (proxy.client().send(request_bytes("GET", f"{origin.url}/{late}", origin.authority))
+                   for late in (UNDER, OVER))
+    wait_until(lambda: len(origin.requests) == 2, "both requests")
+    proxy.process.terminate()
+    assert under.response().status == 200 and over.rest() == b""
+    assert proxy.process.wait(PATIENCE) == 0
+    assert [event["event"]["outcome"] for event in proxy.events(action="request")] == ["success", "failure"]
+
+
+def test_idle_connections_to_origins(proxy):
+    proxy.binary = RELEASE_BAILIFF
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener, contextlib.ExitStack() as stack:
+        host = f"ok.test:{listener.getsockname()[1]}"
+        proxy.allow({"host": host, "private": ["127.0.0.1"]}, flags=["--workers", 1])
+        clients = [proxy.client().send(request_bytes("GET", f"http://{host}/", host)) for _ in range(1025)]
+        accepted = [stack.enter_context(listener.accept()[0]) for _ in clients]
+        for each in accepted:
+            each.recv(4096)
+        started = time.monotonic()
+        for each in accepted:
+            each.sendall(Response(200).head())
+        assert {client.response().status for client in clients} == {200}
+        proxy.close_clients()
+        wait_until(lambda: len(open_connections(proxy)) == 1024, "one connection to be closed")
+        time.sleep(started + 48 - time.monotonic())
+        assert sum(map(readable, accepted)) == 1
+        wait_until(lambda: all(map(readable, accepted)), "all to be closed", timeout=10)
+
+
+def test_a_tasks_share_of_memory_caps_its_streams(proxy, origin):
+    """Each open stream draws 32 KiB and its head, so 512 MiB is a little under 128 connections' worth."""
+    proxy.binary = RELEASE_BAILIFF
+    proxy.allow(origin)
+    before = proxy.memory()
+    streams = b"".join(get_frame(stream, origin.authority, flags=4) for stream in range(1, 256, 2))
+
+    def open_streams():
+        proxy.tunnel(origin).send(OPENING + streams + frame(6, 0, 0, b"all read")).reader.until(b"all read")
+
+    for _ in range(127):
+        open_streams()
+    assert proxy.events(reason="limit_exceeded") == []
+    open_streams()
+    assert "share of memory" in proxy.event(reason="limit_exceeded")["message"]
+    assert proxy.memory("VmHWM") - before < 512 * MIB
+    proxy.close_clients()
+    wait_until(lambda: proxy.post(origin.url, b"room again").status == 200, "room again")
