@@ -7,9 +7,11 @@
 #include <pthread.h>
 
 struct root {
-    X509_NAME *subject;
-    uint8_t *der; /* NULL once it is in the store */
+    slice subject;     /* in `der` */
+    X509_NAME *parsed; /* the same, once it has been needed */
+    uint8_t *der;
     long len;
+    bool is_supplied;
     struct root *next;
 };
 
@@ -24,18 +26,25 @@ enum name_field {
     SUBJECT = 4
 };
 
-static X509_NAME *name_of(slice der, enum name_field field)
+/* Empty if it is not there. */
+static slice name_of(slice der, enum name_field field)
 {
-    const uint8_t *at = der.ptr, *end = der.ptr + der.len;
-    for (int step = 0; step < 2 + (int)field;) {
+    const uint8_t *at = der.ptr, *start = at, *end = der.ptr + der.len;
+    for (int step = 0; step <= 2 + (int)field;) {
         long len;
         int tag, class;
+        start = at;
         if (ASN1_get_object(&at, &len, &tag, &class, end - at) & 0x80)
-            return NULL;
+            return S("");
         at += step < 2 ? 0 : len; /* into the two outer sequences, and over the rest */
         step += class != V_ASN1_CONTEXT_SPECIFIC;
     }
-    return d2i_X509_NAME(NULL, &at, end - at);
+    return slice_at(start, (size_t)(at - start));
+}
+
+static X509_NAME *parse_name(slice name)
+{
+    return d2i_X509_NAME(NULL, &name.ptr, (long)name.len);
 }
 
 static bool add_next(struct roots *roots, BIO *text)
@@ -50,7 +59,7 @@ static bool add_next(struct roots *roots, BIO *text)
         root->subject = name_of(slice_at(root->der, (size_t)root->len), SUBJECT);
     OPENSSL_free(kind);
     OPENSSL_free(headers);
-    return root->subject != NULL;
+    return root->subject.len > 0;
 }
 
 struct roots *roots_index(slice text)
@@ -78,36 +87,49 @@ void roots_free(struct roots *roots)
         return;
     for (struct root *root; (root = roots->first); memory_free(root)) {
         roots->first = root->next;
-        X509_NAME_free(root->subject);
+        X509_NAME_free(root->parsed);
         OPENSSL_free(root->der);
     }
     pthread_mutex_destroy(&roots->lock);
     memory_free(roots);
 }
 
-static void supply_named(struct roots *roots, X509_STORE *store, X509_NAME *name)
+static bool supply_named(struct roots *roots, X509_STORE *store, slice name, bool is_exact)
 {
-    for (struct root *root = roots->first; name && root; root = root->next) {
-        if (!root->der || X509_NAME_cmp(root->subject, name) != 0)
+    X509_NAME *parsed = is_exact ? NULL : parse_name(name);
+    bool is_found = false;
+    for (struct root *root = roots->first; root; root = root->next) {
+        if (parsed && !root->parsed)
+            root->parsed = parse_name(root->subject);
+        if (parsed ? X509_NAME_cmp(root->parsed, parsed) != 0 : !slice_equal(root->subject, name))
             continue;
-        X509 *certificate = d2i_X509(NULL, &(const uint8_t *){ root->der }, root->len);
-        if (certificate && X509_STORE_add_cert(store, certificate)) {
-            OPENSSL_free(root->der);
-            root->der = NULL;
-        }
+        is_found = true;
+        X509 *certificate =
+            root->is_supplied ? NULL : d2i_X509(NULL, &(const uint8_t *){ root->der }, root->len);
+        root->is_supplied |= certificate && X509_STORE_add_cert(store, certificate);
         X509_free(certificate);
     }
-    X509_NAME_free(name);
+    X509_NAME_free(parsed);
+    return is_found;
 }
 
+static bool supply_chain(struct roots *roots, X509_STORE *store, const slice *chain, size_t count,
+                         bool is_exact)
+{
+    bool is_found = supply_named(roots, store, name_of(chain[0], SUBJECT), is_exact);
+    for (size_t i = 0; i < count; i++)
+        is_found |= supply_named(roots, store, name_of(chain[i], ISSUER), is_exact);
+    return is_found;
+}
+
+/* Names can be equal in different encodings, but nearly always an issuer's is a copy of the bytes. */
 void roots_supply(struct roots *roots, X509_STORE *store, const slice *chain, size_t count)
 {
     if (!roots || count == 0)
         return;
     pthread_mutex_lock(&roots->lock);
-    supply_named(roots, store, name_of(chain[0], SUBJECT));
-    for (size_t i = 0; i < count; i++)
-        supply_named(roots, store, name_of(chain[i], ISSUER));
+    if (!supply_chain(roots, store, chain, count, true))
+        supply_chain(roots, store, chain, count, false);
     pthread_mutex_unlock(&roots->lock);
     ERR_clear_error();
 }
