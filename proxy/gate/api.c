@@ -1,6 +1,7 @@
 #include "proxy/gate/api.h"
 
 #include "base/memory.h"
+#include "proxy/gate/aside.h"
 #include "proxy/gate/sanitize_answer.h"
 #include "proxy/gate/tool_call.h"
 
@@ -81,14 +82,30 @@ static result feed(struct inspector *inspector, slice data)
     return buf_put(&api->body, data);
 }
 
-static result finish(struct inspector *inspector)
+static result run_route(struct inspector *inspector, struct gate *gate)
 {
     struct api_inspector *api = api_of(inspector);
-    TRY(api->route->run(inspector->gate, buf_slice(&api->body), &api->answer));
+    TRY(api->route->run(gate, buf_slice(&api->body), &api->answer));
     buf_wipe(&api->body);
     if (api->answer.head)
-        inspector->gate->ruling.answer = &api->answer;
+        gate->ruling.answer = &api->answer;
     return OK;
+}
+
+static result finish(struct inspector *inspector)
+{
+    return api_of(inspector)->body.len < ASIDE_MIN_BYTES ? run_route(inspector, inspector->gate)
+                                                         : aside_ask(inspector, run_route);
+}
+
+static bool is_pending(const struct inspector *inspector)
+{
+    return aside_is_pending(inspector->gate);
+}
+
+static result resume(struct inspector *inspector)
+{
+    return aside_take(inspector->gate);
 }
 
 static result answer(struct inspector *inspector, uint64_t event_id, bool under_way, struct answer *out)
@@ -105,7 +122,9 @@ static void destroy(struct inspector *inspector)
     memory_free(api);
 }
 
-static const struct inspector_kind kind = { feed, finish, .answer = answer, .destroy = destroy };
+static const struct inspector_kind kind = {
+    feed, finish, is_pending, resume, .answer = answer, .destroy = destroy,
+};
 
 static result find_route(struct gate *gate, const struct api_route **out)
 {

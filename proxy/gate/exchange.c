@@ -1,5 +1,6 @@
 /* An exchange's life: its start, its dealings with the owner, and each way that it ends. */
 #include "base/memory.h"
+#include "proxy/gate/aside.h"
 #include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
 #include "proxy/gate/tool_call.h"
@@ -43,6 +44,7 @@ result exchange_new(struct exchange_port *port, const struct arrival *arrival, s
 void exchange_free(struct exchange *exchange)
 {
     INVARIANT(exchange_is_over(exchange));
+    aside_free(exchange->gate.aside);
     inspector_free(exchange->inspector);
     sifter_free(&exchange->sifter);
     bool is_bare = exchange->held_response && !exchange->held_response->has_body;

@@ -4,6 +4,7 @@
 #pragma once
 #include "proxy/gate/permit.h"
 
+struct aside;
 struct exchange;
 struct exchange_port;
 
@@ -23,6 +24,7 @@ struct exchange_actions {
     void (*call_later)(struct exchange_port *port); /* asks for exchange_advance() after others have a turn */
     bool (*is_own)(struct exchange_port *port, const struct endpoint *endpoint);
     int64_t (*clock)(void); /* Unix nanoseconds */
+    void (*run_aside)(struct exchange_port *port, struct aside *aside); /* as aside.h says */
 };
 
 struct exchange_port {
@@ -52,7 +54,7 @@ struct arrival {
 /* Holds `task`, which is NULL for a client that proved none. */
 MUST_USE result exchange_new(struct exchange_port *port, const struct arrival *arrival, struct task *task,
                              struct exchange **out);
-void exchange_free(struct exchange *exchange); /* once it is over */
+void exchange_free(struct exchange *exchange); /* once it is over, and any aside is back */
 bool exchange_is_over(const struct exchange *exchange);
 
 /* Each takes the event's head. After the HEAD, give an event only while the exchange wants one. A request

@@ -1,5 +1,6 @@
 /* The flow from the client to the origin. */
 #include "proxy/gate/api.h"
+#include "proxy/gate/aside.h"
 #include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
 #include "proxy/gate/mcp.h"
@@ -156,10 +157,16 @@ bool exchange_wants_client(const struct exchange *exchange)
            !inspector_is_pending(exchange->inspector) && can_take_more(exchange);
 }
 
+static bool can_resume(const struct exchange *exchange)
+{
+    return inspector_is_pending(exchange->inspector) && can_take_more(exchange) &&
+           !aside_is_out(&exchange->gate);
+}
+
 static result inspect(struct exchange *exchange)
 {
     struct inspector *inspector = exchange->inspector;
-    if (inspector_is_pending(inspector) && can_take_more(exchange) && !exchange->was_just_fed)
+    if (can_resume(exchange) && !exchange->was_just_fed)
         TRY(inspector->kind->resume(inspector));
     exchange->was_just_fed = false;
     if (!inspector_is_pending(inspector) && exchange->request == REQUEST_ENDED) {
@@ -255,7 +262,10 @@ result request_advance(struct exchange *exchange)
     if (exchange->stage == STAGE_RELAYING && exchange->request != REQUEST_SENT &&
         port->actions->origin_has_room(port))
         TRY(forward(exchange));
-    if (exchange_is_live(exchange) && inspector_is_pending(inspector) && can_take_more(exchange))
+    struct aside *aside = aside_send(&exchange->gate);
+    if (aside)
+        port->actions->run_aside(port, aside);
+    if (exchange_is_live(exchange) && can_resume(exchange))
         port->actions->call_later(port);
     return OK;
 }

@@ -30,6 +30,7 @@ struct gate {
     struct denial withheld; /* what was left out of an answer that was given; logged as a denial */
     struct brokering brokering;
     struct ruling ruling;
+    struct aside *aside;    /* a decision that is made on another thread, or NULL */
     struct address address; /* the one that was dialled or refused */
     bool passed, overrides_method, is_mcp;
     bool is_heard_out; /* the client has sent the end of its body */

@@ -1,6 +1,7 @@
 /* A request to an MCP server. Its body is held whole and judged, and only then scanned as any body is. */
 #include "base/encoding.h"
 #include "base/memory.h"
+#include "proxy/gate/aside.h"
 #include "proxy/gate/mcp.h"
 #include "proxy/gate/tool_call.h"
 #include "proxy/pep/mcp.h"
@@ -75,9 +76,8 @@ static bool field_agrees(const struct http_head *head, slice name, slice wanted)
     return true;
 }
 
-static result read_message(struct mcp_inspector *mcp, const struct value **message)
+static result read_message(struct mcp_inspector *mcp, struct gate *gate, const struct value **message)
 {
-    struct gate *gate = mcp->base.gate;
     const struct mcp_request *request = &mcp->request;
     struct problem problem;
     result outcome = value_parse(buf_slice(&mcp->body), gate->arena, message, &problem);
@@ -93,13 +93,13 @@ static result read_message(struct mcp_inspector *mcp, const struct value **messa
     return OK;
 }
 
-static result judge(struct mcp_inspector *mcp)
+static result judge(struct inspector *inspector, struct gate *gate)
 {
-    struct gate *gate = mcp->base.gate;
+    struct mcp_inspector *mcp = mcp_of(inspector);
     const struct value *message = NULL;
     if (mcp->body.len == 0 || is_form(gate->head, buf_slice(&mcp->body)))
         return OK;
-    TRY(read_message(mcp, &message));
+    TRY(read_message(mcp, gate, &message));
     if (!mcp->request.is_call)
         return OK;
     struct digest server = mcp_server_at(&gate->head->url);
@@ -109,9 +109,7 @@ static result judge(struct mcp_inspector *mcp)
     TRY(tool_call_judge(gate, &call));
     mcp->has_spent = true;
     buf_truncate(&mcp->body, 0);
-    TRY(value_write_unicode(message, &mcp->body));
-    gate->head->length = mcp->body.len;
-    return OK;
+    return value_write_unicode(message, &mcp->body);
 }
 
 /* Takes the result of any step. A client gives the model a JSON-RPC error only if it comes with a 200. */
@@ -131,7 +129,7 @@ static result conclude(struct mcp_inspector *mcp, result outcome)
 
 static bool is_pending(const struct inspector *inspector)
 {
-    return inspector_is_pending(mcp_of(inspector)->scanner);
+    return aside_is_pending(inspector->gate) || inspector_is_pending(mcp_of(inspector)->scanner);
 }
 
 /* Nothing is cleared until all is. */
@@ -150,18 +148,28 @@ static result scan_on(struct mcp_inspector *mcp)
     return OK;
 }
 
-static result finish(struct inspector *inspector)
+static result start_scan(struct mcp_inspector *mcp, result judged)
 {
-    struct mcp_inspector *mcp = mcp_of(inspector);
-    TRY(conclude(mcp, judge(mcp)));
+    TRY(conclude(mcp, judged));
+    if (mcp->has_spent)
+        mcp->base.gate->head->length = mcp->body.len;
     if (mcp->body.len > 0)
         TRY(conclude(mcp, mcp->scanner->kind->feed(mcp->scanner, buf_slice(&mcp->body))));
     return conclude(mcp, scan_on(mcp));
 }
 
+static result finish(struct inspector *inspector)
+{
+    struct mcp_inspector *mcp = mcp_of(inspector);
+    return mcp->body.len < ASIDE_MIN_BYTES ? start_scan(mcp, judge(inspector, inspector->gate))
+                                           : aside_ask(inspector, judge);
+}
+
 static result resume(struct inspector *inspector)
 {
     struct mcp_inspector *mcp = mcp_of(inspector);
+    if (aside_is_pending(inspector->gate))
+        return start_scan(mcp, aside_take(inspector->gate));
     TRY(conclude(mcp, mcp->scanner->kind->resume(mcp->scanner)));
     return conclude(mcp, scan_on(mcp));
 }

@@ -1,6 +1,7 @@
 #include "proxy/net/relay.h"
 
 #include "base/memory.h"
+#include "proxy/gate/aside.h"
 #include "proxy/net/dial.h"
 #include "proxy/net/errand.h"
 #include "proxy/store/spool_file.h"
@@ -22,6 +23,9 @@ struct relay {
 
     const struct upstream *upstream; /* that it went through */
     bool client_waits, origin_waits;
+
+    struct aside *aside; /* while libuv's pool has it, the exchange and the relay are not freed */
+    uv_work_t work;
 };
 
 static struct relay *relay_of(struct exchange_port *port)
@@ -112,9 +116,41 @@ static bool is_own(struct exchange_port *port, const struct endpoint *endpoint)
     return commons_is_own(relay_of(port)->worker->commons, endpoint);
 }
 
+static void free_unless_aside(struct relay *relay)
+{
+    if (relay->aside)
+        return;
+    exchange_free(relay->exchange);
+    memory_free(relay);
+}
+
+static void work_in_pool(uv_work_t *work)
+{
+    aside_run(CONTAINER_OF(work, struct relay, work)->aside);
+}
+
+static void on_worked(uv_work_t *work, int status)
+{
+    (void)status;
+    struct relay *relay = CONTAINER_OF(work, struct relay, work);
+    aside_return(relay->aside);
+    relay->aside = NULL;
+    if (relay->client)
+        scheduler_soon(&relay->worker->scheduler, &relay->job);
+    else
+        free_unless_aside(relay);
+}
+
+static void run_aside(struct exchange_port *port, struct aside *aside)
+{
+    struct relay *relay = relay_of(port);
+    relay->aside = aside;
+    INVARIANT(uv_queue_work(&relay->worker->scheduler.loop, &relay->work, work_in_pool, on_worked) == 0);
+}
+
 static const struct exchange_actions actions = {
     to_client, to_origin,   client_has_room, origin_has_room, ask_to_dial,   drop_origin,
-    record,    is_recorded, call_later,      is_own,          wall_clock_ns,
+    record,    is_recorded, call_later,      is_own,          wall_clock_ns, run_aside,
 };
 
 static void fail_for_memory(struct relay *relay)
@@ -167,8 +203,7 @@ static void destroy(struct relay *relay)
     deadline_cancel(&relay->idle);
     list_remove(&relay->node);
     list_remove(&relay->log_node);
-    exchange_free(relay->exchange);
-    memory_free(relay);
+    free_unless_aside(relay);
 }
 
 /* Follows every call on the exchange. */

@@ -1,5 +1,6 @@
 #include "tests/fuzz/stand.h"
 
+#include "proxy/gate/aside.h"
 #include "base/memory.h"
 #include "proxy/store/charter_file.h"
 #include "proxy/wire/websocket.h"
@@ -147,6 +148,13 @@ static void call_later(struct exchange_port *port)
     stand_of(port)->is_due = true;
 }
 
+static void run_aside(struct exchange_port *port, struct aside *aside)
+{
+    (void)port;
+    aside_run(aside);
+    aside_return(aside);
+}
+
 static bool is_own(struct exchange_port *port, const struct endpoint *endpoint)
 {
     (void)port;
@@ -169,6 +177,7 @@ struct stand *stand_new(struct bench *bench, result (*answer)(void *, const stru
         .origin_has_room = yes,
         .dial = dial,
         .drop_origin = drop_origin,
+        .run_aside = run_aside,
         .record = record,
         .is_recorded = yes,
         .call_later = call_later,
