@@ -23,8 +23,9 @@ static result builtin_load(void)
 {
     const struct pattern_spec *specs = NULL;
     size_t count = 0;
-    builtin =
-        (struct patterns){ .shortest = BUILTIN_SHORTEST, .margin = BUILTIN_MARGIN, .has_long_text = true };
+    builtin = (struct patterns){
+        .shortest = BUILTIN_SHORTEST, .margin = BUILTIN_MARGIN, .has_long_text = true, .holders = 1
+    };
     TRY(catalog_load(&builtin.arena, &specs, &count));
     for (size_t i = 0; i < count; i++) {
         struct pattern pattern;
@@ -47,27 +48,41 @@ const struct patterns *patterns_builtin(void)
     return builtin.keywords ? &builtin : NULL;
 }
 
-result patterns_new(struct patterns **out)
+result patterns_extend(struct patterns *base, struct patterns **out)
 {
-    struct patterns *patterns = patterns_builtin() ? NEW(struct patterns) : NULL;
+    struct patterns *patterns = NEW(struct patterns);
     if (!patterns)
         return FAIL(ERR_MEMORY);
-    patterns->keywords = builtin.keywords;
-    patterns->shortest = builtin.shortest;
-    patterns->margin = builtin.margin;
-    patterns->lead = builtin.lead;
+    memcpy(patterns, base, offsetof(struct patterns, arena));
+    atomic_init(&patterns->holders, 1);
+    atomic_fetch_add(&base->holders, 1);
+    patterns->base = base;
+    patterns->inherited = base->list.len ? buf_slice(&base->list) : base->inherited;
+    patterns->inherited_canaries =
+        base->canary_list.len ? buf_slice(&base->canary_list) : base->inherited_canaries;
+    if (failed(buf_put(&patterns->ignored, buf_slice(&base->ignored))) ||
+        failed(buf_put(&patterns->harmless, buf_slice(&base->harmless)))) {
+        patterns_free(patterns);
+        return FAIL(ERR_MEMORY);
+    }
     *out = patterns;
     return OK;
 }
 
+result patterns_new(struct patterns **out)
+{
+    return patterns_builtin() ? patterns_extend(&builtin, out) : FAIL(ERR_MEMORY);
+}
+
 void patterns_free(struct patterns *patterns)
 {
-    if (!patterns)
+    if (!patterns || atomic_fetch_sub(&patterns->holders, 1) > 1)
         return;
-    for (size_t i = 0; i < ITEM_COUNT(struct pattern, patterns->list); i++)
-        if (!ITEMS(struct pattern, patterns->list)[i].is_builtin)
-            pattern_release(&ITEMS(struct pattern, patterns->list)[i]);
-    for (size_t i = 0; i < ITEM_COUNT(struct canary, patterns->canary_list); i++) {
+    for (size_t i = ITEM_COUNT(struct pattern, patterns->inherited);
+         i < ITEM_COUNT(struct pattern, patterns->list); i++)
+        pattern_release(&ITEMS(struct pattern, patterns->list)[i]);
+    for (size_t i = ITEM_COUNT(struct canary, patterns->inherited_canaries);
+         i < ITEM_COUNT(struct canary, patterns->canary_list); i++) {
         slice value = ITEMS(struct canary, patterns->canary_list)[i].value;
         explicit_bzero((void *)value.ptr, value.len);
     }
@@ -76,6 +91,7 @@ void patterns_free(struct patterns *patterns)
     buf_free(&patterns->ignored);
     buf_free(&patterns->harmless);
     arena_free(&patterns->arena);
+    patterns_free(patterns->base);
     memory_free(patterns);
 }
 
@@ -130,7 +146,7 @@ result patterns_add(struct patterns *patterns, const struct team_pattern *team, 
             return FAIL(ERR_MEMORY);
     }
     if (patterns->list.len == 0)
-        TRY(buf_put(&patterns->list, buf_slice(&builtin.list)));
+        TRY(buf_put(&patterns->list, patterns->inherited));
     TRY(buf_put(&patterns->list, slice_at(&pattern, sizeof pattern)));
     for (; *keywords; keywords++)
         allow_for(patterns, slice_of(*keywords));
@@ -201,6 +217,8 @@ static result add_spelling(struct patterns *patterns, struct canary canary, uint
         copy[i] = canary.value.ptr[i] == ' ' ? space : canary.value.ptr[i];
     canary.value = slice_at(copy, len);
     canary.is_public = is_public;
+    if (patterns->canary_list.len == 0)
+        TRY(buf_put(&patterns->canary_list, patterns->inherited_canaries));
     TRY(buf_put(&patterns->canary_list, slice_at(&canary, sizeof canary)));
     return mark_prefixes(slice_at(copy, len + KERNEL_PADDING), len, is_public);
 }

@@ -23,6 +23,10 @@ struct team_pattern {
 MUST_USE result patterns_new(struct patterns **out);
 void patterns_free(struct patterns *patterns); /* wipes the canaries; accepts NULL */
 
+/* A set that starts with all of the sealed `base`, and shares what was prepared for that. `base` may be freed
+ * first. */
+MUST_USE result patterns_extend(struct patterns *base, struct patterns **out);
+
 /* These fail with ERR_INVALID and the reason, in a rule author's words. It never quotes a canary. */
 MUST_USE result patterns_add(struct patterns *patterns, const struct team_pattern *pattern,
                              struct problem *problem);

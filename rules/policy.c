@@ -33,32 +33,34 @@ const struct policy *policy_retain(const struct policy *policy)
 void policy_release(const struct policy *policy)
 {
     struct policy *own = (struct policy *)policy;
-    while (own && atomic_fetch_sub_explicit(&own->references, 1, memory_order_acq_rel) == 1) {
-        struct policy *baseline = (struct policy *)own->baseline;
-        for (size_t i = 0; i < own->tool_count; i++)
-            json_decref(own->tools[i].schema);
-        arena_free(&own->arena);
-        memory_free(own);
-        own = baseline;
-    }
+    if (!own || atomic_fetch_sub_explicit(&own->references, 1, memory_order_acq_rel) > 1)
+        return;
+    for (size_t i = 0; !own->bare && i < own->tool_count; i++)
+        json_decref(own->tools[i].schema);
+    policy_release(own->bare);
+    policy_release(own->baseline);
+    arena_free(&own->arena);
+    memory_free(own);
 }
 
-static result loading_start(struct loading *loading, const struct policy_text *text,
-                            const struct policy *baseline, struct problem *problem)
+static result loading_start(struct loading *loading, const struct policy_text *text, struct problem *problem)
 {
     struct policy *policy = NEW(struct policy);
     *loading = (struct loading){ .policy = policy, .reader.problem = problem };
     if (!policy)
         return FAIL(ERR_MEMORY);
     atomic_init(&policy->references, 1);
-    policy->baseline = policy_retain(baseline);
     policy->place = (struct place){ arena_text(&policy->arena, slice_of(text->name)), 1, 1 };
     policy->folder = arena_text(&policy->arena, slice_of(text->folder ? text->folder : "."));
     loading->reader = (struct reader){ policy->place.file, policy->folder, 0, &policy->arena, problem };
     hasher_start(&loading->hasher);
-    if (baseline)
-        hasher_feed(&loading->hasher, digest_slice(&baseline->hash));
     return policy->place.file && policy->folder ? OK : FAIL(ERR_MEMORY);
+}
+
+static void set_hash(struct policy *policy, struct digest hash)
+{
+    policy->hash = hash;
+    hex_write(slice_take(digest_slice(&policy->hash), sizeof policy->version / 2), policy->version);
 }
 
 static result loading_end(struct loading *loading, result outcome, const char *name,
@@ -72,8 +74,7 @@ static result loading_end(struct loading *loading, result outcome, const char *n
             return outcome;
         return problem_set(loading->reader.problem, outcome.code, "%s: %s", name, error_text(outcome.code));
     }
-    policy->hash = hasher_finish(&loading->hasher);
-    hex_write(slice_take(digest_slice(&policy->hash), sizeof policy->version / 2), policy->version);
+    set_hash(policy, hasher_finish(&loading->hasher));
     *out = policy;
     return OK;
 }
@@ -141,6 +142,7 @@ static void settle_limits(struct policy *policy)
 {
     struct policy_limit *limits = policy->limits;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
+        limits[i] = policy->written_limits[i];
         if (limits[i].value == NO_LIMIT && i == LIMIT_REQUEST_BYTES)
             limits[i].value = DEFAULT_REQUEST_BYTES;
         if (limits[i].value == NO_LIMIT && i == LIMIT_DECODED_BYTES)
@@ -170,7 +172,7 @@ static result load_task(struct loading *loading, slice bytes)
     policy->audit = mode == 1;
     TRY(read_keys(reader, node_get(root, "egress"), "default allow deny redirects"));
     TRY(read_egress(reader, node_get(root, "egress"), policy));
-    TRY(read_limits(reader, node_get(root, "limits"), policy->limits));
+    TRY(read_limits(reader, node_get(root, "limits"), policy->written_limits));
     settle_limits(policy);
     TRY(read_dlp(reader, node_get(root, "dlp"), false, &policy->dlp));
     TRY(read_credentials(reader, node_get(root, "credentials"), policy));
@@ -209,7 +211,7 @@ static result load_flags(struct loading *loading, const char *const *values, siz
     struct policy *policy = loading->policy;
     policy->task_id = "default";
     TRY(read_identity(reader, NULL, &policy->identity));
-    TRY(read_limits(reader, NULL, policy->limits));
+    TRY(read_limits(reader, NULL, policy->written_limits));
     settle_limits(policy);
     for (size_t i = 0; i < count; i++) {
         const struct node *node = &(struct node){ .text = slice_of(values[i]), .key = "the rule" };
@@ -223,20 +225,57 @@ static result load_flags(struct loading *loading, const char *const *values, siz
     return tunnels_check(policy, reader->problem);
 }
 
+result policy_rebase(const struct policy *policy, const struct policy *baseline, const struct policy **out,
+                     struct problem *problem)
+{
+    const struct policy *bare = policy->bare ? policy->bare : policy;
+    struct policy *bound = NEW(struct policy);
+    if (!bound)
+        return problem_set(problem, ERR_MEMORY, "%s: %s", bare->place.file, error_text(ERR_MEMORY));
+    memcpy(bound, bare, offsetof(struct policy, arena));
+    atomic_init(&bound->references, 1);
+    bound->bare = policy_retain(bare);
+    bound->baseline = policy_retain(baseline);
+    settle_limits(bound);
+    const struct digest parts[] = { baseline->hash, bare->hash };
+    set_hash(bound, hash_sha256(slice_at(parts, sizeof parts)));
+    result outcome = tunnels_check(bound, problem);
+    if (failed(outcome))
+        policy_release(bound);
+    else
+        *out = bound;
+    return outcome;
+}
+
+/* Takes `bare`. */
+static result add_baseline(const struct policy *bare, const struct policy *baseline,
+                           const struct policy **out, struct problem *problem)
+{
+    if (!baseline) {
+        *out = bare;
+        return OK;
+    }
+    result outcome = policy_rebase(bare, baseline, out, problem);
+    policy_release(bare);
+    return outcome;
+}
+
 result policy_parse(const struct policy_text *text, const struct policy *baseline, const struct policy **out,
                     struct problem *problem)
 {
     struct loading loading;
-    result outcome = loading_start(&loading, text, baseline, problem);
-    return loading_end(&loading, failed(outcome) ? outcome : load_task(&loading, text->bytes), text->name,
-                       out);
+    const struct policy *bare = NULL;
+    result outcome = loading_start(&loading, text, problem);
+    TRY(loading_end(&loading, failed(outcome) ? outcome : load_task(&loading, text->bytes), text->name,
+                    &bare));
+    return add_baseline(bare, baseline, out, problem);
 }
 
 result policy_parse_baseline(const struct policy_text *text, const struct policy **out,
                              struct problem *problem)
 {
     struct loading loading;
-    result outcome = loading_start(&loading, text, NULL, problem);
+    result outcome = loading_start(&loading, text, problem);
     return loading_end(&loading, failed(outcome) ? outcome : load_baseline(&loading, text->bytes), text->name,
                        out);
 }
@@ -248,8 +287,9 @@ result policy_from_rules(const char *const *rules, size_t count, const struct po
         return policy_parse(&(struct policy_text){ built_in_yaml(), POLICY_BUILT_IN }, baseline, out,
                             problem);
     struct loading loading;
-    result outcome =
-        loading_start(&loading, &(struct policy_text){ .name = POLICY_FLAGS }, baseline, problem);
-    return loading_end(&loading, failed(outcome) ? outcome : load_flags(&loading, rules, count), POLICY_FLAGS,
-                       out);
+    const struct policy *bare = NULL;
+    result outcome = loading_start(&loading, &(struct policy_text){ .name = POLICY_FLAGS }, problem);
+    TRY(loading_end(&loading, failed(outcome) ? outcome : load_flags(&loading, rules, count), POLICY_FLAGS,
+                    &bare));
+    return add_baseline(bare, baseline, out, problem);
 }

@@ -164,7 +164,10 @@ struct policy {
     struct policy_test *tests;
     size_t test_count;
 
-    struct arena arena;
+    const struct policy *bare; /* with a baseline: the policy without it, whose parts this one borrows */
+    struct policy_limit written_limits[LIMIT_COUNT];
+
+    struct arena arena; /* from here on, nothing is borrowed */
     atomic_size_t references;
 };
 
@@ -181,6 +184,10 @@ MUST_USE result policy_parse(const struct policy_text *text, const struct policy
                              const struct policy **out, struct problem *problem);
 MUST_USE result policy_parse_baseline(const struct policy_text *text, const struct policy **out,
                                       struct problem *problem);
+
+/* What parsing the text of `policy` under `baseline`, which is not NULL, would give. */
+MUST_USE result policy_rebase(const struct policy *policy, const struct policy *baseline,
+                              const struct policy **out, struct problem *problem);
 
 /* The task `default` from --allow's values: "pypi.org", "preset:npm", "{host: a.example, methods: [GET]}".
  * With none, the built-in policy. */

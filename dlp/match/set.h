@@ -4,6 +4,8 @@
 #include "dlp/match/keywords.h"
 #include "dlp/patterns.h"
 
+#include <stdatomic.h>
+
 struct patterns {
     const struct keywords *keywords;
     const struct canaries *canaries; /* or NULL */
@@ -14,11 +16,15 @@ struct patterns {
     bool has_long_text;              /* every secret is printable ASCII, and 16 bytes or more */
     bool has_escapable;              /* a JSON escape may hide a keyword or a canary */
 
-    struct arena arena;
-    struct buf list;        /* of struct pattern: the built-in ones first, if a team has added any */
-    struct buf canary_list; /* of struct canary */
+    struct arena arena;     /* all before this starts as in `base` */
+    struct buf list;        /* of struct pattern: the inherited ones first; empty if it adds none */
+    struct buf canary_list; /* of struct canary, in the same way */
     struct buf ignored;     /* of struct ignored */
     struct buf harmless;    /* of slice */
+
+    struct patterns *base; /* held; NULL for the built-in set */
+    slice inherited, inherited_canaries;
+    atomic_size_t holders;
 };
 
 bool patterns_ignores(const struct patterns *patterns, const char *fingerprint, bool is_baseline);

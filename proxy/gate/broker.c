@@ -94,7 +94,8 @@ static bool is_brokered(struct pass *pass, slice *token)
     bool is_known = false;
     for (size_t i = 0; i < charter->credential_count; i++) {
         const struct credential *credential = &charter->credentials[i];
-        bool is_placeholder = slice_equal(*token, credential->placeholder);
+        bool is_placeholder = slice_equal(*token, credential->placeholder) ||
+                              (token->len > 0 && slice_equal(*token, credential->derived));
         if (is_placeholder && pass->may_swap && rule_list_match(&credential->rule->hosts, &pass->facts)) {
             note_swap(pass, credential->rule->name);
             *token = credential->value;

@@ -16,6 +16,8 @@ struct echo_filter {
     struct filter filter;
     const struct mask *mask;
     struct task *task;
+    uint64_t generation;
+    const struct charter *latest; /* held: a stream may outlast a rotation, and echo the new value too */
     struct buf held;
     unsigned tries_left; /* at reading a token from `body`; 0 if none is expected */
     struct buf body;
@@ -91,13 +93,26 @@ static void look_for_token(struct echo_filter *self, slice more)
     json_decref(answer);
 }
 
+static size_t mask_all(struct echo_filter *self, uint8_t *bytes, size_t len, bool is_last)
+{
+    uint64_t generation = task_generation(self->task);
+    if (!self->latest || generation != self->generation) {
+        charter_release(self->latest);
+        self->latest = task_pin(self->task);
+        self->generation = generation;
+    }
+    const struct mask *newer = self->latest->mask == self->mask ? NULL : self->latest->mask;
+    size_t settled = newer ? mask_apply(newer, bytes, len, is_last) : len;
+    return size_min(settled, mask_apply(self->mask, bytes, len, is_last));
+}
+
 static result release(struct echo_filter *self, slice in, bool is_last, struct buf *out)
 {
     size_t start = out->len;
     TRY(buf_reserve(out, self->held.len + in.len));
     TRY(buf_put(out, buf_slice(&self->held)));
     TRY(buf_put(out, in));
-    size_t settled = start + mask_apply(self->mask, out->ptr + start, out->len - start, is_last);
+    size_t settled = start + mask_all(self, out->ptr + start, out->len - start, is_last);
     slice rest = slice_skip(buf_slice(out), settled);
     buf_truncate(out, settled);
     buf_wipe(&self->held);
@@ -122,6 +137,7 @@ static void echo_destroy(struct filter *filter)
     struct echo_filter *self = CONTAINER_OF(filter, struct echo_filter, filter);
     buf_wipe(&self->held);
     buf_wipe(&self->body);
+    charter_release(self->latest);
     memory_free(self);
 }
 

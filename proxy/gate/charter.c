@@ -20,17 +20,36 @@ const struct charter *charter_hold(const struct charter *charter)
     return charter;
 }
 
+static void wipe(slice secret)
+{
+    if (secret.len > 0)
+        explicit_bzero((void *)secret.ptr, secret.len);
+}
+
+static void free_loaded(struct charter *charter)
+{
+    toolbox_free(charter->toolbox);
+    mask_free(charter->mask);
+    for (size_t i = 0; charter->canaries && i < charter->policy->dlp.canary_count; i++)
+        wipe(charter->canaries[i]);
+    for (size_t i = 0; i < charter->credential_count; i++) {
+        const struct credential *credential = &charter->credentials[i];
+        wipe(credential->value);
+        for (size_t j = 0; j < credential->retired_count; j++)
+            wipe(credential->retired[j]);
+    }
+}
+
 void charter_release(const struct charter *charter)
 {
     struct charter *last = (struct charter *)charter;
     if (!last || atomic_fetch_sub(&last->holders, 1) > 1)
         return;
-    toolbox_free(last->toolbox);
-    mask_free(last->mask);
+    if (last->lender)
+        charter_release(last->lender);
+    else
+        free_loaded(last);
     patterns_free(last->own_patterns);
-    for (size_t i = 0; i < last->credential_count; i++)
-        if (last->credentials[i].value.len > 0)
-            explicit_bzero((void *)last->credentials[i].value.ptr, last->credentials[i].value.len);
     policy_release(last->policy);
     arena_free(&last->arena);
     memory_free(last);

@@ -6,17 +6,25 @@
 
 #include <stdatomic.h>
 
+#define CREDENTIAL_RETIRED_MAX 4
+
 struct mask;
 struct patterns;
 struct policy;
 struct policy_credential;
 struct toolbox;
 
-/* One of the policy's `credentials`, loaded. Both slices are followed by a NUL. */
+/* One of the policy's `credentials`, loaded. Each slice is followed by a NUL. */
 struct credential {
     const struct policy_credential *rule; /* its name and hosts */
     slice value;                          /* empty only where the loader was told that it may be absent */
     slice placeholder;
+    slice derived; /* what one who knows only the present value takes the placeholder to be, as a launcher
+                      does */
+
+    /* Its values before the latest rotations, newest first. They are never sent, and may still be valid. */
+    slice retired[CREDENTIAL_RETIRED_MAX];
+    size_t retired_count;
 };
 
 struct charter {
@@ -25,6 +33,11 @@ struct charter {
     const struct policy *policy;     /* with the baseline folded in */
     const struct patterns *patterns; /* built in, the team's, canaries and the credentials' real values */
     struct patterns *own_patterns;   /* the same, or NULL where the built-in set is all there is */
+
+    /* Or NULL. Held: the same policy under another baseline, whose next three groups this one borrows. */
+    const struct charter *lender;
+
+    slice *canaries; /* the values of the policy's own; empty where one may be absent and is */
 
     struct credential *credentials;
     size_t credential_count;

@@ -110,12 +110,17 @@ static result add_value(struct mask *mask, slice value)
 
 result mask_new(const struct credential *credentials, size_t count, struct mask **out)
 {
-    struct mask *mask = memory_zeroed(1, sizeof *mask + count * 2 * FORMS * sizeof(struct form));
+    size_t values = count;
+    for (size_t i = 0; i < count; i++)
+        values += credentials[i].retired_count;
+    struct mask *mask = memory_zeroed(1, sizeof *mask + values * 2 * FORMS * sizeof(struct form));
     if (!mask)
         return FAIL(ERR_MEMORY);
 
     for (size_t i = 0; i < count; i++) {
         result outcome = add_value(mask, credentials[i].value);
+        for (size_t j = 0; !failed(outcome) && j < credentials[i].retired_count; j++)
+            outcome = add_value(mask, credentials[i].retired[j]);
         if (failed(outcome)) {
             mask_free(mask);
             return outcome;

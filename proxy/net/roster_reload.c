@@ -95,25 +95,37 @@ static bool lacks_baseline(const struct roster *roster, const struct source *sou
     return lacks;
 }
 
+/* What it replaces is found by the task's id, which outlasts a file's name. */
+static result load_charter(const struct reading *reading, slice text, struct charter_options *options,
+                           struct charter **out, struct problem *problem)
+{
+    const struct roster *roster = reading->roster;
+    options->baseline = roster->baseline;
+    if (reading->source->kind == SOURCE_RULES)
+        return charter_from_rules(roster->options.rules, roster->options.rule_count, options, out, problem);
+    const struct policy *policy;
+    TRY(policy_from_text(reading->source->path, text, baseline_policy(roster->baseline), &policy, problem));
+    struct task *task = task_table_find(roster->table, slice_of(policy->task_id));
+    options->previous = task ? task_pin(task) : NULL;
+    task_release(task);
+    result outcome = charter_from_policy(policy, options, out, problem);
+    charter_release(options->previous);
+    policy_release(policy);
+    return outcome;
+}
+
 static result take_policy(struct reading *reading, slice text, struct charter_options *options,
                           struct problem *problem)
 {
     struct roster *roster = reading->roster;
     struct source *source = reading->source;
     struct charter *charter = NULL;
-    options->baseline = roster->baseline;
-    options->previous = source->task ? task_pin(source->task) : NULL;
-    result outcome = source->kind == SOURCE_RULES
-                         ? charter_from_rules(roster->options.rules, roster->options.rule_count, options,
-                                              &charter, problem)
-                         : charter_from_text(source->path, text, options, &charter, problem);
-    charter_release(options->previous);
-    TRY(outcome);
+    TRY(load_charter(reading, text, options, &charter, problem));
     if (source->kind == SOURCE_ADDED && !policy_has_identity(charter->policy)) {
         charter->has_password = source->has_password = true;
         charter->password = source->password;
     }
-    outcome = check_finished(reading, problem);
+    result outcome = check_finished(reading, problem);
     bool is_same = source->task && is_in_force(reading, text) && !lacks_baseline(roster, source);
     if (!failed(outcome) && !is_same)
         outcome = roster_install(roster, source, charter, problem);
@@ -222,6 +234,22 @@ static void reload(struct roster *roster, struct source *source)
         roster_drop_task(roster, source, "its policy cannot be loaded under the new baseline");
 }
 
+/* Puts a task whose own files are in force under the new baseline, without reading them. */
+static result rebase(struct roster *roster, struct source *source)
+{
+    if (!source->task || source->last_complaint)
+        return FAIL(ERR_MISSING);
+    struct problem unsaid; /* a reload meets the same, and logs it */
+    struct charter *charter = NULL;
+    const struct charter *old = task_pin(source->task);
+    result outcome = charter_rebase(old, roster->baseline, &charter, &unsaid);
+    if (!failed(outcome))
+        outcome = roster_install(roster, source, charter, &unsaid);
+    charter_release(charter);
+    charter_release(old);
+    return outcome;
+}
+
 /* Whether it is time to act on what has happened to the source's files. */
 static bool is_due(struct roster *roster, struct source *source, enum look look)
 {
@@ -327,7 +355,8 @@ void roster_look(struct roster *roster, enum look look)
         if (source == roster->baseline_source)
             continue;
         source->is_due = is_due(roster, source, look);
-        if (is_rebased || (source->is_due && source->seen != STAMP_MISSING))
+        if ((source->is_due && source->seen != STAMP_MISSING) ||
+            (is_rebased && failed(rebase(roster, source))))
             reload(roster, source);
     }
     for (size_t i = roster->source_count; i-- > 0;) {

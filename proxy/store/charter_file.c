@@ -19,7 +19,7 @@
 
 struct baseline {
     const struct policy *policy;
-    struct buf *canaries; /* one for each of the policy's; empty where it may be absent and is */
+    struct patterns *patterns; /* which each task's extend */
 };
 
 /* Gives words to a failure that has none. */
@@ -120,16 +120,6 @@ static result add_patterns(struct patterns *patterns, const struct policy *polic
     return OK;
 }
 
-static result add_baseline(struct patterns *patterns, const struct baseline *baseline,
-                           struct problem *problem)
-{
-    const struct policy_dlp *dlp = &baseline->policy->dlp;
-    TRY(add_patterns(patterns, baseline->policy, problem));
-    for (size_t i = 0; i < dlp->canary_count; i++)
-        TRY(add_canary(patterns, &dlp->canaries[i], buf_slice(&baseline->canaries[i]), problem));
-    return OK;
-}
-
 static result add_credential(struct patterns *patterns, const struct credential *credential,
                              struct problem *problem)
 {
@@ -138,6 +128,10 @@ static result add_credential(struct patterns *patterns, const struct credential 
     if (credential->value.len > 0 &&
         failed(patterns_add_canary(patterns, rule->name, credential->value, true, &cause)))
         return place_fail(rule->from.place, problem, "credential %s: %s", rule->name, cause.text);
+    for (size_t i = 0; i < credential->retired_count; i++)
+        TRY(patterns_add_canary(patterns, rule->name, credential->retired[i], true, problem));
+    if (!slice_equal(credential->derived, credential->placeholder))
+        TRY(patterns_add_harmless(patterns, credential->derived));
     return patterns_add_harmless(patterns, credential->placeholder);
 }
 
@@ -148,7 +142,7 @@ static bool adds_nothing(const struct policy *policy)
                           0;
 }
 
-static result compile_patterns(struct charter *charter, const struct charter_options *options,
+static result compile_patterns(struct charter *charter, const struct baseline *baseline,
                                struct problem *problem)
 {
     const struct policy *policy = charter->policy;
@@ -156,39 +150,51 @@ static result compile_patterns(struct charter *charter, const struct charter_opt
         charter->patterns = patterns_builtin();
         return charter->patterns ? OK : FAIL(ERR_MEMORY);
     }
-    TRY(patterns_new(&charter->own_patterns));
+    TRY(baseline ? patterns_extend(baseline->patterns, &charter->own_patterns)
+                 : patterns_new(&charter->own_patterns));
     struct patterns *patterns = charter->own_patterns;
     charter->patterns = patterns;
-    if (options->baseline)
-        TRY(add_baseline(patterns, options->baseline, problem));
     TRY(add_patterns(patterns, policy, problem));
-    for (size_t i = 0; i < policy->dlp.canary_count; i++) {
-        CLEANUP(buf_wipe) struct buf value = { 0 };
-        TRY(read_secret(&policy->dlp.canaries[i], CANARY_MAX_BYTES, options, &value, problem));
-        TRY(add_canary(patterns, &policy->dlp.canaries[i], buf_slice(&value), problem));
-    }
+    for (size_t i = 0; i < policy->dlp.canary_count; i++)
+        TRY(add_canary(patterns, &policy->dlp.canaries[i], charter->canaries[i], problem));
     for (size_t i = 0; i < charter->credential_count; i++)
         TRY(add_credential(patterns, &charter->credentials[i], problem));
     return patterns_seal(patterns);
 }
 
-static result choose_placeholder(struct charter *charter, struct credential *credential,
-                                 const struct charter_options *options)
+static const struct credential *find_previous(const struct charter *previous, const char *name)
 {
+    for (size_t i = 0; previous && i < previous->credential_count; i++)
+        if (strcmp(previous->credentials[i].rule->name, name) == 0)
+            return &previous->credentials[i];
+    return NULL;
+}
+
+static result choose_placeholder(struct charter *charter, struct credential *credential,
+                                 const struct credential *old, const struct digest *key)
+{
+    static const struct digest no_key;
     const struct policy_credential *rule = credential->rule;
     if (rule->placeholder) {
-        credential->placeholder = slice_of(rule->placeholder);
+        credential->placeholder = credential->derived = slice_of(rule->placeholder);
         return OK;
     }
-    for (size_t i = 0; options->previous && i < options->previous->credential_count; i++) {
-        const struct credential *old = &options->previous->credentials[i];
-        if (!old->rule->placeholder && strcmp(old->rule->name, rule->name) == 0)
-            return arena_copy(&charter->arena, old->placeholder, &credential->placeholder);
+    TRY(placeholder_derive(key ? key : &no_key, slice_of(charter->policy->task_id), slice_of(rule->name),
+                           credential->value, &charter->arena, &credential->derived));
+    credential->placeholder = credential->derived;
+    return old && !old->rule->placeholder
+               ? arena_copy(&charter->arena, old->placeholder, &credential->placeholder)
+               : OK;
+}
+
+static result retire(struct charter *charter, struct credential *credential, const struct credential *old)
+{
+    for (size_t i = 0; i <= old->retired_count && credential->retired_count < CREDENTIAL_RETIRED_MAX; i++) {
+        slice value = i == 0 ? old->value : old->retired[i - 1];
+        if (value.len > 0 && !secret_equal(value, credential->value))
+            TRY(arena_copy(&charter->arena, value, &credential->retired[credential->retired_count++]));
     }
-    static const struct digest no_key;
-    return placeholder_derive(options->key ? options->key : &no_key, slice_of(charter->policy->task_id),
-                              slice_of(rule->name), credential->value, &charter->arena,
-                              &credential->placeholder);
+    return OK;
 }
 
 static result load_credential(struct charter *charter, struct credential *credential,
@@ -205,7 +211,9 @@ static result load_credential(struct charter *charter, struct credential *creden
                               "so it must be the value alone",
                               source_name(&rule->from));
     TRY(arena_copy(&charter->arena, value, &credential->value));
-    TRY(choose_placeholder(charter, credential, options));
+    const struct credential *old = find_previous(options->previous, rule->name);
+    TRY(old ? retire(charter, credential, old) : OK);
+    TRY(choose_placeholder(charter, credential, old, options->key));
     if (value.len > 0 && slice_contains(credential->placeholder, value))
         return place_fail(rule->place, problem, "the placeholder of %s holds its real value", rule->name);
     return OK;
@@ -241,13 +249,29 @@ static result load_toolbox(struct charter *charter, const struct charter_options
     return OK;
 }
 
+static result load_canaries(struct charter *charter, const struct charter_options *options,
+                            struct problem *problem)
+{
+    const struct policy_dlp *dlp = &charter->policy->dlp;
+    charter->canaries = ARENA_NEW(&charter->arena, slice, dlp->canary_count);
+    if (!charter->canaries)
+        return FAIL(ERR_MEMORY);
+    for (size_t i = 0; i < dlp->canary_count; i++) {
+        CLEANUP(buf_wipe) struct buf value = { 0 };
+        TRY(read_secret(&dlp->canaries[i], CANARY_MAX_BYTES, options, &value, problem));
+        TRY(arena_copy(&charter->arena, buf_slice(&value), &charter->canaries[i]));
+    }
+    return OK;
+}
+
 static result fill(struct charter *charter, const struct charter_options *options, struct problem *problem)
 {
     charter->has_password = charter->policy->identity.has_token;
     charter->password = charter->policy->identity.token_sha256;
     TRY(load_credentials(charter, options, problem));
     TRY(load_toolbox(charter, options, problem));
-    return compile_patterns(charter, options, problem);
+    TRY(load_canaries(charter, options, problem));
+    return compile_patterns(charter, options->baseline, problem);
 }
 
 result charter_from_policy(const struct policy *policy, const struct charter_options *options,
@@ -263,6 +287,29 @@ result charter_from_policy(const struct policy *policy, const struct charter_opt
     else
         *out = charter;
     return outcome;
+}
+
+result charter_rebase(const struct charter *charter, const struct baseline *baseline, struct charter **out,
+                      struct problem *problem)
+{
+    struct charter *rebased;
+    TRY(explained(charter_new(&rebased), charter->policy->task_id, problem));
+    rebased->lender = charter_hold(charter->lender ? charter->lender : charter);
+    rebased->canaries = charter->canaries;
+    rebased->credentials = charter->credentials;
+    rebased->credential_count = charter->credential_count;
+    rebased->mask = charter->mask;
+    rebased->toolbox = charter->toolbox;
+    rebased->has_password = charter->has_password;
+    rebased->password = charter->password;
+    result outcome = policy_rebase(charter->policy, baseline->policy, &rebased->policy, problem);
+    if (!failed(outcome))
+        outcome = compile_patterns(rebased, baseline, problem);
+    if (failed(outcome))
+        charter_release(rebased);
+    else
+        *out = rebased;
+    return explained(outcome, charter->policy->task_id, problem);
 }
 
 result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem)
@@ -327,18 +374,14 @@ static result baseline_fill(struct baseline *baseline, const struct policy_text 
 {
     TRY(policy_parse_baseline(text, &baseline->policy, problem));
     const struct policy_dlp *dlp = &baseline->policy->dlp;
-    baseline->canaries = memory_zeroed(dlp->canary_count + 1, sizeof *baseline->canaries);
-    if (!baseline->canaries)
-        return FAIL(ERR_MEMORY);
-    for (size_t i = 0; i < dlp->canary_count; i++)
-        TRY(read_secret(&dlp->canaries[i], CANARY_MAX_BYTES, options, &baseline->canaries[i], problem));
-
-    /* A bad pattern must be the baseline's fault, and not each task's. */
-    struct patterns *trial;
-    TRY(patterns_new(&trial));
-    result outcome = add_baseline(trial, baseline, problem);
-    patterns_free(trial);
-    return outcome;
+    TRY(patterns_new(&baseline->patterns));
+    TRY(add_patterns(baseline->patterns, baseline->policy, problem));
+    for (size_t i = 0; i < dlp->canary_count; i++) {
+        CLEANUP(buf_wipe) struct buf value = { 0 };
+        TRY(read_secret(&dlp->canaries[i], CANARY_MAX_BYTES, options, &value, problem));
+        TRY(add_canary(baseline->patterns, &dlp->canaries[i], buf_slice(&value), problem));
+    }
+    return patterns_seal(baseline->patterns);
 }
 
 result baseline_from_text(const char *path, slice text, const struct charter_options *options,
@@ -373,9 +416,7 @@ void baseline_free(struct baseline *baseline)
 {
     if (!baseline)
         return;
-    for (size_t i = 0; baseline->canaries && i < baseline->policy->dlp.canary_count; i++)
-        buf_wipe(&baseline->canaries[i]);
-    memory_free(baseline->canaries);
+    patterns_free(baseline->patterns);
     policy_release(baseline->policy);
     memory_free(baseline);
 }

@@ -11,7 +11,8 @@ struct charter_options {
     const struct baseline *baseline; /* or NULL */
     const struct digest *key;        /* state_key() for STATE_KEY_PLACEHOLDERS; NULL where none is shown */
 
-    /* The charter that this one replaces, or NULL. Its clients hold its placeholders, so those stay. */
+    /* The charter that this one replaces, or NULL. Its clients hold its placeholders, so those stay,
+     * and a value of its that has been rotated out stays a secret. */
     const struct charter *previous;
 
     /* For commands that send nothing: a credential or canary whose file or variable cannot be read is left
@@ -45,6 +46,10 @@ MUST_USE result charter_from_text(const char *path, slice text, const struct cha
 /* The same for a policy that has been parsed, with the baseline of `options`. Takes its own reference. */
 MUST_USE result charter_from_policy(const struct policy *policy, const struct charter_options *options,
                                     struct charter **out, struct problem *problem);
+
+/* `charter` under another baseline, with no file read again. */
+MUST_USE result charter_rebase(const struct charter *charter, const struct baseline *baseline,
+                               struct charter **out, struct problem *problem);
 
 /* Only the policy, with its relative paths starting at the folder of `path`. */
 MUST_USE result policy_from_text(const char *path, slice text, const struct policy *baseline,

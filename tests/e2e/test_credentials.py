@@ -168,6 +168,56 @@ def test_a_file_is_read_again_when_it_changes_and_its_placeholder_stays(proxy, t
     wait_until(lambda: sent() == rotated)
 
 
+def test_a_value_that_was_rotated_out_stays_a_secret(proxy, tls_origin, origin, tmp_path):
+    values = [secrets.token_hex(20 + more) for more in range(3)]
+    (token := tmp_path / "token").write_text(values[0])
+    policy = task_policy("a", tls_origin, origin,
+                         credentials=[credential(tls_origin, **{"from": {"file": str(token)}})])
+    folder = policy_folder(tmp_path / "policies", policy)
+    proxy.start(folder)
+    for count, value in enumerate(values[1:], 1):
+        token.write_text(value)
+        proxy.wait_for_events(count, action="reload")
+    (folder / "a.yaml").rename(folder / "renamed.yaml")
+    proxy.wait_for_events(len(values), action="reload")
+
+    tls_origin.routes["/echo"] = Response(200, body=" ".join(values))
+    assert set(proxy.get(f"{tls_origin.url}/echo", auth=login("a")).text) == {"*", " "}
+    for value in values:
+        assert proxy.post(origin.url, value, auth=login("a")).reason == "secret_found"
+    assert origin.requests == []
+
+    # The clients of before hold one placeholder, and a sandbox that starts now is given another.
+    held = settings(proxy, "--task", "a", env={"BAILIFF_PASSWORD": login("a")[1]})["CODE_TOKEN"]
+    proxy.stop()
+    fresh = settings(proxy, "--policy", folder / "renamed.yaml", "--proxy", proxy.url,
+                     env={"BAILIFF_PASSWORD": login("a")[1]})["CODE_TOKEN"]
+    assert (len(held), len(fresh)) == (len(values[0]), len(values[-1]))
+    proxy.log.unlink()
+    token.write_text(values[0])
+    proxy.start(folder)
+    token.write_text(values[-1])
+    proxy.event(action="reload")
+    for placeholder in held, fresh:
+        assert proxy.get(tls_origin.url, {"X-Api-Key": placeholder}, auth=login("a")).status == 200
+        assert tls_origin.requests[-1].headers["X-Api-Key"] == values[-1]
+
+
+def test_a_stream_that_outlasts_a_rotation_has_both_values_masked(proxy, origin, tmp_path):
+    old, new = secrets.token_hex(20), secrets.token_hex(20)
+    (token := tmp_path / "token").write_text(old)
+
+    def answer(request):
+        yield b"HTTP/1.1 200 OK\r\nContent-Length: 83\r\n\r\n. "
+        token.write_text(new)
+        proxy.event(action="reload")
+        yield f"{old} {new}".encode()
+
+    origin.routes["/events"] = answer
+    proxy.allow(origin, credentials=[credential(origin, **{"from": {"file": str(token)}})])
+    assert proxy.get(f"{origin.url}/events").text == f". {'*' * 40} {'*' * 40}"
+
+
 @pytest.mark.parametrize("value, cause", [
     (None, "not set"), ("tiny", "under 8"), ("first line\nsecond", "lines")])
 def test_a_bad_credential_stops_the_start_and_is_not_shown(tmp_path, tls_origin, value, cause):

@@ -10,6 +10,7 @@ import yaml
 from harness import wait_until
 from harness.proxy import write_policy
 from harness.tasks import Stream, listed, login, policy_folder, task_policy
+from harness.tools import outcome
 
 A, B = login("a"), login("b")
 
@@ -148,6 +149,34 @@ def test_a_baseline_binds_every_task_even_one_whose_file_is_bad(proxy, tmp_path,
     for auth in A, B:
         assert proxy.get(other.url, auth=auth).reason == "host_not_allowed"
         assert proxy.post(origin.url, f"acme_{secrets.token_hex(16)}", auth=auth).reason == "secret_found"
+
+
+def test_a_new_baseline_replaces_the_old_and_a_task_keeps_all_of_its_own(proxy, tmp_path, tls_origin):
+    real, canary, first, second = (secrets.token_hex(20) for _ in range(4))
+    policy = task_policy(
+        "a", tls_origin, limits={"request_bytes": 300}, tools={"note": {"schema": {"required": ["text"]}}},
+        dlp={"canaries": [{"env": "OWN"}], "patterns": [{"id": "own", "regex": "own_[0-9]{20}"}]},
+        credentials=[{"name": "T", "from": {"env": "REAL"}, "hosts": [tls_origin.host],
+                      "placeholder": "stand-in"}])
+
+    def write_baseline(name, **keys):
+        dlp = {"canaries": [{"env": name}], "patterns": [{"id": "team", "regex": name + "_[0-9]{20}"}]}
+        return write_policy(tmp_path / "baseline.yaml", yaml.safe_dump({"dlp": dlp, **keys}))
+
+    def reasons(*bodies):
+        return [proxy.post(tls_origin.url, body, auth=A).reason for body in bodies]
+
+    proxy.start(policy, "--baseline", write_baseline("FIRST", limits={"request_bytes": 100}),
+                env={"REAL": real, "OWN": canary, "FIRST": first, "SECOND": second})
+    digits = "31415926535897932384"
+    for count, (name, value, gone) in enumerate([("SECOND", second, first), ("FIRST", first, second)], 1):
+        write_baseline(name)
+        proxy.wait_for_events(count, {"user.id": "a"}, action="reload")
+        assert reasons(real, canary, f"own_{digits}", value, f"{name}_{digits}") == ["secret_found"] * 5
+        assert reasons(gone, "x" * 300, "x" * 301) == [None, None, "limit_exceeded"]
+        assert proxy.get(tls_origin.url, {"X-Api-Key": "stand-in"}, auth=A).status == 200
+        assert tls_origin.requests[-1].headers["X-Api-Key"] == real
+        assert outcome(proxy, "note", {}, auth=A) == "bad_arguments"
 
 
 def test_a_policy_from_a_pipe_stays_through_a_reload(proxy, origin):
