@@ -1,6 +1,7 @@
 """A thousand tasks with a hundred rules each: how long they take to load, and what they add to a request."""
 import hashlib
 import json
+import secrets
 import time
 from functools import partial
 
@@ -41,6 +42,29 @@ def load_seconds(in_cpu_time: bool, lab: Lab) -> float:
         return server.cpu_seconds() if in_cpu_time else time.monotonic() - started
 
 
+def baseline_seconds(lab: Lab) -> float:
+    """CPU time until each task, with a credential of its own, is under a baseline that has changed."""
+    [port] = free_ports(1)
+    folder = lab.folder / f"bound-{port}"
+    (folder / "policies").mkdir(parents=True)
+    for policy in policies(lab, TASKS, RULES):
+        token = folder / "policies" / f"{policy['task_id']}.token"
+        token.write_text(secrets.token_hex(20))
+        policy["credentials"] = [{"name": "TOKEN", "from": {"file": token.name}, "hosts": [HOST]}]
+        token.with_suffix(".yaml").write_text(json.dumps(policy, indent=1))
+    baseline, log = folder / "baseline.yaml", folder / "audit.log"
+    baseline.write_text("egress: {deny: [pastebin.example]}\n")
+    with serving(port, lab.bailiff, "serve", "--listen", f"127.0.0.1:{port}", "--policy", folder / "policies",
+                 "--baseline", baseline, "--state", folder / "state", "--log", log) as server:
+        before, deadline = server.cpu_seconds(), time.monotonic() + 60
+        baseline.write_text("dlp: {patterns: [{id: acme, regex: 'acme_[0-9a-f]{32}'}]}\n")
+        while log.read_text().count("reloaded task") < TASKS:
+            if time.monotonic() > deadline:
+                raise TimeoutError("the baseline was not taken")
+            time.sleep(0.05)
+        return server.cpu_seconds() - before
+
+
 def request_cost(tasks: int, rules: int, lab: Lab) -> float:
     """Plain HTTP, where each request must prove its task anew."""
     with bailiff(lab, "http", policies=policies(lab, tasks, rules)) as proxy:
@@ -51,6 +75,8 @@ def request_cost(tasks: int, rules: int, lab: Lab) -> float:
 ROWS = [
     Row("tasks-load", "Loading 1,000 tasks with 100,000 rules", "s",
         {"Bailiff": partial(load_seconds, False), "its CPU time": partial(load_seconds, True)}, Goal(1)),
+    Row("tasks-baseline", "A new baseline for those tasks, each with a credential", "s CPU",
+        {"Bailiff": baseline_seconds}, Goal(0.5)),
     Row("tasks-request", "HTTP GET among 1,000 tasks with 100,000 rules", "µs CPU",
         {"Bailiff": partial(request_cost, TASKS, RULES), "Bailiff, one rule": partial(request_cost, 1, 1)},
         Goal(1 / 1.1, "Bailiff, one rule")),

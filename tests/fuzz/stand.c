@@ -1,7 +1,7 @@
 #include "tests/fuzz/stand.h"
 
-#include "proxy/gate/aside.h"
 #include "base/memory.h"
+#include "proxy/gate/aside.h"
 #include "proxy/store/charter_file.h"
 #include "proxy/wire/websocket.h"
 #include "tests/unit/dlp/trial.h"
