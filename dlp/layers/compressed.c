@@ -1,9 +1,11 @@
 /* The layers that are one compressed stream. */
 #include "base/memory.h"
+#include "dlp/layers/deflate.h"
 #include "dlp/layers/kinds.h"
 #include "dlp/layers/unpack.h"
 
 #define GZIP_MAGIC "\x1f\x8b\x08"
+#define GZIP_HEADER_BYTES 10 /* with none of its optional fields */
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 #define XZ_MAGIC "\3757zXZ\0"
 #define BZIP2_MAGIC "BZh"
@@ -69,7 +71,9 @@ static void compressed_close(struct layer *layer)
 
 static bool gzip_recognise(slice head)
 {
-    return head.len > 3 && (head.ptr[3] & 0xe0) == 0; /* the reserved flags */
+    if (head.len <= 3 || head.ptr[3] & 0xe0) /* the reserved flags */
+        return false;
+    return head.ptr[3] > 1 || deflate_may_start(slice_skip(head, GZIP_HEADER_BYTES));
 }
 
 /* Programs that handle zstd hold its signature as a constant, and what follows there may read as a window
@@ -119,7 +123,7 @@ const struct layer_kind layer_gzip = {
     .name = "gzip",
     .codings = { "gzip", "x-gzip" },
     .magics = { { MAGIC(GZIP_MAGIC) } },
-    .head_len = 4,
+    .head_len = GZIP_HEADER_BYTES + DEFLATE_HEAD_BYTES,
     .recognise = gzip_recognise,
     .open = gzip_open,
     .step = compressed_step,

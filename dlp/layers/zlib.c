@@ -4,18 +4,9 @@
  * stored is kept back until the stream goes on or ends well. If it does neither, nothing is lost: the scan
  * has those same bytes in the input. */
 #include "base/memory.h"
+#include "dlp/layers/deflate.h"
 #include "dlp/layers/kinds.h"
 #include "dlp/layers/unpack.h"
-
-enum {
-    STORED,
-    FIXED,
-    DYNAMIC
-};
-enum {
-    MAX_CODES = 29,
-    HEAD_BYTES = 7
-};
 
 struct zlib {
     struct layer layer;
@@ -34,15 +25,7 @@ struct zlib {
 /* Two bytes are a weak signature, so the first block's header is checked before a decoder is made. */
 static bool zlib_recognise(slice head)
 {
-    uint64_t bits = little_endian(head, 2, 2);
-    switch (bits >> 1 & 3) {
-    case STORED:
-        return (little_endian(head, 3, 2) ^ little_endian(head, 5, 2)) == 0xffff;
-    case DYNAMIC:
-        return (bits >> 3 & 31) <= MAX_CODES && (bits >> 8 & 31) <= MAX_CODES;
-    default:
-        return (bits >> 1 & 3) == FIXED;
-    }
+    return deflate_may_start(slice_skip(head, 2));
 }
 
 static result keep_back(struct zlib *self, struct layer_step *step)
@@ -77,7 +60,7 @@ static result zlib_step(struct layer *layer, struct layer_step *step)
 {
     struct zlib *self = CONTAINER_OF(layer, struct zlib, layer);
     if (self->state == AT_START) {
-        self->state = (little_endian(step->in, 2, 1) >> 1 & 3) == STORED ? IN_DOUBT : FLOWING;
+        self->state = little_endian(step->in, 2, 1) & 6 ? FLOWING : IN_DOUBT; /* by the block's type */
         self->stored_len = little_endian(step->in, 3, 2);
     }
     if (self->state == CATCHING_UP) {
@@ -111,7 +94,7 @@ static void zlib_close(struct layer *layer)
 const struct layer_kind layer_zlib = {
     .name = "zlib",
     .magics = { { MAGIC("\x78\x01") }, { MAGIC("\x78\x5e") }, { MAGIC("\x78\x9c") }, { MAGIC("\x78\xda") } },
-    .head_len = HEAD_BYTES,
+    .head_len = 2 + DEFLATE_HEAD_BYTES,
     .recognise = zlib_recognise,
     .open = zlib_open,
     .step = zlib_step,

@@ -82,6 +82,14 @@ static void sift(const struct sieve *sieve, const uint8_t *bytes, size_t words, 
     }
 }
 
+static bool erode(const uint64_t *bitmap, size_t words, size_t count, uint64_t *starts)
+{
+    uint64_t any = 0;
+    for (size_t word = 0; word < words; word++)
+        any |= starts[word] = bitmap_erode(bitmap[word], bitmap[word + 1], count);
+    return any != 0;
+}
+
 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
 {
     size_t at = 0;
@@ -122,4 +130,4 @@ static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_
     }
 }
 
-const struct kernels kernels_portable = { classify, sift, seek, skim, code_pairs, decode };
+const struct kernels kernels_portable = { classify, sift, erode, seek, skim, code_pairs, decode };

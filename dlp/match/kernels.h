@@ -32,6 +32,9 @@ struct kernels {
     void (*classify)(const struct byte_class *class, const uint8_t *bytes, size_t words, uint64_t *bitmap);
     void (*sift)(const struct sieve *sieve, const uint8_t *bytes, size_t words, uint64_t *bitmap);
 
+    /* bitmap_erode() on each word, which reads one more. Returns whether any bit is left. */
+    bool (*erode)(const uint64_t *bitmap, size_t words, size_t count, uint64_t *starts);
+
     /* The first of `len` positions that passes, or `len`. Quicker than `sift` where few pass two places. */
     size_t (*seek)(const struct sieve *sieve, const uint8_t *bytes, size_t len);
 

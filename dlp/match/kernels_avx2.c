@@ -102,6 +102,32 @@ AVX2 static void sift(const struct sieve *sieve, const uint8_t *bytes, size_t wo
                                     pair_buckets(&tables, bytes + 32) & buckets_at(&tables, bytes + 32, 2));
 }
 
+AVX2 static bool erode(const uint64_t *bitmap, size_t words, size_t count, uint64_t *starts)
+{
+    __m256i downs[5], ups[5], any = _mm256_setzero_si256();
+    for (size_t round = 0, have = 1; round < 5; round++, have *= 2) {
+        long long shift = (long long)size_min(have, count - size_min(have, count));
+        downs[round] = _mm256_set1_epi64x(shift);
+        ups[round] = _mm256_set1_epi64x(64 - shift);
+    }
+    size_t word = 0;
+    for (; word + 4 <= words; word += 4) {
+        __m256i low = load((const void *)(bitmap + word));
+        __m256i high = load((const void *)(bitmap + word + 1));
+#pragma GCC unroll 5
+        for (size_t round = 0; round < 5; round++) {
+            low &= _mm256_srlv_epi64(low, downs[round]) | _mm256_sllv_epi64(high, ups[round]);
+            high &= _mm256_srlv_epi64(high, downs[round]);
+        }
+        _mm256_storeu_si256((void *)(starts + word), low);
+        any |= low;
+    }
+    bool has_any = !_mm256_testz_si256(any, any);
+    for (; word < words; word++)
+        has_any |= (starts[word] = bitmap_erode(bitmap[word], bitmap[word + 1], count)) != 0;
+    return has_any;
+}
+
 AVX2 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
 {
     struct tables tables = tables_of(sieve);
@@ -194,7 +220,7 @@ AVX2 static void decode(enum radix radix, const uint8_t *digits, size_t count, u
 const struct kernels *kernels_fastest(void)
 {
 #ifdef __x86_64__
-    static const struct kernels avx2 = { classify, sift, seek, skim, code_pairs, decode };
+    static const struct kernels avx2 = { classify, sift, erode, seek, skim, code_pairs, decode };
     if (__builtin_cpu_supports("avx2"))
         return &avx2;
 #endif

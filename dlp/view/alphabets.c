@@ -9,11 +9,23 @@
 
 struct alphabets alphabets;
 
+static void add_sequences(struct sieve *sieve, const char *const sequences[8][3])
+{
+    for (unsigned bucket = 0; bucket < 8; bucket++)
+        for (size_t place = 0; place < 3; place++)
+            sieve_add(sieve, bucket, place, sequences[bucket][place]);
+}
+
 static void add_escapes(void)
 {
+    static const char *const rare[8][3] = {
+        { "&", "#", "0-9xX" }, { "&", "aqlg", "mptu" }, { "=", "\r\n", NULL }, { "=", "0389AB", HEX },
+        { "\x1b", "[", NULL }, { "0-9", HEX, " ,-" }, /* most bytes of a dump, and each that is text */
+        { "0-9", HEX, ":" },   { "\n", "+-", BASE64 },
+    };
     static const char *const sequences[8][3] = {
         { "%", HEX, HEX },
-        { "\\", "ux", HEX },
+        { "\\", "ux0-3", HEX },
         { "\\", "/", NULL },
         { BASE64, "\\", "nr\\" },
         { "\xe2", "\x80\x81", "\x8b-\x8f\xa0-\xae" },
@@ -21,9 +33,8 @@ static void add_escapes(void)
         { "\xc2\xcd", "\xad\x8f", NULL },
         { "\xe1\xf3", "\xa0", "\x80-\x8e" },
     };
-    for (unsigned bucket = 0; bucket < COUNT_OF(sequences); bucket++)
-        for (size_t place = 0; place < 3; place++)
-            sieve_add(&alphabets.escapes, bucket, place, sequences[bucket][place]);
+    add_sequences(&alphabets.escapes, sequences);
+    add_sequences(&alphabets.rare_escapes, rare);
 }
 
 /* How many pairs of bytes would pass the first two places of `bucket` once it held `magic` too. */
@@ -82,11 +93,12 @@ static void prepare(void)
     byte_class_add(&alphabets.backslash, "\\");
     byte_class_add(&alphabets.percent, "%");
     byte_class_add(&alphabets.line_break, "\r\n");
+    byte_class_add(&alphabets.separator, " \t,:-");
     byte_class_add_byte(&alphabets.nul, 0);
     alphabets.signal = alphabets.text;
     byte_class_add_byte(&alphabets.signal, 0);
     byte_class_add(&alphabets.signal,
-                   "\x0b-\x0f\x80-\x8f\xa0-\xae\xb8\xbb\xbf\xc2\xcd\xe1\xe2\xef\xf3\xfe\xff");
+                   "\x0b-\x0f\x1b\x80-\x8f\xa0-\xae\xb8\xbb\xbf\xc2\xcd\xe1\xe2\xef\xf3\xfe\xff");
     for (size_t kind = 0; kind < RUN_KINDS; kind++) {
         byte_class_add(&alphabets.digits[kind], digits[kind]);
         byte_class_add(&alphabets.digits[kind], "\r\n");

@@ -15,9 +15,10 @@ struct alphabets {
     struct byte_class text;   /* printable ASCII and white space */
     struct byte_class signal; /* those, and what UTF-16 and zero-width characters put between them */
     struct byte_class token;  /* what a secret or an encoded run may go on with */
-    struct byte_class nul, backslash, percent, line_break;
+    struct byte_class nul, backslash, percent, line_break, separator;
     struct byte_class digits[RUN_KINDS]; /* with line breaks */
     struct sieve escapes;                /* that hide a letter, a digit or a sign, or break a run */
+    struct sieve rare_escapes;           /* of the kinds after ESCAPE_PERCENT, and a terminal's colours */
     struct sieve magics, leading_magics;
 };
 

@@ -62,19 +62,27 @@ static result try_subject(struct view *view, const struct pattern *pattern, slic
     return OK;
 }
 
+/* In a view that is not loose, only a control character tells binary data from text in another script. */
+static bool is_noise(const struct view *view, size_t at)
+{
+    uint8_t byte = view->bytes.ptr[at];
+    return !alphabets.text.has[byte] && (view->is_loose || (byte < ' ' && at < view->bytes.len));
+}
+
 static bool follows_noise(const struct view *view, size_t at)
 {
     const uint8_t *bytes = view->bytes.ptr;
     if (at == 0 || !alphabets.token.has[bytes[at - 1]])
         return false;
     for (size_t back = 1; back <= size_min(at, NOISE_BEFORE); back++)
-        if (!alphabets.text.has[bytes[at - back]])
+        if (is_noise(view, at - back))
             return true;
-    return view->base + at <= NOISE_BEFORE;
+    return view->is_loose && view->base + at <= NOISE_BEFORE;
 }
 
-/* Text beside a run, as in /upload/<base64>/done, decodes to a few bytes of noise. Where that happens to be
- * letters, it spoils the edges that a pattern asks for; so the pattern is tried again without it. */
+/* Text beside a run, as in /upload/<base64>/done, decodes to a few bytes of noise, and a binary format puts
+ * tags, lengths or other fields right beside a string. Where those happen to be letters, they spoil the edges
+ * that a pattern asks for; so the pattern is tried again without them. */
 static result try_loosely(struct view *view, const struct pattern *pattern, size_t at, size_t end)
 {
     size_t shift = follows_noise(view, at) ? at : 0;
@@ -87,7 +95,7 @@ static result try_loosely(struct view *view, const struct pattern *pattern, size
     while (stop < size_min(end, at + longest) && alphabets.text.has[view->bytes.ptr[stop]])
         stop++;
     TRY(search_charge(view->search, stop - at));
-    if (alphabets.text.has[view->bytes.ptr[stop]])
+    if (shift == 0 ? !is_noise(view, stop) : alphabets.text.has[view->bytes.ptr[stop]])
         return OK;
     for (size_t cut = 1; !is_found && cut <= NOISE_AFTER && stop >= at + pattern->shape.shortest + cut; cut++)
         TRY(try_subject(view, pattern, slice_take(subject, stop - cut - shift), shift, at - shift, at - shift,
@@ -112,6 +120,15 @@ static result try_as_form(struct view *view, const struct pattern *pattern, size
     return try_subject(view, pattern, buf_slice(&copy), shift, first - shift, last - shift, &is_found);
 }
 
+/* Tries a hit as if there were no bytes outside the range. */
+static result try_between(struct view *view, const struct keyword_hit *hit, size_t first, uint64_t from,
+                          uint64_t to, bool *is_found)
+{
+    size_t shift = from - view->base;
+    return try_subject(view, hit->pattern, slice_at(view_at(view, from), to - from), shift,
+                       size_max(first, shift) - shift, hit->offset + hit->pattern->trail - from, is_found);
+}
+
 /* The ends of a file in an archive are edges, though the archive's own bytes touch them. */
 static result try_in_member(struct view *view, const struct keyword_hit *hit, size_t first, size_t end,
                             bool *is_found)
@@ -122,8 +139,7 @@ static result try_in_member(struct view *view, const struct keyword_hit *hit, si
     size_t shift = from - view->base;
     if (to == view->base + end && (shift == 0 || shift + SHAPE_MAX_LOOKBEHIND < first))
         return OK;
-    return try_subject(view, hit->pattern, slice_at(view_at(view, from), to - from), shift,
-                       size_max(first, shift) - shift, hit->offset + hit->pattern->trail - from, is_found);
+    return try_between(view, hit, first, from, to, is_found);
 }
 
 /* A pattern may read to the end of its token before it fails, and again from each keyword in that token. */
@@ -133,6 +149,22 @@ static size_t cost_of_reading(struct view *view, uint64_t offset, uint64_t end)
     while (view->token_until < end && alphabets.token.has[*view_at(view, view->token_until)])
         view->token_until++;
     return size_min(view->token_until, end) - offset;
+}
+
+/* Values on consecutive lines read as one wrapped run. Then the ends of a line are edges. */
+static result try_in_line(struct view *view, const struct keyword_hit *hit, size_t first, size_t end,
+                          bool *is_found)
+{
+    const struct pattern *pattern = hit->pattern;
+    size_t least = pattern->lead > 0 ? hit->len : size_min(pattern->shape.shortest, CANARY_RUN_BYTES);
+    if (cost_of_reading(view, hit->offset, view->base + end) < least)
+        return OK;
+    uint64_t from = 0, to = 0;
+    result line = runs_find_line(view, hit->offset, &from, &to);
+    if (failed(line))
+        return line.code == ERR_MISSING ? OK : line;
+    return try_between(view, hit, first, size_max(from, view->base), size_min(to, view->base + end),
+                       is_found);
 }
 
 static result confirm(struct view *view, const struct keyword_hit *hit)
@@ -150,9 +182,12 @@ static result confirm(struct view *view, const struct keyword_hit *hit)
         TRY(try_in_member(view, hit, first, end, &is_found));
     if (!is_found)
         TRY(try_subject(view, pattern, slice_at(view->bytes.ptr, end), 0, first, last, &is_found));
+    if (!is_found && view->source == VIEW_RUN)
+        TRY(try_in_line(view, hit, first, end, &is_found));
     if (!is_found && pattern->shape.has_space)
         TRY(try_as_form(view, pattern, first, last, end));
-    return !is_found && view->is_loose && first == at ? try_loosely(view, pattern, at, end) : OK;
+    bool has_noise = view->is_loose || hit->offset < view->binary_until;
+    return !is_found && has_noise && first == at ? try_loosely(view, pattern, at, end) : OK;
 }
 
 static size_t hits_of(const struct view *view, struct keyword_hit **hits)
@@ -215,6 +250,8 @@ static result find_keywords(struct view *view, struct step *step)
 
 result matches_step(struct view *view, struct step *step)
 {
+    if (!step->is_all_text)
+        view->binary_until = step->from + step->len + NOISE_BEFORE;
     TRY(find_canaries(view, step));
     TRY(find_keywords(view, step));
     if (view->hits.len == 0 || (view->hits_due > view_end(view) && !step->is_last && !view->has_ended))

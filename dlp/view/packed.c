@@ -340,7 +340,8 @@ void packed_close(struct view *view)
 
 bool packed_is_open_below(const struct view *view)
 {
-    bool is_open = view->packed.layer && view->packed.produced > 0;
+    bool is_open =
+        view->packed.layer && (view->packed.produced > 0 || view->packed.cursor > view->packed.start + KIB);
     for (const struct view *child = view->children; child && !is_open; child = child->next)
         is_open = packed_is_open_below(child);
     return is_open;

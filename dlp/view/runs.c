@@ -4,7 +4,7 @@
 
 #define INDENTED_LINE_DIGITS 20 /* a shorter line is not taken to go on after an indent */
 #define JOINED_LINE_DIGITS 60
-#define USUAL_BASE64_DIGITS 22 /* of the shortest secret, unless a policy adds a shorter one */
+#define MAX_LINE_DIGITS 512 /* that is taken for one value */
 #define SHORT_RUN_WORDS 2
 #define WORK_PER_SHORT_RUN 30
 #define FILL_DIGITS                                                                                          \
@@ -182,17 +182,27 @@ static bool run_is_unpacking(const struct run *run)
     return false;
 }
 
-/* An escape has cut a compressed stream, so far from its start that no window reached back to there. */
-static bool is_cut_by_escape(const struct view *view, enum run_kind run_kind)
+/* No window reaches back to the start of a long compressed stream, so its run reads through escapes itself.
+ * Moves `*at` past one, and adds to `*count` the digit that it may stand for. */
+static bool mend(struct view *view, const struct step *step, enum run_kind kind, size_t *at, uint8_t *digits,
+                 size_t *count)
 {
-    const struct run *run = &view->runs[run_kind];
-    bool is_cut = false;
-    for (enum escape_kind kind = ESCAPE_ZERO_WIDTH; kind < ESCAPE_KINDS; kind++) {
-        struct escape escape = escape_layers[kind].read(view_at(view, run->cursor));
-        is_cut |= escape.len > 0 && (escape.out_len == 0 || is_digit_of(run_kind, escape.out[0]));
-    }
-    return is_cut && run->cursor - run->children[0]->start > VIEW_HISTORY_BYTES && run_is_unpacking(run) &&
-           view->escapes_reach > run->children[0]->start;
+    struct run *run = &view->runs[kind];
+    if (*at >= step->len || !run->children[0] ||
+        step->from < run->children[0]->start + VIEW_HISTORY_BYTES / 2)
+        return false;
+    struct escape escape = escape_read_through(step->bytes + *at);
+    if (escape.len == 0 || (escape.out_len > 0 && !alphabets.digits[kind].has[escape.out[0]]) ||
+        !(run->is_mended || run_is_unpacking(run)))
+        return false;
+    for (size_t alignment = 0; alignment < layers[kind].group; alignment++)
+        run->children[alignment]->is_untraceable = true;
+    run->is_mended = true;
+    run->is_in_indent = escape.out[0] == '\n';
+    if (is_digit_of(kind, escape.out[0]))
+        digits[(*count)++] = escape.out[0];
+    *at += escape.len;
+    return true;
 }
 
 static result decode_long(struct view *view, enum run_kind kind, uint64_t start, slice digits, bool has_ended)
@@ -201,6 +211,7 @@ static result decode_long(struct view *view, enum run_kind kind, uint64_t start,
     size_t group = layers[kind].group;
     if (!run->children[0]) {
         run->digits = 0;
+        run->is_mended = false;
         for (size_t alignment = 0; alignment < group; alignment++)
             TRY(open_child(view, kind, alignment, start, &run->children[alignment]));
     }
@@ -209,9 +220,6 @@ static result decode_long(struct view *view, enum run_kind kind, uint64_t start,
         TRY(decode_more(view, kind, digits, alignment));
     memcpy(run->latest, digits.ptr + digits.len - sizeof run->latest, sizeof run->latest);
     run->digits += digits.len;
-    if (has_ended && is_cut_by_escape(view, kind))
-        return problem_set(view->search->cause, ERR_UNSCANNABLE,
-                           "compressed data in %s is broken up by a stray escape", layers[kind].name);
     for (size_t alignment = 0; alignment < group; alignment++)
         TRY(has_ended ? view_end_child(&run->children[alignment])
                       : view_advance_child(run->children[alignment]));
@@ -247,10 +255,16 @@ static result follow_run(struct view *view, const struct step *step, const struc
     uint64_t start = step->from + *at - fill;
     if (fill > 0)
         memset(first, step->bytes[*at], fill);
-    slice digits = slice_at(first, fill + gather(view, step, map, at, first + fill));
+    slice digits = slice_at(first, fill);
+    do
+        digits.len += gather(view, step, map, at, first + digits.len);
+    while (mend(view, step, map->kind, at, first, &digits.len));
     bool has_ended = *at < step->len || (step->is_last && view->has_ended);
     run->cursor = step->from + *at;
     run->is_in_indent &= !has_ended;
+    if (map->kind == RUN_BASE64 && *at < step->len &&
+        (run->children[0] || digits.len >= MARGINED_LINE_DIGITS))
+        TRY(escapes_note_run_end(view, run->cursor));
     if (has_ended && !run->children[0] && decoded_len(map->kind, digits.len, 0) <= SHORT_RUN_WORDS * 64 - 2)
         return decode_short(view, map->kind, start, digits);
     return decode_long(view, map->kind, start, digits, has_ended);
@@ -267,28 +281,12 @@ static result follow_runs(struct view *view, const struct step *step, const stru
     return OK;
 }
 
-/* A row of 16 set bits covers the whole byte after the one in which it starts. */
-static bool has_full_byte(uint64_t bits)
-{
-    return ((~bits - 0x0101010101010101U) & bits & 0x8080808080808080U) != 0;
-}
-
 /* Fills the map for the words from `first` to `last`, and says whether a run starts in them. */
 static bool fill_map(const struct step *step, struct map *map, size_t first, size_t last)
 {
-    uint64_t any = 0;
-    uint64_t *digits = map->digits;
     alphabets.kernels.classify(&alphabets.digits[map->kind], step->bytes + first * 64, last - first + 1,
-                               digits + first);
-    if (map->shortest == USUAL_BASE64_DIGITS) { /* a constant halves the cost */
-        for (size_t word = first; word < last; word++)
-            any |= map->starts[word] = bitmap_erode(digits[word], digits[word + 1], USUAL_BASE64_DIGITS);
-        return any != 0;
-    }
-    for (size_t word = first; word < last; word++)
-        if (map->shortest < 16 || has_full_byte(digits[word] >> 8 | digits[word + 1] << 56))
-            any |= map->starts[word] = bitmap_erode(digits[word], digits[word + 1], map->shortest);
-    return any != 0;
+                               map->digits + first);
+    return alphabets.kernels.erode(map->digits + first, last - first, map->shortest, map->starts + first);
 }
 
 static void start_map(const struct view *view, const struct step *step, enum run_kind kind, struct map *map)
@@ -345,6 +343,8 @@ result runs_step(struct view *view, const struct step *step)
         return OK;
     struct stretches stretches;
     find_stretches(step, &map, &stretches);
+    if (view_only_joins(view) && view->kind == ESCAPE_SEPARATOR)
+        return follow_inner_runs(view, step, &stretches, RUN_HEX);
     for (enum run_kind kind = RUN_BASE64 + 1; kind < RUN_KINDS; kind++)
         TRY(follow_inner_runs(view, step, &stretches, kind));
     return follow_runs(view, step, &map);
@@ -365,6 +365,22 @@ static uint8_t patched_digit(enum run_kind kind, uint8_t digit, uint64_t bit, ui
     return value == old ? digit : (uint8_t)layers[kind].digits[value];
 }
 
+/* Moves `mark` on by whole words of the parent, to somewhere before the digit numbered `first`. */
+static struct mark skip_digits(const struct view *view, struct mark mark, uint64_t first)
+{
+    uint64_t digits[STEP_WORDS], breaks[STEP_WORDS];
+    for (size_t words; (words = size_min(size_min(first - mark.digits, view_end(view->parent) - mark.in) / 64,
+                                         STEP_WORDS)) > 0;) {
+        const uint8_t *bytes = view_at(view->parent, mark.in);
+        alphabets.kernels.classify(&alphabets.digits[view->kind], bytes, words, digits);
+        alphabets.kernels.classify(&alphabets.line_break, bytes, words, breaks);
+        for (size_t word = 0; word < words; word++)
+            mark.digits += (uint64_t)__builtin_popcountll(digits[word] & ~breaks[word]);
+        mark.in += words * 64;
+    }
+    return mark;
+}
+
 result runs_trace(struct view *view, uint64_t offset, slice patch, uint64_t *source, struct buf *out)
 {
     const struct view *parent = view->parent;
@@ -372,9 +388,10 @@ result runs_trace(struct view *view, uint64_t offset, slice patch, uint64_t *sou
     uint64_t first = view->alignment + offset * 8 / radix;
     uint64_t last = view->alignment + ((offset + size_max(patch.len, 1)) * 8 - 1) / radix;
     struct mark mark = view_trace_start(view, offset);
-    if (mark.in < parent->base || mark.digits > first)
+    if (mark.in < parent->base || mark.digits > first || view->is_untraceable)
         return FAIL(ERR_MISSING);
-    TRY(search_charge(view->search, first - mark.digits));
+    TRY(search_charge(view->search, (first - mark.digits) / 4));
+    mark = skip_digits(view, mark, first);
     for (; mark.digits <= last && mark.in < view_end(parent); mark.in++) {
         uint8_t byte = *view_at(parent, mark.in);
         bool is_digit = is_digit_of(view->kind, byte);
@@ -388,5 +405,39 @@ result runs_trace(struct view *view, uint64_t offset, slice patch, uint64_t *sou
         if (mark.digits > first && patch.len > 0)
             TRY(buf_put_byte(out, byte));
     }
+    return OK;
+}
+
+/* Whether the line that ends at `end` has a neighbour of its own width. */
+static bool is_wrapped(const struct view *view, const uint8_t *start, const uint8_t *end)
+{
+    size_t period = (size_t)(end - start) + (*end == '\r' ? 2 : 1);
+    return period > JOINED_LINE_DIGITS &&
+           (((size_t)(end - view->bytes.ptr) + period < view->bytes.len && end[period] == *end) ||
+            ((size_t)(start - view->bytes.ptr) > period && *(start - period - 1) == '\n'));
+}
+
+result runs_find_line(struct view *view, uint64_t offset, uint64_t *from, uint64_t *to)
+{
+    const struct view *parent = view->parent;
+    uint64_t source = UINT64_MAX;
+    TRY(runs_trace(view, offset, S(""), &source, NULL));
+    if (source == UINT64_MAX)
+        return FAIL(ERR_MISSING);
+    const uint8_t *at = view_at(parent, source);
+    size_t room = size_min(source - parent->base, MAX_LINE_DIGITS);
+    const uint8_t *line_break = memrchr(at - room, '\n', room);
+    const uint8_t *start = line_break ? line_break + 1 : at - room;
+    const uint8_t *end = memchr(at, '\n', size_min(view_end(parent) - source, MAX_LINE_DIGITS));
+    if (end && end[-1] == '\r')
+        end--;
+    if ((!line_break && !end) || (end && is_wrapped(parent, start, end)))
+        return FAIL(ERR_MISSING);
+    while (is_blank(*start))
+        start++;
+    enum radix radix = layers[view->kind].radix;
+    uint64_t digit = offset * 8 / radix;
+    *from = offset_before(digit, (size_t)(at - start), 0) * radix / 8;
+    *to = end ? (digit + (size_t)(end - at)) * radix / 8 : UINT64_MAX;
     return OK;
 }

@@ -21,9 +21,17 @@ void packed_describe(const struct view *view, uint64_t offset, struct finding *f
 MUST_USE result matches_step(struct view *view, struct step *step);
 uint64_t matches_first_waiting(const struct view *view);
 
+#define MARGINED_LINE_DIGITS 56 /* a shorter line is not taken to go on after a margin */
+
+/* The first two open windows, and the last decodes what the step has put into them. */
 MUST_USE result escapes_step(struct view *view, struct step *step);
+MUST_USE result escapes_note_run_end(struct view *view, uint64_t offset); /* of base64 */
+MUST_USE result escapes_finish_step(struct view *view, const struct step *step);
 
 MUST_USE result runs_step(struct view *view, const struct step *step);
+
+/* The bytes that come of the line of digits that holds `offset`, if that line could be a value of its own. */
+MUST_USE result runs_find_line(struct view *view, uint64_t offset, uint64_t *from, uint64_t *to);
 
 /* These trace `offset` in a view to its parent's bytes. `patch`, which may be empty, holds new values for the
  * view's bytes from there on, and `out` gets new values for the parent's bytes from `*source` on.

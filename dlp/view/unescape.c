@@ -1,7 +1,12 @@
 #include "dlp/view/unescape.h"
 
+#include "dlp/view/layout.h"
+
 #include <endian.h>
 
+#define ESC 0x1b
+#define MAX_COLOUR_BYTES 28
+#define MAX_ENTITY_BYTES 10
 #define NONE ((struct escape){ 0 })
 
 static int read_hex(const uint8_t *at, size_t digits)
@@ -46,7 +51,14 @@ static struct escape read_unicode(const uint8_t *at)
     return as_utf8(6, code);
 }
 
-/* JSON's escapes, and the \x and \' that most programming languages add to them. */
+static struct escape read_octal(const uint8_t *at)
+{
+    if ((at[2] & 0xf8) != '0' || (at[3] & 0xf8) != '0')
+        return at[1] == '0' ? one_byte(2, 0) : NONE;
+    return one_byte(4, (at[1] & 3) << 6 | (at[2] & 7) << 3 | (at[3] & 7));
+}
+
+/* JSON's escapes, and the \x, octal and \' that most programming languages add to them. */
 static struct escape read_json(const uint8_t *at)
 {
     static const uint8_t simple[256] = {
@@ -59,10 +71,74 @@ static struct escape read_json(const uint8_t *at)
         return one_byte(2, simple[at[1]]);
     if (at[1] == 'x')
         return one_byte(4, read_hex(at + 2, 2));
+    if (at[1] >= '0' && at[1] <= '3')
+        return read_octal(at);
     return at[1] == 'u' ? read_unicode(at) : NONE;
 }
 
-/* Joiners, direction marks, soft hyphens, variation selectors and tags, in UTF-8. */
+/* Text that was escaped again and again, as in scraped pages and long mail threads, repeats the escape's
+ * tail. */
+static struct escape with_repeats(const uint8_t *at, slice tail)
+{
+    uint8_t len = 1;
+    while (len + tail.len <= STEP_LOOKAHEAD && memcmp(at + len, tail.ptr, tail.len) == 0)
+        len += (uint8_t)tail.len;
+    return one_byte(len, at[0]);
+}
+
+/* XML's character references and its five entities. */
+static struct escape read_entity(const uint8_t *at)
+{
+    static const char names[][8] = { "<&lt;", ">&gt;", "\"&quot;", "'&apos;" };
+    if (at[0] != '&')
+        return NONE;
+    if (memcmp(at, "&amp;", 5) == 0)
+        return with_repeats(at, S("amp;"));
+    for (size_t i = 0; at[1] != '#' && i < COUNT_OF(names); i++)
+        if (slice_starts(slice_at(at, MAX_ENTITY_BYTES), slice_of(names[i] + 1)))
+            return one_byte((uint8_t)strlen(names[i] + 1), names[i][0]);
+    int base = (at[2] | 0x20) == 'x' ? 16 : 10;
+    size_t first = base == 16 ? 3 : 2;
+    size_t len = first;
+    int code = 0;
+    for (; len < MAX_ENTITY_BYTES - 1 && (unsigned)ascii_hex_value(at[len]) < (unsigned)base; len++)
+        code = code * base + ascii_hex_value(at[len]);
+    bool is_valid = at[1] == '#' && len > first && at[len] == ';' && code <= 0x10ffff;
+    return is_valid ? as_utf8((uint8_t)(len + 1), code) : NONE;
+}
+
+/* Quoted-printable (RFC 2045, 6.7). */
+static struct escape read_quoted(const uint8_t *at)
+{
+    if (at[0] != '=')
+        return NONE;
+    if (at[1] == '\n' || (at[1] == '\r' && at[2] == '\n'))
+        return (struct escape){ at[1] == '\n' ? 2 : 3 };
+    if (at[1] == '3' && at[2] == 'D')
+        return with_repeats(at, S("3D"));
+    return at[1] < 'a' && at[2] < 'a' ? one_byte(3, read_hex(at + 1, 2)) : NONE;
+}
+
+static struct escape read_margin(const uint8_t *at)
+{
+    return (struct escape){ (uint16_t)layout_margin_len(at) };
+}
+
+static struct escape read_separator(const uint8_t *at)
+{
+    return (struct escape){ (uint16_t)layout_separator_len(at) };
+}
+
+/* A terminal's code that sets a colour or clears the rest of a line. */
+static struct escape read_colour(const uint8_t *at)
+{
+    uint16_t len = 2;
+    while (len < MAX_COLOUR_BYTES - 1 && at[len] >= '0' && at[len] <= ';')
+        len++;
+    return at[1] == '[' && (at[len] == 'm' || at[len] == 'K') ? (struct escape){ len + 1 } : NONE;
+}
+
+/* Joiners, direction marks, soft hyphens, variation selectors and tags, in UTF-8; and colours. */
 static struct escape read_zero_width(const uint8_t *at)
 {
     static const struct {
@@ -72,6 +148,8 @@ static struct escape read_zero_width(const uint8_t *at)
         { 0xef, 0xbb, 0xbf, 0xbf, 3 }, { 0xef, 0xb8, 0x80, 0x8f, 3 }, { 0xe1, 0xa0, 0x8b, 0x8e, 3 },
         { 0xc2, 0xad, 0x00, 0xff, 2 }, { 0xcd, 0x8f, 0x00, 0xff, 2 }, { 0xf3, 0xa0, 0x80, 0x87, 4 },
     };
+    if (at[0] == ESC)
+        return read_colour(at);
     for (size_t i = 0; at[0] >= 0xc2 && i < COUNT_OF(ranges); i++)
         if (at[0] == ranges[i].first && at[1] == ranges[i].second && at[2] >= ranges[i].low &&
             at[2] <= ranges[i].high && (ranges[i].len < 4 || at[3] >= 0x80))
@@ -103,6 +181,12 @@ static inline struct escape read_any(enum escape_kind kind, const uint8_t *first
         return read_percent(at);
     if (kind == ESCAPE_ZERO_WIDTH)
         return read_zero_width(at);
+    if (kind == ESCAPE_ENTITY)
+        return read_entity(at);
+    if (kind == ESCAPE_QUOTED)
+        return read_quoted(at);
+    if (kind >= ESCAPE_MARGIN)
+        return at == first ? NONE : kind == ESCAPE_MARGIN ? read_margin(at) : read_separator(at);
     const uint8_t copy[3] = { ' ', first[0], first[1] };
     return read_utf16(at == first ? copy + 1 : at);
 }
@@ -112,31 +196,59 @@ struct escape escape_read(enum escape_kind kind, const uint8_t *first, const uin
     return read_any(kind, first, at);
 }
 
+struct escape escape_read_through(const uint8_t *at)
+{
+    uint8_t text[STEP_LOOKAHEAD + ESCAPE_MAX_BYTES] = { 0 };
+    memcpy(text, at, STEP_LOOKAHEAD);
+    size_t last = 0; /* of the bytes read so far; it holds what they stand for */
+    for (enum escape_kind kind = ESCAPE_ZERO_WIDTH; kind < ESCAPE_MARGIN;) {
+        struct escape escape = read_any(kind++, text, text + last);
+        if (escape.len == 0)
+            continue;
+        last += escape.len - size_max(escape.out_len, 1);
+        if (escape.out_len == 0)
+            return (struct escape){ (uint16_t)(last + 1) };
+        memcpy(text + last, escape.out, escape.out_len);
+        kind = ESCAPE_ZERO_WIDTH;
+    }
+    return last > 0 ? one_byte((uint8_t)(last + 1), text[last]) : NONE;
+}
+
 /* Whether the `left` last bytes so far may be the start of an escape. */
 static bool is_cut_short(enum escape_kind kind, const uint8_t *at, size_t left)
 {
     if (kind == ESCAPE_UTF16)
         return left == 1 && (!alphabets.token.has[at[0]] || at[0] == '\r' || at[0] == '`');
+    if (kind == ESCAPE_ENTITY)
+        return at[0] == '&' && left < MAX_ENTITY_BYTES && !memchr(at, ';', left);
+    if (kind == ESCAPE_QUOTED)
+        return at[0] == '=' && left < 3;
+    if (kind == ESCAPE_ZERO_WIDTH && at[0] == ESC)
+        return left < MAX_COLOUR_BYTES && at[left - 1] <= '[';
     if (kind == ESCAPE_ZERO_WIDTH)
         return left < 4 && at[0] >= 0xc2 && at[left - 1] >= 0x80;
     if (kind == ESCAPE_PERCENT)
         return at[0] == '%' && left < 3;
-    return at[0] == '\\' && left < (at[1] == 'u' ? 6U : at[1] == 'x' ? 4U : 2U);
+    return at[0] == '\\' && left < (at[1] == 'u' ? 6U : at[1] == 'x' || ascii_is_digit(at[1]) ? 4U : 2U);
 }
 
 /* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
 static inline unsigned uncovered_by(uint8_t byte)
 {
-    unsigned is_binary = (int8_t)byte <= 0;
+    unsigned is_binary = (int8_t)byte <= 0 || byte == ESC;
     unsigned is_json = byte == '\\' || ascii_is_alnum(byte);
-    return is_binary * (1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH) | is_json << ESCAPE_JSON;
+    return is_binary * (1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH) | is_json << ESCAPE_JSON |
+           (unsigned)(byte == '%') << ESCAPE_PERCENT | (unsigned)(byte == '&') << ESCAPE_ENTITY;
 }
 
 /* Copies what plainly needs no decoding, eight bytes at a time. */
 static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
 {
+    static const uint8_t first_bytes[ESCAPE_KINDS] = { 0, ESC, '\\', '%', '&', '=' };
     const uint64_t ones = 0x0101010101010101U;
-    for (size_t len = 8; len == 8 && text->at < text->until; text->at += len) {
+    while (kind >= ESCAPE_MARGIN && text->at < text->until && ascii_is_alnum(*text->at))
+        *text->out++ = *text->at++;
+    for (size_t len = 8; kind < ESCAPE_MARGIN && len == 8 && text->at < text->until; text->at += len) {
         uint64_t bytes = 0;
         memcpy(&bytes, text->at, sizeof bytes);
         memcpy(text->out, &bytes, sizeof bytes);
@@ -150,8 +262,9 @@ static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
                 *text->out++ = (uint8_t)(bytes >> 8 * i);
             continue;
         }
-        uint64_t others = bytes ^ ones * (kind == ESCAPE_JSON ? '\\' : '%');
-        uint64_t leads = (kind == ESCAPE_ZERO_WIDTH ? bytes : (others - ones) & ~others) & ones * 0x80;
+        uint64_t others = bytes ^ ones * first_bytes[kind];
+        uint64_t leads =
+            ((kind == ESCAPE_ZERO_WIDTH ? bytes : 0) | ((others - ones) & ~others)) & ones * 0x80;
         len = size_min(leads ? (size_t)__builtin_ctzll(leads) / 8 : 8, (size_t)(text->until - text->at));
         text->out += len;
     }
@@ -161,13 +274,15 @@ __attribute__((always_inline)) static inline void decode(enum escape_kind kind, 
 {
     struct unescaping text = *state; /* in registers, where stores through `out` cannot alias it */
     for (copy_plain(kind, &text); text.at < text.until; copy_plain(kind, &text)) {
+        if (kind >= ESCAPE_MARGIN && text.cut && text.cut - text.at < LAYOUT_MAX_BYTES)
+            break;
         struct escape escape = read_any(kind, text.first, text.at);
         if (escape.len == 0) {
-            if (text.cut && is_cut_short(kind, text.at, (size_t)(text.cut - text.at)))
+            if (kind < ESCAPE_MARGIN && text.cut && is_cut_short(kind, text.at, (size_t)(text.cut - text.at)))
                 break;
             escape = (struct escape){ 1, 1, { text.at[0] } };
         } else if (kind >= ESCAPE_JSON) {
-            text.uncovered |= (uint8_t)uncovered_by(escape.out[0]);
+            text.uncovered |= escape.out_len > 0 ? (uint16_t)uncovered_by(escape.out[0]) : UINT16_MAX;
         }
         memcpy(text.out, escape.out, sizeof escape.out);
         text.out += escape.out_len;
@@ -187,26 +302,44 @@ DECODER(decode_utf16, ESCAPE_UTF16)
 DECODER(decode_zero_width, ESCAPE_ZERO_WIDTH)
 DECODER(decode_json, ESCAPE_JSON)
 DECODER(decode_percent, ESCAPE_PERCENT)
+DECODER(decode_entity, ESCAPE_ENTITY)
+DECODER(decode_quoted, ESCAPE_QUOTED)
+DECODER(decode_margin, ESCAPE_MARGIN)
+DECODER(decode_separator, ESCAPE_SEPARATOR)
 
 const struct escape_layer escape_layers[ESCAPE_KINDS] = {
     [ESCAPE_UTF16] = { "utf-16", read_utf16, decode_utf16 },
     [ESCAPE_ZERO_WIDTH] = { "zero-width", read_zero_width, decode_zero_width },
     [ESCAPE_JSON] = { "json", read_json, decode_json },
     [ESCAPE_PERCENT] = { "percent", read_percent, decode_percent },
+    [ESCAPE_ENTITY] = { "entity", read_entity, decode_entity },
+    [ESCAPE_QUOTED] = { "quoted-printable", read_quoted, decode_quoted },
+    [ESCAPE_MARGIN] = { "margins", read_margin, decode_margin },
+    [ESCAPE_SEPARATOR] = { "hex-dump", read_separator, decode_separator },
 };
+
+/* Writes `byte` in all of `len` digits, if it fits. */
+static void write_number(uint8_t *digits, size_t len, unsigned base, unsigned byte)
+{
+    unsigned excess = byte;
+    for (size_t i = 0; i < len; i++)
+        excess /= base;
+    for (; excess == 0 && len > 0; byte /= base)
+        digits[--len] = (uint8_t)"0123456789ABCDEF"[byte % base];
+}
 
 void escape_rewrite(enum escape_kind kind, uint8_t *text, size_t len, uint8_t byte)
 {
-    static const char hex[] = "0123456789ABCDEF";
-    if (kind == ESCAPE_JSON && len == 2) {
+    if (kind == ESCAPE_ENTITY ? text[1] != '#' || len < 5 || (len == 5 && text[2] > '9') : len == 2) {
         if (byte == '*')
             memset(text, byte, len);
-        return;
-    }
-    for (size_t unit = size_min(len, 6); len > 0; text += unit, len -= unit) {
-        if (unit == 6)
-            memset(text + 2, '0', 2);
-        text[unit - 2] = (uint8_t)hex[byte >> 4];
-        text[unit - 1] = (uint8_t)hex[byte & 15];
+    } else if (kind == ESCAPE_ENTITY) {
+        size_t first = text[2] > '9' ? 3 : 2;
+        write_number(text + first, len - first - 1, first == 3 ? 16 : 10, byte);
+    } else if (kind != ESCAPE_JSON || text[1] <= '3') {
+        write_number(text + 1, len - 1, kind == ESCAPE_JSON ? 8 : 16, byte);
+    } else {
+        for (size_t unit = size_min(len, 6); len > 0; text += unit, len -= unit)
+            write_number(text + 2, unit - 2, 16, byte);
     }
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "dlp/view/view.h"
 
-#define ESCAPE_MAX_BYTES 12
+#define ESCAPE_MAX_BYTES 64
 
 /* What one escape stands for. `len` is 0 where there is none. */
 struct escape {
@@ -18,7 +18,7 @@ struct unescaping {
     const uint8_t *cut; /* their end, if more may follow it */
     uint8_t *out;
     size_t escapes;
-    uint8_t uncovered; /* a bit for each escape_kind whose escapes the output may newly hold */
+    uint16_t uncovered; /* a bit for each escape_kind whose escapes the output may newly hold */
 };
 
 struct escape_layer {
@@ -35,6 +35,9 @@ extern const struct escape_layer escape_layers[ESCAPE_KINDS];
 
 /* As `read`, where `at` may be the `first` byte that there is. */
 struct escape escape_read(enum escape_kind kind, const uint8_t *first, const uint8_t *at);
+
+/* The byte that the escapes at `at` stand for once all kinds and levels are undone. It reads 32 bytes. */
+struct escape escape_read_through(const uint8_t *at);
 
 /* Changes the escape at `text` so that it stands for `byte`, if it can do that and keep its length. */
 void escape_rewrite(enum escape_kind kind, uint8_t *text, size_t len, uint8_t byte);

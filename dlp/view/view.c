@@ -213,15 +213,19 @@ static void survey(const struct view *view, struct step *step)
 {
     bool wants_all = view->search->patterns->has_binary;
     alphabets.kernels.classify(&alphabets.text, step->bytes, step->words + 1, step->text);
-    uint64_t carried = step->from > 0;
-    step->is_all_text = true;
-    for (size_t word = 0; word < step->words; word++) {
-        uint64_t text = step->text[word];
-        uint64_t starts = text == UINT64_MAX ? text : bitmap_erode(text, step->text[word + 1], LIVELY_BYTES);
-        size_t known = size_min(step->len - word * 64, 64);
-        step->is_all_text &= (~text << (64 - known)) == 0;
-        step->is_lively[word] = starts || carried || wants_all;
-        carried = starts >> (64 - LIVELY_BYTES);
+    uint64_t all =
+        step->words == 0 ? UINT64_MAX : step->text[step->words - 1] | ~(UINT64_MAX >> (-step->len & 63));
+    for (size_t word = 0; word + 1 < step->words; word++)
+        all &= step->text[word];
+    step->is_all_text = all == UINT64_MAX;
+    memset(step->is_lively, true, step->words);
+    if (!step->is_all_text && !wants_all) {
+        uint64_t starts[STEP_WORDS];
+        alphabets.kernels.erode(step->text, step->words, LIVELY_BYTES, starts);
+        for (size_t word = 0, carried = step->from > 0; word < step->words; word++) {
+            step->is_lively[word] = starts[word] || carried;
+            carried = starts[word] >> (64 - LIVELY_BYTES);
+        }
     }
     memset(step->is_hot, false, step->words + 1);
 }
@@ -251,11 +255,14 @@ static result take_step(struct view *view, size_t len, bool is_last)
     view->stepped = view->seen + len;
     survey(view, &step);
     TRY(search_charge(view->search, WORK_PER_STEP + len / 4));
+    if (view_only_joins(view))
+        return runs_step(view, &step);
     TRY(matches_step(view, &step));
     if (view->depth > SCAN_MAX_LAYERS)
         return check_depth(view, &step);
     TRY(escapes_step(view, &step));
-    return runs_step(view, &step);
+    TRY(runs_step(view, &step));
+    return escapes_finish_step(view, &step);
 }
 
 static void unlink_child(struct view *child)

@@ -20,6 +20,10 @@ enum escape_kind {
     ESCAPE_ZERO_WIDTH,
     ESCAPE_JSON,
     ESCAPE_PERCENT,
+    ESCAPE_ENTITY,
+    ESCAPE_QUOTED,
+    ESCAPE_MARGIN, /* this and the next only join digits, so their views are searched for runs alone */
+    ESCAPE_SEPARATOR,
     ESCAPE_KINDS,
 };
 
@@ -48,6 +52,7 @@ struct run {
     uint64_t digits;
     uint8_t latest[MAX_ALIGNMENTS]; /* digits, the last one last */
     bool is_in_indent;
+    bool is_mended; /* it has read through an escape */
 };
 
 /* A layer of dlp/layer.h that is being read. */
@@ -71,9 +76,10 @@ struct view {
     uint8_t depth;     /* in runs and packed layers */
     uint8_t escape_depths[ESCAPE_KINDS];
     uint8_t codings_left; /* of the declared ones */
-    uint8_t escapes_due;  /* a bit for each escape_kind that no other view decodes in these bytes */
+    uint16_t escapes_due; /* a bit for each escape_kind that no other view decodes in these bytes */
     bool is_body;         /* it is the input with all declared codings removed */
     bool is_loose;        /* its first and last bytes may be noise from the text around a run */
+    bool is_untraceable;  /* its run was mended, so its digits cannot be counted in the parent */
     bool has_ended;       /* no more bytes will come */
     bool is_done;         /* and all were searched */
     bool is_busy;         /* it, or a view below it, has work to do now */
@@ -94,9 +100,9 @@ struct view {
     uint64_t tried_until;
     uint64_t token_until; /* the end of the token around the latest hit, as far as it was read */
     uint64_t canary_until;
+    uint64_t binary_until; /* no hit from here on is near a byte that is not text */
 
     struct window windows[ESCAPE_KINDS];
-    uint64_t escapes_reach; /* where the latest of them started */
     struct run runs[RUN_KINDS];
 
     uint64_t sought; /* where the search for magics goes on */
@@ -130,6 +136,11 @@ static inline uint64_t view_end(const struct view *view)
 static inline uint8_t *view_at(const struct view *view, uint64_t offset)
 {
     return view->bytes.ptr + (offset - view->base);
+}
+
+static inline bool view_only_joins(const struct view *view)
+{
+    return view->source == VIEW_ESCAPES && view->kind >= ESCAPE_MARGIN;
 }
 
 static inline uint64_t offset_before(uint64_t offset, uint64_t distance, uint64_t floor)

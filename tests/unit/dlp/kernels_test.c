@@ -21,6 +21,13 @@ TEST(the_fastest_kernels_give_what_the_portable_ones_do)
         kernels_fastest()->classify(classes[round % 3], bytes, WORDS, fast);
         kernels_portable.classify(classes[round % 3], bytes, WORDS, portable);
         CHECK(memcmp(fast, portable, sizeof fast) == 0);
+        uint64_t rows[WORDS];
+        for (size_t i = 0; i < WORDS; i++)
+            rows[i] = ~((uint64_t)1 << check_random(64) | (uint64_t)1 << check_random(64));
+        size_t count = 1 + check_random(32);
+        CHECK_NUMBER(kernels_fastest()->erode(rows, WORDS - 1, count, fast),
+                     kernels_portable.erode(rows, WORDS - 1, count, portable));
+        CHECK(memcmp(fast, portable, sizeof fast) == 0);
         CHECK_NUMBER(kernels_fastest()->skim(&alphabets.signal, bytes, WORDS),
                      kernels_portable.skim(&alphabets.signal, bytes, WORDS));
         uint16_t fast_codes[BYTES], portable_codes[BYTES];

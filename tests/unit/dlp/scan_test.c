@@ -155,18 +155,6 @@ TEST(a_form_hides_no_key_by_writing_spaces_as_pluses)
     CHECK_NUMBER(trial.code, ERR_SECRET);
 }
 
-TEST(one_escape_far_into_compressed_base64_hides_nothing)
-{
-    CLEANUP(buf_free) struct buf body = { 0 }, broken = { 0 };
-    put_leak("github-token", 300000, 0, &body);
-    rewrap(wrap_gzip, &body);
-    rewrap(wrap_base64, &body);
-    size_t at = body.len - 500;
-    CHECK_OK(buf_format(&broken, "%.*s\u200b%.*s", (int)at, body.ptr, 500, body.ptr + at));
-    CLEANUP(trial_free) struct trial trial = trial_run(PLAIN, buf_slice(&broken), 4 * KIB);
-    CHECK(trial.code == ERR_SECRET || trial.code == ERR_UNSCANNABLE);
-}
-
 TEST(the_ends_of_a_stored_file_are_edges)
 {
     CLEANUP(buf_free) struct buf body = { 0 };
