@@ -23,6 +23,7 @@ static void session_release(void *value)
 
 result tls_context_new(struct keyring *keyring, struct tls_context **out)
 {
+    mbedtls_ssl_list_ciphersuites(); /* its first call fills a table with no lock */
     struct tls_context *context = NEW(struct tls_context);
     if (!context)
         return FAIL(ERR_MEMORY);

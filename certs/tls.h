@@ -10,7 +10,8 @@ struct keyring;     /* certs/keyring.h */
 struct tls_context; /* a worker's caches: leaves, verified chains, origins' sessions */
 struct tls;
 
-/* Borrows `keyring`, and follows its changes by itself. Free a context after its sessions. */
+/* Borrows `keyring`, and follows its changes by itself. Make the first before any thread has a session, and
+ * free each after its own. */
 MUST_USE result tls_context_new(struct keyring *keyring, struct tls_context **out);
 void tls_context_free(struct tls_context *context); /* accepts NULL */
 

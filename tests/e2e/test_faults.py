@@ -11,7 +11,7 @@ import pytest
 from h2.settings import SettingCodes
 
 from harness import Response, request_bytes, wait_until
-from harness.faults import OPENING, frame, get_frame, reset, settles
+from harness.faults import OPENING, bare_listener, frame, get_frame, reset, settles
 from harness.http2 import Http2Client, start_http2_origin
 from harness.proxy import write_policy
 
@@ -80,7 +80,7 @@ def test_an_http2_origin_may_fail_at_each_stage_of_its_answer(proxy, authority, 
 
 
 def test_an_origin_may_fail_in_its_handshake(proxy):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with bare_listener() as listener:
         authority = f"ok.test:{listener.getsockname()[1]}"
         proxy.allow({"host": authority, "private": ["127.0.0.1"]})
         with settles(proxy, 6):
@@ -201,7 +201,7 @@ def test_a_post_takes_no_pooled_connection_that_is_known_to_have_closed(proxy, o
 
 
 def test_a_reset_that_a_send_meets_first_is_still_no_proper_end(proxy):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with bare_listener() as listener:
         authority = f"ok.test:{listener.getsockname()[1]}"
         client = proxy.allow({"host": authority, "private": ["127.0.0.1"], "inspect": False}).client()
         assert client.connect(authority).status == 200
@@ -229,7 +229,7 @@ def test_term_closes_an_idle_connection_that_is_in_no_pool(proxy, authority, ope
 def test_an_upstream_proxy_may_refuse_and_reset_at_once(proxy, dns):
     dns.ttl = 0
     dns.records["ok.test"] = ["127.0.0.1", "127.0.0.2"]
-    with socket.create_server(("127.0.0.1", 0)) as upstream:
+    with bare_listener() as upstream:
         proxy.allow({"host": "ok.test", "private": ["127.0.0.0/8"]},
                     flags=["--upstream-proxy", f"http://corp.test:{upstream.getsockname()[1]}"])
         client = proxy.client().send(request_bytes("GET", "https://ok.test/", "ok.test"))

@@ -4,12 +4,19 @@ import os
 import socket
 import struct
 
-from .waiting import wait_until
+from .waiting import PATIENCE, wait_until
 
 
 def reset(sock):
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     sock.close()
+
+
+def bare_listener():
+    """For a test that plays the peer itself."""
+    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    listener.settimeout(PATIENCE)
+    return listener
 
 
 def frame(kind, flags, stream, payload=b""):

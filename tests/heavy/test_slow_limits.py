@@ -1,13 +1,12 @@
 """The time-outs and large limits in docs/proxy.md, each just under and just over."""
 import contextlib
 import resource
-import socket
 import time
 
 import pytest
 
 from harness import PATIENCE, RELEASE_BAILIFF, Response, request_bytes, wait_until
-from harness.faults import OPENING, frame, get_frame, open_connections
+from harness.faults import OPENING, bare_listener, frame, get_frame, open_connections
 from harness.origin import readable
 
 SECONDS = 6  # each time-out's length here
@@ -44,7 +43,7 @@ def test_the_rest_of_a_refused_upload(proxy, origin):
 
 
 def test_an_origins_handshake(proxy, authority):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with bare_listener() as listener:
         host = f"ok.test:{listener.getsockname()[1]}"
         proxy.allow({"host": host, "private": ["127.0.0.1"]}, flags=["--connect-timeout", SECONDS])
         request = request_bytes("GET", f"https://{host}/", host)
@@ -86,7 +85,7 @@ def test_open_requests_after_term(proxy, origin):
 
 def test_idle_connections_to_origins(proxy):
     proxy.binary = RELEASE_BAILIFF
-    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener, contextlib.ExitStack() as stack:
+    with bare_listener() as listener, contextlib.ExitStack() as stack:
         host = f"ok.test:{listener.getsockname()[1]}"
         proxy.allow({"host": host, "private": ["127.0.0.1"]}, flags=["--workers", 1])
         clients = [proxy.client().send(request_bytes("GET", f"http://{host}/", host)) for _ in range(1025)]
