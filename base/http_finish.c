@@ -125,6 +125,21 @@ static result read_target(struct http_head *head, struct problem *problem)
     return OK;
 }
 
+/* HTTP/2 can carry bytes that no request line may hold, and some servers take 0x85 or 0xA0 there for a space.
+ */
+static result escape_high_bytes(struct http_head *head, slice *text)
+{
+    uint8_t all = 0;
+    for (size_t i = 0; i < text->len; i++)
+        all |= text->ptr[i];
+    if (all < 0x80)
+        return OK;
+    CLEANUP(buf_free) struct buf escaped = { 0 };
+    for (const uint8_t *at = text->ptr; at < text->ptr + text->len; at++)
+        TRY(*at < 0x80 ? buf_put_byte(&escaped, *at) : buf_format(&escaped, "%%%02X", *at));
+    return arena_copy(&head->arena, buf_slice(&escaped), text);
+}
+
 /* Reads one of :authority and Host: it names the host, or must agree with what already did. */
 static result read_authority(struct http_head *head, slice text, struct problem *problem)
 {
@@ -155,6 +170,8 @@ result http_request_finish(struct http_head *head, bool open_ended, struct probl
     head->has_body =
         head->length == HTTP_LENGTH_UNKNOWN ? open_ended || hop.count[HOP_ENCODING] > 0 : head->length > 0;
     TRY(read_target(head, problem));
+    TRY(escape_high_bytes(head, &head->url.path));
+    TRY(escape_high_bytes(head, &head->url.query));
     if (hop.count[HOP_HOST] > 1 || hop.count[HOP_PROXY_AUTHORIZATION] > 1)
         return problem_set(problem, ERR_INVALID, "Host or Proxy-Authorization is given twice");
     head->proxy_authorization = hop.value[HOP_PROXY_AUTHORIZATION];

@@ -49,6 +49,14 @@ static void list_changed(struct mcp_viewer *viewer)
     CONTAINER_OF(viewer, struct viewer, base)->was_told = true;
 }
 
+static void check_delimited(const struct value *content)
+{
+    for (size_t i = 0; value_is(content, VALUE_ARRAY) && i < content->count; i++) {
+        const struct value *text = value_get(&content->items[i], S("text"));
+        CHECK(!value_is(text, VALUE_STRING) || slice_starts(text->text, S("<untrusted-")));
+    }
+}
+
 /* A view is JSON that lists no other tool, and the quick look misses nothing that the full one would see. */
 static void try_message(slice text, bool is_untrusted)
 {
@@ -72,6 +80,8 @@ static void try_message(slice text, bool is_untrusted)
     const struct value *tools = value_get(value_get(message, S("result")), S("tools"));
     for (size_t i = 0; value_is(tools, VALUE_ARRAY) && i < tools->count; i++)
         CHECK_TEXT(value_string(value_get(&tools->items[i], S("name"))), "look");
+    if (is_untrusted)
+        check_delimited(value_get(value_get(message, S("result")), S("content")));
 }
 
 static void run(slice input)
