@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from functools import partial
+from pathlib import Path
 
 from ..lab import HOST, Lab
 from ..process import free_ports, serving
@@ -42,6 +43,14 @@ def load_seconds(in_cpu_time: bool, lab: Lab) -> float:
         return server.cpu_seconds() if in_cpu_time else time.monotonic() - started
 
 
+def await_lines(log: Path, text: str, count: int) -> None:
+    deadline = time.monotonic() + 60
+    while not log.exists() or log.read_text().count(text) < count:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{log} has fewer than {count} lines with {text}")
+        time.sleep(0.05)
+
+
 def baseline_seconds(lab: Lab) -> float:
     """CPU time until each task, with a credential of its own, is under a baseline that has changed."""
     [port] = free_ports(1)
@@ -56,12 +65,10 @@ def baseline_seconds(lab: Lab) -> float:
     baseline.write_text("egress: {deny: [pastebin.example]}\n")
     with serving(port, lab.bailiff, "serve", "--listen", f"127.0.0.1:{port}", "--policy", folder / "policies",
                  "--baseline", baseline, "--state", folder / "state", "--log", log) as server:
-        before, deadline = server.cpu_seconds(), time.monotonic() + 60
+        await_lines(log, '"action":"start"', 1)
+        before = server.cpu_seconds()
         baseline.write_text("dlp: {patterns: [{id: acme, regex: 'acme_[0-9a-f]{32}'}]}\n")
-        while log.read_text().count("reloaded task") < TASKS:
-            if time.monotonic() > deadline:
-                raise TimeoutError("the baseline was not taken")
-            time.sleep(0.05)
+        await_lines(log, "reloaded task", TASKS)
         return server.cpu_seconds() - before
 
 
