@@ -110,8 +110,9 @@ static void refuse(struct client_http1 *http1, int status, const char *message)
     }
     http1->now.keep_alive = false;
     http1->now.got_end = true;
+    enum reason reason = status == 429 ? REASON_LIMIT_EXCEEDED : REASON_BAD_REQUEST;
     if (http1->side.relay)
-        relay_refuse(http1->side.relay, NULL, &(struct denial){ REASON_BAD_REQUEST, status, message });
+        relay_refuse(http1->side.relay, NULL, &(struct denial){ reason, status, message });
 }
 
 static void take_head(struct client_http1 *http1, struct http_head *head)
@@ -146,6 +147,10 @@ static bool parse(struct client_http1 *http1)
     struct flow_event event = { rest.len > 0 ? FLOW_DATA : FLOW_NONE, .data = rest };
     struct problem problem;
     result outcome = http1->now.is_raw ? OK : http1_read(http1->reader, &rest, &event, &problem);
+    if (outcome.code == ERR_MEMORY) {
+        refuse(http1, 429, error_text(ERR_MEMORY));
+        return true;
+    }
     if (failed(outcome)) {
         (void)failed(problem_set(&problem, outcome.code, "malformed request: %s", problem.text));
         refuse(http1, outcome.code == ERR_LIMIT ? 431 : 400, problem.text);

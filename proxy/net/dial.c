@@ -111,10 +111,14 @@ static void look_up(struct dial *dial, const struct host *host,
 {
     struct resolved answer;
     dial->lookup.done = done;
-    if (resolver_cached(dial->worker->resolver, host, &answer))
+    if (resolver_cached(dial->worker->resolver, host, &answer)) {
         done(&dial->lookup, &answer, NULL);
-    else if (failed(resolver_lookup(dial->worker->resolver, host, &dial->lookup)))
-        fail_for_room(dial, "too many lookups are under way");
+        return;
+    }
+    result outcome = resolver_lookup(dial->worker->resolver, host, &dial->lookup);
+    if (failed(outcome))
+        fail_for_room(dial, outcome.code == ERR_LIMIT ? "too many lookups are under way"
+                                                      : error_text(outcome.code));
 }
 
 static void fail_lookup(struct dial *dial, const char *failure)

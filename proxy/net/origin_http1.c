@@ -4,6 +4,7 @@
 #include "proxy/net/relay.h"
 #include "proxy/wire/http1.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 struct origin_http1 {
@@ -39,8 +40,18 @@ static void destroy(struct origin_http1 *connection, bool cut)
     memory_free(connection);
 }
 
+static void fail_for_memory(struct origin_http1 *connection)
+{
+    relay_origin_failed(connection->side.relay,
+                        &(struct origin_fault){ error_text(ERR_MEMORY), .kind = FAULT_NO_ROOM });
+}
+
 static void fail(struct origin_http1 *connection, const char *what, const char *detail)
 {
+    if (connection->link->error == ENOMEM) {
+        fail_for_memory(connection);
+        return;
+    }
     struct problem message;
     snprintf(message.text, sizeof message.text, "%s %s: %.400s", connection->origin.host.name, what, detail);
     bool is_stale = connection->was_idle && !connection->has_answer;
@@ -79,13 +90,14 @@ static bool parse(struct origin_http1 *connection)
     struct flow_event event = { rest.len > 0 ? FLOW_DATA : FLOW_NONE, .data = rest };
     struct problem problem;
     connection->has_answer |= rest.len > 0;
-    if (connection->is_raw) {
-        rest.len = 0;
-    } else if (failed(http1_read(connection->reader, &rest, &event, &problem))) {
+    result outcome = connection->is_raw ? OK : http1_read(connection->reader, &rest, &event, &problem);
+    if (outcome.code == ERR_MEMORY)
+        fail_for_memory(connection);
+    else if (failed(outcome))
         fail(connection, "sent a malformed response", problem.text);
+    if (failed(outcome))
         return true;
-    }
-    buf_consume(in, in->len - rest.len);
+    buf_consume(in, in->len - (connection->is_raw ? 0 : rest.len));
     if (event.kind != FLOW_NONE)
         deliver(connection, event);
     return event.kind != FLOW_NONE;

@@ -4,7 +4,6 @@ once. The sanitizers report a leak or a bad access when the proxy stops."""
 import collections
 import ctypes
 import gzip
-import itertools
 import mmap
 import re
 import secrets
@@ -162,21 +161,22 @@ def countdown(proxy, origins, tmp_path):
     plain_get, refused_host, tls_upload, packed_secret, secret_in_head, redaction, redirect, brokered,
     over_http2, grpc, websocket, opaque, tool_call])
 def test_each_allocation_fails_in_turn(proxy, origins, countdown, story):
-    for number in itertools.count(1):
+    for number in range(1, 2000):
         countdown.value = number
         try:
             story(proxy, origins, f"/{number}")
+            if countdown.value > 0:  # it passed with no allocation left to fail
+                break
         except (Closed, OSError, EOFError) as error:
             assert not isinstance(error, TimeoutError), f"allocation {number} left the request hanging"
         proxy.close_clients()
-        if countdown.value > 0:
-            break
     countdown.value = 0
     story(proxy, origins, "/0")
     proxy.stop()
-    events = proxy.events(action="request") + proxy.events(action="tunnel")
-    print(f"{story.__name__}: {number - 1} allocations, {number + 1} requests, {len(events)} events")
+    events = [event for action in ("request", "tunnel", "tool_call") for event in proxy.events(action=action)]
+    print(f"{story.__name__}: {number - 1} allocations")
     assert number > 10
+    assert not any("malformed re" in event["message"] for event in events)
 
     arrived = [request for origin in origins.values() for request in origin.requests]
     assert {request.body.removeprefix(b"\0" + len(WORDS).to_bytes(4, "big")) for request in arrived
@@ -185,4 +185,4 @@ def test_each_allocation_fails_in_turn(proxy, origins, countdown, story):
     assert TOKEN[4:20] not in proxy.log.read_bytes()
     paths = collections.Counter(field(event, "url.path") for event in events)
     assert [path for path, count in paths.items() if count > 1 and re.fullmatch(r"/\d+", path or "")] == []
-    assert len(arrived) <= len(events) <= number + 1
+    assert len(arrived) <= len(events) <= (number + 1) * (2 if story is tool_call else 1)
