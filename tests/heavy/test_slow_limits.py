@@ -121,3 +121,20 @@ def test_a_tasks_share_of_memory_caps_its_streams(proxy, origin):
     assert proxy.memory("VmHWM") - before < 512 * MIB
     proxy.close_clients()
     wait_until(lambda: proxy.post(origin.url, b"room again").status == 200, "room again")
+
+
+@pytest.mark.parametrize("mebibytes, status", [(2047, 200), (2049, 403)])
+def test_the_rest_of_a_refused_push(proxy, origin, mebibytes, status):
+    """The 200 carries git's own report of the refusal."""
+    proxy.binary = RELEASE_BAILIFF
+    command = b"%s %s refs/heads/main\0 report-status side-band-64k\n" % (b"0" * 40, b"1" * 40)
+    start = b"%04x%s0000" % (len(command) + 4, command)
+    fields = {"Content-Type": "application/x-git-receive-pack-request",
+              "Content-Length": len(start) + mebibytes * MIB}
+    client = proxy.allow(origin).client()
+    client.send(request_bytes("POST", origin.url + "/", origin.authority, fields, start))
+    for _ in range(mebibytes):
+        client.socket.sendall(bytes(MIB))
+    response = client.response()
+    assert (response.status, response.reason) == (status, "limit_exceeded")
+    assert origin.connections == [] and proxy.memory("VmHWM") < 100 * MIB
