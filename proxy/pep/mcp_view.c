@@ -94,12 +94,13 @@ static result put_tools(struct mcp_viewer *viewer, const struct value *tools, st
     return buf_put_byte(out, ']');
 }
 
-/* `delimits` holds for what a model is given to read: the text of content, and an error's message. */
-static result put_cleaned(const struct value *value, bool delimits, struct buf *out)
+/* `delimits` holds for what a model is given to read: the text of content, and an error's message.
+ * `own_key` is the value's key as the client will see it. */
+static result put_cleaned(const struct value *value, slice own_key, bool delimits, struct buf *out)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
     if (value->kind == VALUE_STRING) {
-        delimits &= slice_equal(value->key, S("text")) || slice_equal(value->key, S("message"));
+        delimits &= unicode_equal_folded(own_key, S("text")) || unicode_equal_folded(own_key, S("message"));
         TRY(delimits ? unicode_delimit(value->text, &text) : unicode_clean(value->text, &text));
         return value_write_string(buf_slice(&text), out);
     }
@@ -112,14 +113,25 @@ static result put_cleaned(const struct value *value, bool delimits, struct buf *
         TRY(unicode_clean(value->items[i].key, &text));
         slice key = buf_slice(&text);
         TRY(put_lead(is_object ? &key : NULL, out));
-        TRY(put_cleaned(&value->items[i], delimits, out));
+        TRY(put_cleaned(&value->items[i], key, delimits, out));
     }
     return buf_put_byte(out, is_object ? '}' : ']');
 }
 
+/* Cleaning can make two keys one, which clients would read in two ways. */
+static result put_untrusted(const struct value *member, bool delimits, struct buf *out)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    const struct value *written;
+    size_t start = out->len;
+    TRY(put_cleaned(member, member->key, delimits, out));
+    return value_parse(slice_skip(buf_slice(out), start), &arena, &written, NULL);
+}
+
 static result put_result(struct mcp_viewer *viewer, const struct value *answer, struct buf *out)
 {
-    if (mcp_has_lookalike(answer, &S("tools"), 1))
+    static const slice keys[] = { S("tools"), S("content"), S("structuredContent") };
+    if (mcp_has_lookalike(answer, keys, COUNT_OF(keys)))
         return FAIL(ERR_INVALID);
     TRY(buf_put_byte(out, '{'));
     for (const struct value *member = answer->items; member != answer->items + answer->count; member++) {
@@ -130,7 +142,7 @@ static result put_result(struct mcp_viewer *viewer, const struct value *answer, 
         else if (slice_equal(member->key, S("cacheScope"))) /* what is left is this task's alone */
             TRY(buf_put(out, S("\"private\"")));
         else if (viewer->is_untrusted && (is_content || slice_equal(member->key, S("structuredContent"))))
-            TRY(put_cleaned(member, is_content, out));
+            TRY(put_untrusted(member, is_content, out));
         else
             TRY(value_write(member, out));
     }
@@ -139,7 +151,8 @@ static result put_result(struct mcp_viewer *viewer, const struct value *answer, 
 
 static result put_message(struct mcp_viewer *viewer, const struct value *message, struct buf *out)
 {
-    if (message->kind != VALUE_OBJECT || mcp_has_lookalike(message, &S("result"), 1))
+    static const slice keys[] = { S("result"), S("error") };
+    if (message->kind != VALUE_OBJECT || mcp_has_lookalike(message, keys, COUNT_OF(keys)))
         return FAIL(ERR_INVALID);
     if (slice_equal(value_string(value_get(message, S("method"))), LIST_CHANGED))
         viewer->list_changed(viewer);
@@ -150,7 +163,7 @@ static result put_message(struct mcp_viewer *viewer, const struct value *message
         if (slice_equal(member->key, S("result")) && member->kind == VALUE_OBJECT && member->count > 0)
             TRY(put_result(viewer, member, out));
         else if (slice_equal(member->key, S("error")) && viewer->is_untrusted)
-            TRY(put_cleaned(member, true, out));
+            TRY(put_untrusted(member, true, out));
         else
             TRY(value_write(member, out));
     }
