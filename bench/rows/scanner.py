@@ -58,7 +58,7 @@ INPUTS: dict[str, Callable[[], bytes]] = {
     "bomb": bomb,
 }
 
-# Each is made to be as costly as can be for one part of the scanner, which may refuse it for that.
+# Each is made to be as costly as can be for one part of the scanner.
 DENSE: dict[str, Callable[[], bytes]] = {
     "every keyword": lambda: filled(keywords()),
     "one short keyword": lambda: filled(b"hf_"),
@@ -81,8 +81,8 @@ def trial(lab: Lab, name: str, mode: str = "body", times: int = 1) -> Any:
     if not path.exists():
         path.write_bytes({**INPUTS, **DENSE}[name]())
     figures = json.loads(run(program("scanner"), mode, path, str(0.3 * lab.scale), str(times)))
-    expected = ["unscannable"] if name == "bomb" else ["clean", "unscannable"] if name in DENSE else ["clean"]
-    if figures["verdict"] not in expected:
+    expected = "unscannable" if name == "bomb" else "clean"
+    if figures["verdict"] != expected:
         raise RuntimeError(f"the scanner's verdict on {name} is {figures['verdict']}")
     return {**figures, "bytes": path.stat().st_size * times}
 

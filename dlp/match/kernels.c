@@ -119,15 +119,21 @@ static void code_pairs(const uint8_t *restrict bytes, size_t words, uint16_t *re
     }
 }
 
-static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out)
+static void evaluate(enum radix radix, uint8_t *digits, size_t count)
+{
+    for (size_t i = 0; i < count + 8; i++)
+        digits[i] = radix_value(radix, digits[i]) & (uint8_t)((1U << radix) - 1);
+}
+
+static void decode(enum radix radix, const uint8_t *values, size_t count, uint8_t *out)
 {
     for (size_t at = 0; at < count; at += 8, out += radix) {
         uint64_t bits = 0;
         for (size_t i = 0; i < 8; i++)
-            bits = bits << radix | (radix_value(radix, digits[at + i]) & ((1U << radix) - 1));
+            bits = bits << radix | values[at + i];
         for (size_t i = radix; i-- > 0; bits >>= 8)
             out[i] = (uint8_t)bits;
     }
 }
 
-const struct kernels kernels_portable = { classify, sift, erode, seek, skim, code_pairs, decode };
+const struct kernels kernels_portable = { classify, sift, erode, seek, skim, code_pairs, evaluate, decode };

@@ -44,8 +44,12 @@ struct kernels {
     /* For each 64 bytes, the pair_code() at each of their even positions, then at each odd one. */
     void (*code_pairs)(const uint8_t *bytes, size_t words, uint16_t *codes);
 
-    /* Writes count * radix / 8 bytes, and may spoil the 32 after them. Any letter case or alphabet. */
-    void (*decode)(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out);
+    /* Replaces digits of any letter case or alphabet by their values, and the 8 to 40 bytes after them by
+     * others. */
+    void (*evaluate)(enum radix radix, uint8_t *digits, size_t count);
+
+    /* Joins such values into count * radix / 8 bytes, and may spoil the 32 after those. */
+    void (*decode)(enum radix radix, const uint8_t *values, size_t count, uint8_t *out);
 };
 
 extern const struct kernels kernels_portable;

@@ -162,11 +162,32 @@ AVX2 static inline __m256i shift_digits(__m256i digits, const int8_t offsets[16]
     return _mm256_add_epi8(digits, _mm256_shuffle_epi8(table(offsets), high_nibbles(digits)));
 }
 
+AVX2 static inline __m256i base64_values(__m256i digits)
+{
+    static const int8_t offsets[16] = { 0, 0, 0, 52 - '0', -'A', -'A', 26 - 'a', 26 - 'a' };
+    static const int8_t signs[16] = { ['+' & 15] = 62, ['-' & 15] = 62, ['/' & 15] = 63 };
+    __m256i is_sign = _mm256_or_si256(_mm256_cmpgt_epi8(_mm256_set1_epi8('0'), digits),
+                                      _mm256_cmpeq_epi8(_mm256_set1_epi8('_'), digits));
+    return _mm256_blendv_epi8(shift_digits(digits, offsets), _mm256_shuffle_epi8(table(signs), digits),
+                              is_sign);
+}
+
+AVX2 static void evaluate(enum radix radix, uint8_t *digits, size_t count)
+{
+    static const int8_t base32[16] = { 0, 0, 0, 26 - '2', -'A', -'A', -'a', -'a' };
+    static const int8_t hex[16] = { 0, 0, 0, -'0', 10 - 'A', 0, 10 - 'a' };
+    for (size_t at = 0; at < count + 8; at += 32) {
+        __m256i values = radix == RADIX_BASE64
+                             ? base64_values(load(digits + at))
+                             : shift_digits(load(digits + at), radix == RADIX_HEX ? hex : base32);
+        _mm256_storeu_si256((void *)(digits + at), keep(values, (char)((1 << radix) - 1)));
+    }
+}
+
 /* Joins each four values of `radix` bits into one 32-bit number. */
 AVX2 static inline __m256i join_fours(__m256i values, enum radix radix)
 {
-    __m256i pairs = _mm256_maddubs_epi16(keep(values, (char)((1 << radix) - 1)),
-                                         _mm256_set1_epi16((short)(0x100 | 1 << radix)));
+    __m256i pairs = _mm256_maddubs_epi16(values, _mm256_set1_epi16((short)(0x100 | 1 << radix)));
     return _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x10000 | 1 << 2 * radix));
 }
 
@@ -178,49 +199,30 @@ AVX2 static inline void store(__m256i joined, const int8_t order[16], enum radix
     _mm_storeu_si128((void *)(out + 2 * (size_t)radix), _mm256_extracti128_si256(bytes, 1));
 }
 
-AVX2 static inline void decode_base64(__m256i digits, uint8_t *out)
+AVX2 static inline __m256i join_eights(__m256i values)
 {
-    static const int8_t offsets[16] = { 0, 0, 0, 52 - '0', -'A', -'A', 26 - 'a', 26 - 'a' };
-    static const int8_t signs[16] = { ['+' & 15] = 62, ['-' & 15] = 62, ['/' & 15] = 63 };
-    static const int8_t order[16] = { 2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12 };
-    __m256i is_sign = _mm256_or_si256(_mm256_cmpgt_epi8(_mm256_set1_epi8('0'), digits),
-                                      _mm256_cmpeq_epi8(_mm256_set1_epi8('_'), digits));
-    __m256i values =
-        _mm256_blendv_epi8(shift_digits(digits, offsets), _mm256_shuffle_epi8(table(signs), digits), is_sign);
-    store(join_fours(values, RADIX_BASE64), order, RADIX_BASE64, out);
+    __m256i fours = join_fours(values, RADIX_BASE32);
+    return _mm256_or_si256(_mm256_slli_epi64(fours, 20), _mm256_srli_epi64(fours, 32));
 }
 
-AVX2 static inline void decode_base32(__m256i digits, uint8_t *out)
+AVX2 static void decode(enum radix radix, const uint8_t *values, size_t count, uint8_t *out)
 {
-    static const int8_t offsets[16] = { 0, 0, 0, 26 - '2', -'A', -'A', -'a', -'a' };
-    static const int8_t order[16] = { 4, 3, 2, 1, 0, 12, 11, 10, 9, 8 };
-    __m256i fours = join_fours(shift_digits(digits, offsets), RADIX_BASE32);
-    store(_mm256_or_si256(_mm256_slli_epi64(fours, 20), _mm256_srli_epi64(fours, 32)), order, RADIX_BASE32,
-          out);
-}
-
-AVX2 static inline void decode_hex(__m256i digits, uint8_t *out)
-{
-    static const int8_t offsets[16] = { 0, 0, 0, -'0', 10 - 'A', 0, 10 - 'a' };
-    static const int8_t order[16] = { 1, 0, 5, 4, 9, 8, 13, 12 };
-    store(join_fours(shift_digits(digits, offsets), RADIX_HEX), order, RADIX_HEX, out);
-}
-
-AVX2 static void decode(enum radix radix, const uint8_t *digits, size_t count, uint8_t *out)
-{
-    for (size_t at = 0; radix == RADIX_BASE64 && at < count; at += 32)
-        decode_base64(load(digits + at), out + at / 8 * RADIX_BASE64);
-    for (size_t at = 0; radix == RADIX_BASE32 && at < count; at += 32)
-        decode_base32(load(digits + at), out + at / 8 * RADIX_BASE32);
-    for (size_t at = 0; radix == RADIX_HEX && at < count; at += 32)
-        decode_hex(load(digits + at), out + at / 8 * RADIX_HEX);
+    static const int8_t base64[16] = { 2, 1, 0, 6, 5, 4, 10, 9, 8, 14, 13, 12 };
+    static const int8_t base32[16] = { 4, 3, 2, 1, 0, 12, 11, 10, 9, 8 };
+    static const int8_t hex[16] = { 1, 0, 5, 4, 9, 8, 13, 12 };
+    for (size_t at = 0; radix == RADIX_BASE64 && at < count; at += 32, out += 24)
+        store(join_fours(load(values + at), RADIX_BASE64), base64, RADIX_BASE64, out);
+    for (size_t at = 0; radix == RADIX_BASE32 && at < count; at += 32, out += 20)
+        store(join_eights(load(values + at)), base32, RADIX_BASE32, out);
+    for (size_t at = 0; radix == RADIX_HEX && at < count; at += 32, out += 16)
+        store(join_fours(load(values + at), RADIX_HEX), hex, RADIX_HEX, out);
 }
 #endif
 
 const struct kernels *kernels_fastest(void)
 {
 #ifdef __x86_64__
-    static const struct kernels avx2 = { classify, sift, erode, seek, skim, code_pairs, decode };
+    static const struct kernels avx2 = { classify, sift, erode, seek, skim, code_pairs, evaluate, decode };
     if (__builtin_cpu_supports("avx2"))
         return &avx2;
 #endif

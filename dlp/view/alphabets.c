@@ -19,8 +19,8 @@ static void add_sequences(struct sieve *sieve, const char *const sequences[8][3]
 static void add_escapes(void)
 {
     static const char *const rare[8][3] = {
-        { "&", "#", "0-9xX" }, { "&", "aqlg", "mptu" }, { "=", "\r\n", NULL }, { "=", "0389AB", HEX },
-        { "\x1b", "[", NULL }, { "0-9", HEX, " ,-" }, /* most bytes of a dump, and each that is text */
+        { "&", "#", "0-9xX" }, { "&", "aqlg", "mptu" }, { "=", "\r\n", NULL }, { "=", "03", "AD" },
+        { "=", "89AB", HEX },  { "0-9", HEX, " ,-" }, /* most bytes of a dump, and each that is text */
         { "0-9", HEX, ":" },   { "\n", "+-", BASE64 },
     };
     static const char *const sequences[8][3] = {
@@ -29,9 +29,9 @@ static void add_escapes(void)
         { "\\", "/", NULL },
         { BASE64, "\\", "nr\\" },
         { "\xe2", "\x80\x81", "\x8b-\x8f\xa0-\xae" },
-        { "\xef", "\xb8\xbb", "\x80-\x8f\xbf" },
+        { "\x1b", "[", NULL },
         { "\xc2\xcd", "\xad\x8f", NULL },
-        { "\xe1\xf3", "\xa0", "\x80-\x8e" },
+        { "\xe1\xef\xf3", "\xa0\xb8\xbb", "\x80-\x8f\xbf" },
     };
     add_sequences(&alphabets.escapes, sequences);
     add_sequences(&alphabets.rare_escapes, rare);
@@ -84,6 +84,15 @@ static void add_magics(void)
     }
 }
 
+/* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
+static unsigned uncovered_by(uint8_t byte)
+{
+    unsigned is_binary = (int8_t)byte <= 0 || byte == '\x1b';
+    unsigned is_json = byte == '\\' || ascii_is_alnum(byte);
+    return is_binary * (1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH) | is_json << ESCAPE_JSON |
+           (unsigned)(byte == '%') << ESCAPE_PERCENT | (unsigned)(byte == '&') << ESCAPE_ENTITY;
+}
+
 static void prepare(void)
 {
     static const char *const digits[RUN_KINDS] = { BASE64, HEX, "A-Z2-7", "a-z2-7" };
@@ -103,6 +112,8 @@ static void prepare(void)
         byte_class_add(&alphabets.digits[kind], digits[kind]);
         byte_class_add(&alphabets.digits[kind], "\r\n");
     }
+    for (unsigned byte = 0; byte < 256; byte++)
+        alphabets.uncovered[byte] = (uint16_t)uncovered_by((uint8_t)byte);
     add_escapes();
     add_magics();
 }

@@ -2,6 +2,20 @@
 #pragma once
 #include "dlp/match/kernels.h"
 
+/* In the order in which they are undone when they are mixed. */
+enum escape_kind {
+    ESCAPE_UTF16,
+    ESCAPE_ZERO_WIDTH,
+    ESCAPE_JSON,
+    ESCAPE_PERCENT,
+    ESCAPE_ENTITY,
+    ESCAPE_QUOTED,
+    ESCAPE_DECIMAL,
+    ESCAPE_MARGIN, /* this and the next only join digits, so their views are searched for runs alone */
+    ESCAPE_SEPARATOR,
+    ESCAPE_KINDS,
+};
+
 enum run_kind {
     RUN_BASE64, /* first: its alphabet holds all the others */
     RUN_HEX,
@@ -18,7 +32,8 @@ struct alphabets {
     struct byte_class nul, backslash, percent, line_break, separator;
     struct byte_class digits[RUN_KINDS]; /* with line breaks */
     struct sieve escapes;                /* that hide a letter, a digit or a sign, or break a run */
-    struct sieve rare_escapes;           /* of the kinds after ESCAPE_PERCENT, and a terminal's colours */
+    struct sieve rare_escapes;           /* of the kinds after ESCAPE_PERCENT */
+    uint16_t uncovered[256]; /* by a decoded byte, a bit for each escape_kind that it may be part of */
     struct sieve magics, leading_magics;
 };
 

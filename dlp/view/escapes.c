@@ -1,14 +1,11 @@
 /* Opens a window around each escape that could hide something, and decodes the window into a child view. Text
  * far from any such escape reads the same with and without the layer, so it is searched once. */
-#include "dlp/view/layout.h"
 #include "dlp/view/stages.h"
 #include "dlp/view/unescape.h"
 
 #define WRAPPED_LINE_DIGITS 16
 #define DUMP_MARGIN 256 /* three lines */
-#define QUOTED_LINE_BYTES 76
 #define WORK_PER_ESCAPE 9
-#define WORK_PER_CANDIDATE 8
 
 static void find_utf16(const struct step *step, uint64_t *bitmap)
 {
@@ -60,6 +57,8 @@ static bool json_needs_window(const struct view *view, const uint8_t *at, bool i
     if (at[0] != '\\')
         return at[1] == '\\' && (at[2] == 'n' || at[2] == 'r' || at[2] == '\\') &&
                ends_wrapped_line(view, at);
+    if (!is_due && !is_hot)
+        return false;
     struct escape escape = escape_layers[ESCAPE_JSON].read(at);
     return escape.len > 2 || at[1] == '/' ? is_due && escape.len > 0 : is_hot && escape.len > 0;
 }
@@ -68,7 +67,7 @@ static bool needs_window(const struct view *view, enum escape_kind kind, const u
 {
     if (kind == ESCAPE_JSON)
         return json_needs_window(view, at, is_hot);
-    return kind == ESCAPE_UTF16 || escape_layers[kind].read(at).len > 0;
+    return kind == ESCAPE_UTF16 || kind == ESCAPE_MARGIN || escape_layers[kind].read(at).len > 0;
 }
 
 static result decode_until(struct view *view, enum escape_kind kind, uint64_t until)
@@ -111,7 +110,8 @@ static result close_before(struct view *view, enum escape_kind kind, uint64_t li
 static result open_around(struct view *view, enum escape_kind kind, uint64_t offset)
 {
     struct window *window = &view->windows[kind];
-    size_t margin = size_max(view->search->patterns->margin, kind == ESCAPE_SEPARATOR ? DUMP_MARGIN : 0);
+    size_t margin = size_max(view->search->patterns->margin,
+                             kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL ? DUMP_MARGIN : 0);
     uint64_t start = offset_before(offset, margin, view->base);
     TRY(close_before(view, kind, start));
     /* The caller skips the next 64 bytes. */
@@ -142,8 +142,14 @@ static bool is_too_deep(const struct view *view, enum escape_kind kind)
 /* Past the last layer, only an escape that hides a character matters; a row of backslashes does not. */
 static result check_depth(struct view *view, enum escape_kind kind, const uint8_t *at)
 {
-    bool hides = kind >= ESCAPE_JSON && kind < ESCAPE_MARGIN && escape_layers[kind].read(at).len > 2;
+    bool hides = kind >= ESCAPE_JSON && kind < ESCAPE_DECIMAL && escape_layers[kind].read(at).len > 2;
     return hides ? search_refuse_depth(view->search) : OK;
+}
+
+result escapes_open(struct view *view, enum escape_kind kind, uint64_t offset)
+{
+    return is_too_deep(view, kind) ? check_depth(view, kind, view_at(view, offset))
+                                   : open_around(view, kind, offset);
 }
 
 static result follow(struct view *view, const struct step *step, enum escape_kind kind,
@@ -161,115 +167,6 @@ static result follow(struct view *view, const struct step *step, enum escape_kin
         at += 63;
     }
     return OK;
-}
-
-/* How many digits of base64 end at `end`, up to `most`. */
-static size_t digits_before(const struct view *view, const uint8_t *end, size_t most)
-{
-    size_t count = 0;
-    most = size_min(most, (size_t)(end - view->bytes.ptr));
-    while (count < most && is_digit_of(RUN_BASE64, *(end - count - 1)))
-        count++;
-    return count;
-}
-
-/* Whether the line that ends at `at` is one sign longer than encoders wrap base64 and hex. */
-static bool ends_line_of_diff(const struct view *view, const uint8_t *at)
-{
-    at -= at > view->bytes.ptr && at[-1] == '\r';
-    size_t width = digits_before(view, at, 80);
-    return (width == 61 || width == 65 || width == 71 || width == 77) && (*(at - width) | 6) == '/';
-}
-
-/* Encoders break a line when it is full. Padding at the end of base64 looks much the same. */
-static bool is_soft_break(const struct view *view, const uint8_t *at)
-{
-    size_t room = size_min((size_t)(at - view->bytes.ptr), QUOTED_LINE_BYTES + 2);
-    const uint8_t *line_break = memrchr(at - room, '\n', room);
-    if (line_break)
-        return at - line_break >= QUOTED_LINE_BYTES - 6;
-    return at[-1] != '=' && (room <= QUOTED_LINE_BYTES || digits_before(view, at, 44) != 43);
-}
-
-/* A lone =80 is more often an assignment than the end of a character. */
-static bool is_quoted(const struct view *view, const uint8_t *at)
-{
-    if (at - view->bytes.ptr < 3 || escape_layers[ESCAPE_QUOTED].read(at).len == 0)
-        return false;
-    return at[1] <= '\r' ? at[-1] != ' ' && is_soft_break(view, at)
-                         : at[-3] == '=' || (at[1] <= '3' && at[2] >= 'A');
-}
-
-/* The kind that a candidate of the rare sieve starts, or ESCAPE_KINDS. */
-static enum escape_kind rare_kind_at(const struct view *view, const uint8_t *at)
-{
-    switch (at[0]) {
-    case '&':
-        return escape_layers[ESCAPE_ENTITY].read(at).len > 0 ? ESCAPE_ENTITY : ESCAPE_KINDS;
-    case '=':
-        return is_quoted(view, at) ? ESCAPE_QUOTED : ESCAPE_KINDS;
-    case '\n':
-        return ends_line_of_diff(view, at) ? ESCAPE_MARGIN : ESCAPE_KINDS;
-    case '\x1b':
-        return escape_layers[ESCAPE_ZERO_WIDTH].read(at).len > 0 ? ESCAPE_ZERO_WIDTH : ESCAPE_KINDS;
-    default:
-        return layout_is_dump(at) ? ESCAPE_SEPARATOR : ESCAPE_KINDS;
-    }
-}
-
-static result follow_rare_one(struct view *view, struct step *step, size_t at)
-{
-    enum escape_kind kind = rare_kind_at(view, step->bytes + at);
-    TRY(search_charge(view->search, WORK_PER_CANDIDATE));
-    if (!(view->escapes_due & 1U << kind) || kind == ESCAPE_KINDS)
-        return OK;
-    if (kind == ESCAPE_SEPARATOR) { /* the dump's line breaks may be escaped */
-        step->is_hot[at / 64] = step->is_hot[at / 64 + 1] = true;
-        view->hot_until = size_max(view->hot_until, step->from + at + 64);
-    }
-    return is_too_deep(view, kind) ? check_depth(view, kind, step->bytes + at)
-                                   : open_around(view, kind, step->from + at);
-}
-
-static result follow_rare(struct view *view, struct step *step)
-{
-    uint64_t bitmap[STEP_WORDS + 1];
-    alphabets.kernels.sift(&alphabets.rare_escapes, step->bytes, step->words, bitmap);
-    for (size_t at = 0; (at = bitmap_next(bitmap, 0, at, step->len)) < step->len; at++)
-        if (step->is_lively[at / 64] || step->bytes[at] == '\x1b')
-            TRY(follow_rare_one(view, step, at));
-    return OK;
-}
-
-/* A list of SHA-256 digests is no wrapped run, and is much more common. */
-static bool ends_full_line(const struct view *view, const uint8_t *at)
-{
-    size_t digits = digits_before(view, at, 65);
-    size_t hex = 0;
-    while (digits == 64 && hex < digits && is_digit_of(RUN_HEX, *(at - hex - 1)))
-        hex++;
-    return digits >= MARGINED_LINE_DIGITS && hex < 64;
-}
-
-result escapes_note_run_end(struct view *view, uint64_t offset)
-{
-    const uint8_t *at = view_at(view, offset);
-    size_t room = size_min(offset - view->base, LAYOUT_MAX_BYTES / 2);
-    const uint8_t *line_break = memrchr(at - room, '\n', room); /* the run may have gone on into the margin */
-    if (line_break)
-        at = line_break - (line_break > view->bytes.ptr && line_break[-1] == '\r');
-    if (*at == '=' || view_only_joins(view) || is_too_deep(view, ESCAPE_MARGIN) || !ends_full_line(view, at))
-        return OK;
-    if (memchr(at, '\\', 8) && !is_too_deep(view, ESCAPE_JSON)) /* the line's end may be escaped */
-        TRY(open_around(view, ESCAPE_JSON, offset));
-    bool goes_on =
-        !view->has_ended && buf_end(&view->bytes) - at < LAYOUT_MAX_BYTES + 8; /* for all we know */
-    size_t len = layout_margin_len(at);
-    size_t digits = 0;
-    while (len > (*at == '\r' ? 2U : 1U) && digits < 8 && is_digit_of(RUN_BASE64, at[len + digits]))
-        digits++;
-    goes_on |= digits == 8 || (digits > 0 && at[len + digits] == '=');
-    return goes_on ? open_around(view, ESCAPE_MARGIN, offset) : OK;
 }
 
 static result finish_step(struct view *view, const struct step *step, enum escape_kind kind)
@@ -315,7 +212,7 @@ static result follow_all(struct view *view, struct step *step)
         find_utf16(step, bitmap);
         TRY(follow(view, step, ESCAPE_UTF16, bitmap));
     }
-    bool has_percent = memchr(step->bytes, '%', step->len);
+    bool has_percent = !step->is_all_base64 && memchr(step->bytes, '%', step->len);
     bool has_backslash = memchr(step->bytes, '\\', step->len + 1);
     if (step->is_all_text && !has_percent && !has_backslash)
         return OK;
@@ -334,12 +231,9 @@ static result follow_all(struct view *view, struct step *step)
 
 result escapes_step(struct view *view, struct step *step)
 {
-    TRY(follow_rare(view, step));
-    return follow_all(view, step);
-}
-
-result escapes_finish_step(struct view *view, const struct step *step)
-{
+    if (step->has_margins)
+        TRY(follow(view, step, ESCAPE_MARGIN, step->margins));
+    TRY(follow_all(view, step));
     for (enum escape_kind kind = 0; kind < ESCAPE_KINDS; kind++)
         if (view->windows[kind].child)
             TRY(finish_step(view, step, kind));

@@ -5,6 +5,8 @@
 #define DUMP_COLUMNS 16
 #define MAX_GAP 10
 #define MAX_LINE_END 12
+#define MAX_DECIMAL_BYTES 28
+#define DECIMALS_PROBE 18
 #define MAX_MARGIN 40
 
 static size_t hex_len(const uint8_t *at, size_t most)
@@ -78,6 +80,37 @@ bool layout_is_dump(const uint8_t *at)
     return true;
 }
 
+static size_t white_space_len(const uint8_t *at)
+{
+    if (at[0] == '\\')
+        return at[1] == 'n' || at[1] == 'r' || at[1] == 't' ? 2 : 0;
+    return at[0] == ' ' || at[0] == '\t' || is_line_break(at[0]);
+}
+
+size_t layout_decimal_len(const uint8_t *at, uint8_t *value)
+{
+    size_t len = 0;
+    unsigned number = 0;
+    for (; len < 3 && ascii_is_digit(at[len]); len++)
+        number = number * 10 + at[len] - '0';
+    *value = (uint8_t)number;
+    size_t digits = len;
+    len += at[len] == ',';
+    for (size_t more = 1; more > 0 && len < MAX_DECIMAL_BYTES; len += more)
+        more = white_space_len(at + len);
+    return digits > 0 && number < 256 && (at[digits] == ',' || at[len] == ']' || at[len] == '}') ? len : 0;
+}
+
+bool layout_is_decimals(const uint8_t *at)
+{
+    uint8_t value = 0;
+    size_t count = 0, read = 0;
+    for (size_t len = 0; read < DECIMALS_PROBE; read += len, count++)
+        if ((len = layout_decimal_len(at + read, &value)) == 0)
+            return false;
+    return count > 1;
+}
+
 size_t layout_margin_len(const uint8_t *at)
 {
     if (!is_digit_of(RUN_BASE64, at[-1]) || is_digit_of(RUN_BASE64, at[0]))
@@ -87,7 +120,9 @@ size_t layout_margin_len(const uint8_t *at)
         line = at[i] == '\n' ? i + 1 : line;
     if (line == 0)
         return 0;
-    size_t len = line + (at[line] == '+' || at[line] == '-'); /* a diff's signs are digits too */
+    bool has_sign =
+        is_line_break(at[0]) && (at[line] == '+' || at[line] == '-'); /* a diff's are digits too */
+    size_t len = line + has_sign;
     for (size_t i = line; i < line + MAX_MARGIN && at[i] != '\n'; i++)
         if (!alphabets.digits[RUN_BASE64].has[at[i]] && at[i] != '=' && is_digit_of(RUN_BASE64, at[i + 1]))
             len = i + 1;

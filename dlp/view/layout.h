@@ -1,4 +1,4 @@
-/* What tools print around encoded digits: the separators and columns of a hex dump, and the margins of
+/* What tools print around encoded digits: the separators and columns of a dump, and the margins of
  * wrapped lines. Leaving it out joins the digits into one run. Each function may read LAYOUT_MAX_BYTES from
  * `at`. */
 #pragma once
@@ -12,3 +12,9 @@ size_t layout_margin_len(const uint8_t *at);
 
 /* Whether the two hex digits at `at` are followed by several evenly separated groups. It reads 32 bytes. */
 bool layout_is_dump(const uint8_t *at);
+
+/* The length of a decimal number under 256 in a list, with what follows it up to the next one; or 0. */
+size_t layout_decimal_len(const uint8_t *at, uint8_t *value);
+
+/* Whether the two digits at `at` are followed by several such numbers. */
+bool layout_is_decimals(const uint8_t *at);

@@ -53,19 +53,19 @@ static bool ends_long_line(const struct view *view, enum run_kind kind, const ui
     return true;
 }
 
-/* Leaves out the line breaks, and returns the end of the copy. It may spoil the 96 bytes after that. */
+/* Leaves out the line breaks, and returns the end of the copy. It may spoil the 128 bytes after that. */
 static uint8_t *copy_digits(const uint8_t *bytes, size_t len, uint8_t *out)
 {
     uint64_t breaks[STEP_WORDS];
     alphabets.kernels.classify(&alphabets.line_break, bytes, (len + 63) / 64, breaks);
-    for (size_t at = 0; at < len; at++) {
-        size_t stop = bitmap_next(breaks, 0, at, len);
-        if (stop - at <= 96)
-            memcpy(out, bytes + at, 96);
-        else
-            memcpy(out, bytes + at, stop - at);
-        out += stop - at;
-        at = stop;
+    for (size_t word = 0; word * 64 < len; word++, bytes += 64) {
+        size_t count = size_min(len - word * 64, 64);
+        memcpy(out, bytes, 64);
+        for (uint64_t left = breaks[word] & UINT64_MAX >> (64 - count); left; left &= left - 1) {
+            size_t at = (size_t)__builtin_ctzll(left);
+            memcpy(out-- + at, bytes + at + 1, 64);
+        }
+        out += count;
     }
     return out;
 }
@@ -243,7 +243,7 @@ static size_t skip_fill(const struct view *view, const struct step *step, size_t
 }
 
 /* Decodes the run that starts or goes on at `*at`, and moves past it. */
-static result follow_run(struct view *view, const struct step *step, const struct map *map, size_t *at)
+static result follow_run(struct view *view, struct step *step, const struct map *map, size_t *at)
 {
     struct run *run = &view->runs[map->kind];
     struct buf *scratch = &view->search->scanner->digits;
@@ -259,18 +259,19 @@ static result follow_run(struct view *view, const struct step *step, const struc
     do
         digits.len += gather(view, step, map, at, first + digits.len);
     while (mend(view, step, map->kind, at, first, &digits.len));
+    alphabets.kernels.evaluate(layers[map->kind].radix, first, digits.len);
     bool has_ended = *at < step->len || (step->is_last && view->has_ended);
     run->cursor = step->from + *at;
     run->is_in_indent &= !has_ended;
     if (map->kind == RUN_BASE64 && *at < step->len &&
         (run->children[0] || digits.len >= MARGINED_LINE_DIGITS))
-        TRY(escapes_note_run_end(view, run->cursor));
+        signs_note_run_end(view, step, *at);
     if (has_ended && !run->children[0] && decoded_len(map->kind, digits.len, 0) <= SHORT_RUN_WORDS * 64 - 2)
         return decode_short(view, map->kind, start, digits);
     return decode_long(view, map->kind, start, digits, has_ended);
 }
 
-static result follow_runs(struct view *view, const struct step *step, const struct map *map)
+static result follow_runs(struct view *view, struct step *step, const struct map *map)
 {
     struct run *run = &view->runs[map->kind];
     size_t at = size_max(run->cursor, step->from) - step->from;
@@ -317,7 +318,7 @@ static void find_stretches(const struct step *step, const struct map *map, struc
 }
 
 /* The other alphabets are parts of base64's, so their runs lie within its runs. */
-static result follow_inner_runs(struct view *view, const struct step *step, const struct stretches *stretches,
+static result follow_inner_runs(struct view *view, struct step *step, const struct stretches *stretches,
                                 enum run_kind kind)
 {
     struct map map;
@@ -332,14 +333,15 @@ static result follow_inner_runs(struct view *view, const struct step *step, cons
     return follow_runs(view, step, &map);
 }
 
-result runs_step(struct view *view, const struct step *step)
+result runs_step(struct view *view, struct step *step)
 {
     struct map map;
     bool is_open = false;
     for (enum run_kind kind = 0; kind < RUN_KINDS; kind++)
         is_open |= view->runs[kind].children[0] != NULL;
     start_map(view, step, RUN_BASE64, &map);
-    if (!fill_map(step, &map, 0, step->words) && !is_open)
+    memcpy(map.digits, step->base64, (step->words + 1) * sizeof *map.digits);
+    if (!alphabets.kernels.erode(map.digits, step->words, map.shortest, map.starts) && !is_open)
         return OK;
     struct stretches stretches;
     find_stretches(step, &map, &stretches);

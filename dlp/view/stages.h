@@ -23,12 +23,15 @@ uint64_t matches_first_waiting(const struct view *view);
 
 #define MARGINED_LINE_DIGITS 56 /* a shorter line is not taken to go on after a margin */
 
-/* The first two open windows, and the last decodes what the step has put into them. */
-MUST_USE result escapes_step(struct view *view, struct step *step);
-MUST_USE result escapes_note_run_end(struct view *view, uint64_t offset); /* of base64 */
-MUST_USE result escapes_finish_step(struct view *view, const struct step *step);
+/* A run of base64 has ended at `end` in the step, and may go on after a margin. */
+void signs_note_run_end(struct view *view, struct step *step, size_t end);
+MUST_USE result signs_step(struct view *view, struct step *step);
 
-MUST_USE result runs_step(struct view *view, const struct step *step);
+/* Opens or extends a window. The offsets for one kind must come in order. */
+MUST_USE result escapes_open(struct view *view, enum escape_kind kind, uint64_t offset);
+MUST_USE result escapes_step(struct view *view, struct step *step);
+
+MUST_USE result runs_step(struct view *view, struct step *step);
 
 /* The bytes that come of the line of digits that holds `offset`, if that line could be a value of its own. */
 MUST_USE result runs_find_line(struct view *view, uint64_t offset, uint64_t *from, uint64_t *to);

@@ -31,7 +31,7 @@ static struct escape read_percent(const uint8_t *at)
     return at[0] == '%' ? one_byte(3, read_hex(at + 1, 2)) : NONE;
 }
 
-static struct escape as_utf8(uint8_t len, int code)
+static inline struct escape as_utf8(uint8_t len, int code)
 {
     if (code < 0x80)
         return one_byte(len, code);
@@ -119,6 +119,13 @@ static struct escape read_quoted(const uint8_t *at)
     return at[1] < 'a' && at[2] < 'a' ? one_byte(3, read_hex(at + 1, 2)) : NONE;
 }
 
+static struct escape read_decimal(const uint8_t *at)
+{
+    uint8_t value = 0;
+    size_t len = layout_decimal_len(at, &value);
+    return len > 0 ? one_byte((uint8_t)len, value) : NONE;
+}
+
 static struct escape read_margin(const uint8_t *at)
 {
     return (struct escape){ (uint16_t)layout_margin_len(at) };
@@ -185,6 +192,8 @@ static inline struct escape read_any(enum escape_kind kind, const uint8_t *first
         return read_entity(at);
     if (kind == ESCAPE_QUOTED)
         return read_quoted(at);
+    if (kind == ESCAPE_DECIMAL)
+        return at > first && ascii_is_alnum(at[-1]) ? NONE : read_decimal(at);
     if (kind >= ESCAPE_MARGIN)
         return at == first ? NONE : kind == ESCAPE_MARGIN ? read_margin(at) : read_separator(at);
     const uint8_t copy[3] = { ' ', first[0], first[1] };
@@ -201,7 +210,7 @@ struct escape escape_read_through(const uint8_t *at)
     uint8_t text[STEP_LOOKAHEAD + ESCAPE_MAX_BYTES] = { 0 };
     memcpy(text, at, STEP_LOOKAHEAD);
     size_t last = 0; /* of the bytes read so far; it holds what they stand for */
-    for (enum escape_kind kind = ESCAPE_ZERO_WIDTH; kind < ESCAPE_MARGIN;) {
+    for (enum escape_kind kind = ESCAPE_ZERO_WIDTH; kind < ESCAPE_DECIMAL;) {
         struct escape escape = read_any(kind++, text, text + last);
         if (escape.len == 0)
             continue;
@@ -232,15 +241,6 @@ static bool is_cut_short(enum escape_kind kind, const uint8_t *at, size_t left)
     return at[0] == '\\' && left < (at[1] == 'u' ? 6U : at[1] == 'x' || ascii_is_digit(at[1]) ? 4U : 2U);
 }
 
-/* Layers of escapes commute unless one uncovers another's, so only then is an earlier kind decoded again. */
-static inline unsigned uncovered_by(uint8_t byte)
-{
-    unsigned is_binary = (int8_t)byte <= 0 || byte == ESC;
-    unsigned is_json = byte == '\\' || ascii_is_alnum(byte);
-    return is_binary * (1U << ESCAPE_UTF16 | 1U << ESCAPE_ZERO_WIDTH) | is_json << ESCAPE_JSON |
-           (unsigned)(byte == '%') << ESCAPE_PERCENT | (unsigned)(byte == '&') << ESCAPE_ENTITY;
-}
-
 /* Copies what plainly needs no decoding, eight bytes at a time. */
 static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
 {
@@ -248,7 +248,7 @@ static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
     const uint64_t ones = 0x0101010101010101U;
     while (kind >= ESCAPE_MARGIN && text->at < text->until && ascii_is_alnum(*text->at))
         *text->out++ = *text->at++;
-    for (size_t len = 8; kind < ESCAPE_MARGIN && len == 8 && text->at < text->until; text->at += len) {
+    for (size_t len = 8; kind < ESCAPE_DECIMAL && len == 8 && text->at < text->until; text->at += len) {
         uint64_t bytes = 0;
         memcpy(&bytes, text->at, sizeof bytes);
         memcpy(text->out, &bytes, sizeof bytes);
@@ -274,15 +274,16 @@ __attribute__((always_inline)) static inline void decode(enum escape_kind kind, 
 {
     struct unescaping text = *state; /* in registers, where stores through `out` cannot alias it */
     for (copy_plain(kind, &text); text.at < text.until; copy_plain(kind, &text)) {
-        if (kind >= ESCAPE_MARGIN && text.cut && text.cut - text.at < LAYOUT_MAX_BYTES)
+        if (kind >= ESCAPE_DECIMAL && text.cut && text.cut - text.at < LAYOUT_MAX_BYTES)
             break;
         struct escape escape = read_any(kind, text.first, text.at);
         if (escape.len == 0) {
-            if (kind < ESCAPE_MARGIN && text.cut && is_cut_short(kind, text.at, (size_t)(text.cut - text.at)))
+            if (kind < ESCAPE_DECIMAL && text.cut &&
+                is_cut_short(kind, text.at, (size_t)(text.cut - text.at)))
                 break;
             escape = (struct escape){ 1, 1, { text.at[0] } };
         } else if (kind >= ESCAPE_JSON) {
-            text.uncovered |= escape.out_len > 0 ? (uint16_t)uncovered_by(escape.out[0]) : UINT16_MAX;
+            text.uncovered |= escape.out_len > 0 ? alphabets.uncovered[escape.out[0]] : UINT16_MAX;
         }
         memcpy(text.out, escape.out, sizeof escape.out);
         text.out += escape.out_len;
@@ -304,6 +305,7 @@ DECODER(decode_json, ESCAPE_JSON)
 DECODER(decode_percent, ESCAPE_PERCENT)
 DECODER(decode_entity, ESCAPE_ENTITY)
 DECODER(decode_quoted, ESCAPE_QUOTED)
+DECODER(decode_decimal, ESCAPE_DECIMAL)
 DECODER(decode_margin, ESCAPE_MARGIN)
 DECODER(decode_separator, ESCAPE_SEPARATOR)
 
@@ -314,6 +316,7 @@ const struct escape_layer escape_layers[ESCAPE_KINDS] = {
     [ESCAPE_PERCENT] = { "percent", read_percent, decode_percent },
     [ESCAPE_ENTITY] = { "entity", read_entity, decode_entity },
     [ESCAPE_QUOTED] = { "quoted-printable", read_quoted, decode_quoted },
+    [ESCAPE_DECIMAL] = { "decimal", read_decimal, decode_decimal },
     [ESCAPE_MARGIN] = { "margins", read_margin, decode_margin },
     [ESCAPE_SEPARATOR] = { "hex-dump", read_separator, decode_separator },
 };
@@ -330,7 +333,12 @@ static void write_number(uint8_t *digits, size_t len, unsigned base, unsigned by
 
 void escape_rewrite(enum escape_kind kind, uint8_t *text, size_t len, uint8_t byte)
 {
-    if (kind == ESCAPE_ENTITY ? text[1] != '#' || len < 5 || (len == 5 && text[2] > '9') : len == 2) {
+    if (kind == ESCAPE_DECIMAL) {
+        size_t digits = 1 + ascii_is_digit(text[1]) + (ascii_is_digit(text[1]) && ascii_is_digit(text[2]));
+        write_number(text, digits, 10, byte);
+        for (size_t i = 0; i + 1 < digits && text[i] == '0'; i++) /* which JSON does not allow */
+            text[i] = ' ';
+    } else if (kind == ESCAPE_ENTITY ? text[1] != '#' || len < 5 || (len == 5 && text[2] > '9') : len == 2) {
         if (byte == '*')
             memset(text, byte, len);
     } else if (kind == ESCAPE_ENTITY) {

@@ -208,26 +208,32 @@ bool step_next_lively(const struct step *step, size_t *from, size_t *to)
     return true;
 }
 
+static bool covers_step(const struct step *step, const uint64_t *bitmap)
+{
+    size_t word = 0;
+    while (word < step->len / 64 && bitmap[word] == UINT64_MAX)
+        word++;
+    return bitmap_next(bitmap, UINT64_MAX, word * 64, step->len) == step->len;
+}
+
 /* Finds the text among binary data, so that the later stages can skip the rest. */
 static void survey(const struct view *view, struct step *step)
 {
-    bool wants_all = view->search->patterns->has_binary;
-    alphabets.kernels.classify(&alphabets.text, step->bytes, step->words + 1, step->text);
-    uint64_t all =
-        step->words == 0 ? UINT64_MAX : step->text[step->words - 1] | ~(UINT64_MAX >> (-step->len & 63));
-    for (size_t word = 0; word + 1 < step->words; word++)
-        all &= step->text[word];
-    step->is_all_text = all == UINT64_MAX;
+    alphabets.kernels.classify(&alphabets.digits[RUN_BASE64], step->bytes, step->words + 1, step->base64);
+    step->is_all_base64 = view->depth <= SCAN_MAX_LAYERS && covers_step(step, step->base64);
+    if (!step->is_all_base64)
+        alphabets.kernels.classify(&alphabets.text, step->bytes, step->words + 1, step->text);
+    step->is_all_text = step->is_all_base64 || covers_step(step, step->text);
     memset(step->is_lively, true, step->words);
-    if (!step->is_all_text && !wants_all) {
-        uint64_t starts[STEP_WORDS];
-        alphabets.kernels.erode(step->text, step->words, LIVELY_BYTES, starts);
-        for (size_t word = 0, carried = step->from > 0; word < step->words; word++) {
-            step->is_lively[word] = starts[word] || carried;
-            carried = starts[word] >> (64 - LIVELY_BYTES);
-        }
-    }
     memset(step->is_hot, false, step->words + 1);
+    if (step->is_all_text || view->search->patterns->has_binary)
+        return;
+    uint64_t starts[STEP_WORDS];
+    alphabets.kernels.erode(step->text, step->words, LIVELY_BYTES, starts);
+    for (size_t word = 0, carried = step->from > 0; word < step->words; word++) {
+        step->is_lively[word] = starts[word] || carried;
+        carried = starts[word] >> (64 - LIVELY_BYTES);
+    }
 }
 
 /* A long word can pass for base64, so a view past the last layer is refused only if it holds real text. */
@@ -252,6 +258,7 @@ static result take_step(struct view *view, size_t len, bool is_last)
     step.len = len;
     step.words = (len + 63) / 64;
     step.is_last = is_last;
+    step.has_margins = false;
     view->stepped = view->seen + len;
     survey(view, &step);
     TRY(search_charge(view->search, WORK_PER_STEP + len / 4));
@@ -260,9 +267,9 @@ static result take_step(struct view *view, size_t len, bool is_last)
     TRY(matches_step(view, &step));
     if (view->depth > SCAN_MAX_LAYERS)
         return check_depth(view, &step);
-    TRY(escapes_step(view, &step));
     TRY(runs_step(view, &step));
-    return escapes_finish_step(view, &step);
+    TRY(signs_step(view, &step));
+    return escapes_step(view, &step);
 }
 
 static void unlink_child(struct view *child)

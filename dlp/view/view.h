@@ -14,19 +14,6 @@
 #define MAX_ALIGNMENTS 8
 #define VIEW_HISTORY_BYTES (8 * KIB) /* that an escape's window can reach back over */
 
-/* In the order in which they are undone when they are mixed. */
-enum escape_kind {
-    ESCAPE_UTF16,
-    ESCAPE_ZERO_WIDTH,
-    ESCAPE_JSON,
-    ESCAPE_PERCENT,
-    ESCAPE_ENTITY,
-    ESCAPE_QUOTED,
-    ESCAPE_MARGIN, /* this and the next only join digits, so their views are searched for runs alone */
-    ESCAPE_SEPARATOR,
-    ESCAPE_KINDS,
-};
-
 enum view_source {
     VIEW_INPUT,
     VIEW_ESCAPES, /* the surroundings of some escapes, with those decoded */
@@ -50,7 +37,7 @@ struct run {
     struct view *children[MAX_ALIGNMENTS]; /* the first is NULL while no run is open */
     uint64_t cursor;
     uint64_t digits;
-    uint8_t latest[MAX_ALIGNMENTS]; /* digits, the last one last */
+    uint8_t latest[MAX_ALIGNMENTS]; /* digits' values, the last one last */
     bool is_in_indent;
     bool is_mended; /* it has read through an escape */
 };
@@ -103,6 +90,7 @@ struct view {
     uint64_t binary_until; /* no hit from here on is near a byte that is not text */
 
     struct window windows[ESCAPE_KINDS];
+    uint64_t dump_until; /* the latest dump that was noticed needs no other candidate before here */
     struct run runs[RUN_KINDS];
 
     uint64_t sought; /* where the search for magics goes on */
@@ -123,7 +111,10 @@ struct step {
     size_t len, words;
     bool is_last; /* it reaches the view's end, for good or for a flush */
     bool is_all_text;
-    uint64_t text[STEP_WORDS + 2];
+    bool is_all_base64; /* with line breaks; then `text` is left unset */
+    uint64_t text[STEP_WORDS + 2], base64[STEP_WORDS + 2];
+    bool has_margins;               /* else `margins` is unset */
+    uint64_t margins[STEP_WORDS];   /* where a line of digits may go on after one */
     bool is_lively[STEP_WORDS + 1]; /* there is text enough for a secret or an encoding of one */
     bool is_hot[STEP_WORDS + 1];    /* a pattern's match may lie here */
 };

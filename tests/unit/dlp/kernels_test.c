@@ -55,7 +55,11 @@ TEST(and_decode_the_same)
             do
                 digits[i] = check_random(256);
             while (i < count && !is_digit_of(kind, digits[i]));
-        kernels_fastest()->decode(radixes[kind], digits, count, fast);
+        uint8_t copy[sizeof digits];
+        memcpy(copy, digits, sizeof copy);
+        kernels_fastest()->evaluate(radixes[kind], copy, count);
+        kernels_portable.evaluate(radixes[kind], digits, count);
+        kernels_fastest()->decode(radixes[kind], copy, count, fast);
         kernels_portable.decode(radixes[kind], digits, count, portable);
         CHECK_SLICE(slice_at(fast, count * radixes[kind] / 8), slice_at(portable, count * radixes[kind] / 8));
     }

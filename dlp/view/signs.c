@@ -1,0 +1,156 @@
+/* Notices the rarer kinds of escape: markup, mail, dumps and margins. Their first bytes are common in
+ * ordinary text, so each is checked against its surroundings before it gets a window. */
+#include "dlp/view/layout.h"
+#include "dlp/view/stages.h"
+#include "dlp/view/unescape.h"
+
+#define QUOTED_LINE_BYTES 76
+#define WORK_PER_CANDIDATE 8
+
+/* How many digits of base64 end at `end`, up to `most`. */
+static size_t digits_before(const struct view *view, const uint8_t *end, size_t most)
+{
+    size_t count = 0;
+    most = size_min(most, (size_t)(end - view->bytes.ptr));
+    while (count < most && is_digit_of(RUN_BASE64, *(end - count - 1)))
+        count++;
+    return count;
+}
+
+/* Whether the line that ends at `at` is one sign longer than encoders wrap base64 and hex. */
+static bool ends_line_of_diff(const struct view *view, const uint8_t *at)
+{
+    at -= at > view->bytes.ptr && at[-1] == '\r';
+    size_t width = digits_before(view, at, 80);
+    return (width == 61 || width == 65 || width == 71 || width == 77) && (*(at - width) | 6) == '/';
+}
+
+/* Encoders break a line when it is full. Padding at the end of base64 looks much the same. */
+static bool is_soft_break(const struct view *view, const uint8_t *at)
+{
+    size_t room = size_min((size_t)(at - view->bytes.ptr), QUOTED_LINE_BYTES + 2);
+    const uint8_t *line_break = memrchr(at - room, '\n', room);
+    if (line_break)
+        return at - line_break >= QUOTED_LINE_BYTES - 6;
+    return at[-1] != '=' && (room <= QUOTED_LINE_BYTES || digits_before(view, at, 44) != 43);
+}
+
+/* A lone =80 is more often an assignment than the end of a character. */
+static bool is_quoted(const struct view *view, const uint8_t *at)
+{
+    if (at - view->bytes.ptr < 3 || escape_layers[ESCAPE_QUOTED].read(at).len == 0)
+        return false;
+    return at[1] <= '\r' ? at[-1] != ' ' && is_soft_break(view, at)
+                         : at[-3] == '=' || (at[1] <= '3' && at[2] >= 'A');
+}
+
+/* The kind that a candidate of the rare sieve starts, or ESCAPE_KINDS. */
+static enum escape_kind rare_kind_at(const struct view *view, const uint8_t *at)
+{
+    switch (at[0]) {
+    case '&':
+        return escape_layers[ESCAPE_ENTITY].read(at).len > 0 ? ESCAPE_ENTITY : ESCAPE_KINDS;
+    case '=':
+        return is_quoted(view, at) ? ESCAPE_QUOTED : ESCAPE_KINDS;
+    case '\n':
+        return ends_line_of_diff(view, at) ? ESCAPE_MARGIN : ESCAPE_KINDS;
+    default:
+        if (at[2] == ',' && layout_is_decimals(at))
+            return ESCAPE_DECIMAL;
+        return layout_is_dump(at) ? ESCAPE_SEPARATOR : ESCAPE_KINDS;
+    }
+}
+
+/* Line breaks from here on may be escaped, and then need a window. */
+static void heat_line(struct view *view, struct step *step, size_t at)
+{
+    step->is_hot[at / 64] = step->is_hot[at / 64 + 1] = true;
+    view->hot_until = size_max(view->hot_until, step->from + at + 64);
+}
+
+/* Windows open in order, and margins are noticed in two passes. */
+static void mark_margin(struct step *step, size_t at)
+{
+    if (!step->has_margins)
+        memset(step->margins, 0, step->words * sizeof *step->margins);
+    step->has_margins = true;
+    step->margins[at / 64] |= (uint64_t)1 << at % 64;
+}
+
+static result follow_candidate(struct view *view, struct step *step, size_t at)
+{
+    if (ascii_is_digit(step->bytes[at]) && step->from + at < view->dump_until)
+        return OK;
+    enum escape_kind kind = rare_kind_at(view, step->bytes + at);
+    TRY(search_charge(view->search, WORK_PER_CANDIDATE));
+    if (kind == ESCAPE_KINDS || !(view->escapes_due & 1U << kind))
+        return OK;
+    if (kind == ESCAPE_MARGIN) {
+        mark_margin(step, at);
+        return OK;
+    }
+    if (kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL) {
+        heat_line(view, step, at);
+        view->dump_until = step->from + at + 48;
+    }
+    return escapes_open(view, kind, step->from + at);
+}
+
+/* Among digits of base64 there can only be a diff's signs, or a dump with dashes. */
+static result follow_diff(struct view *view, struct step *step)
+{
+    uint64_t breaks[STEP_WORDS];
+    alphabets.kernels.classify(&alphabets.line_break, step->bytes, step->words, breaks);
+    for (size_t word = 0; word < step->words; word++) {
+        for (uint64_t left = breaks[word]; left; left &= left - 1) {
+            size_t at = word * 64 + (size_t)__builtin_ctzll(left);
+            if (step->bytes[at + 1] == '+' && step->bytes[at] == '\n' && at < step->len)
+                TRY(follow_candidate(view, step, at));
+        }
+    }
+    return OK;
+}
+
+result signs_step(struct view *view, struct step *step)
+{
+    /* A candidate's last two bytes may lie past the step. */
+    if (step->is_all_base64 && is_digit_of(RUN_BASE64, step->bytes[step->len]) &&
+        is_digit_of(RUN_BASE64, step->bytes[step->len + 1]) && !memchr(step->bytes, '-', step->len + 2))
+        return follow_diff(view, step);
+    uint64_t bitmap[STEP_WORDS + 1];
+    alphabets.kernels.sift(&alphabets.rare_escapes, step->bytes, step->words, bitmap);
+    for (size_t at = 0; (at = bitmap_next(bitmap, 0, at, step->len)) < step->len; at++)
+        if (step->is_lively[at / 64])
+            TRY(follow_candidate(view, step, at));
+    return OK;
+}
+
+/* A list of SHA-256 digests is no wrapped run, and is much more common. */
+static bool ends_full_line(const struct view *view, const uint8_t *at)
+{
+    size_t digits = digits_before(view, at, 65);
+    size_t hex = 0;
+    while (digits == 64 && hex < digits && is_digit_of(RUN_HEX, *(at - hex - 1)))
+        hex++;
+    return digits >= MARGINED_LINE_DIGITS && hex < 64;
+}
+
+void signs_note_run_end(struct view *view, struct step *step, size_t end)
+{
+    const uint8_t *at = step->bytes + end;
+    size_t room = size_min((size_t)(at - view->bytes.ptr), LAYOUT_MAX_BYTES / 2);
+    const uint8_t *line_break = memrchr(at - room, '\n', room); /* the run may have gone on into the margin */
+    if (line_break)
+        at = line_break - (line_break > view->bytes.ptr && line_break[-1] == '\r');
+    if (*at == '=' || view_only_joins(view) || !ends_full_line(view, at))
+        return;
+    if (memchr(at, '\\', 8))
+        heat_line(view, step, end);
+    size_t len = layout_margin_len(at);
+    size_t digits = 0;
+    while (len > (*at == '\r' ? 2U : 1U) && digits < 8 && is_digit_of(RUN_BASE64, at[len + digits]))
+        digits++;
+    bool is_unknown = !view->has_ended && buf_end(&view->bytes) - at < LAYOUT_MAX_BYTES + 8;
+    if (is_unknown || digits == 8 || (digits > 0 && at[len + digits] == '='))
+        mark_margin(step, end);
+}
