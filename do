@@ -133,7 +133,7 @@ lint() {
 
 # Most of a test's time is spent waiting on other processes, so there are more workers than cores.
 run_pytest() {
-    BAILIFF=$root/build-asan/bailiff "$python" -m pytest -n "$(($(nproc) + 1))" "$@"
+    BAILIFF=${binary:-$root/build-asan/bailiff} "$python" -m pytest -n "$(($(nproc) + 1))" "$@"
 }
 
 test_all() {
@@ -146,6 +146,15 @@ test_all() {
     run_pytest "$root/tests/e2e"
 }
 
+# The proxy keeps its user here: the keeper, which a change of user needs, fails under this sanitizer.
+test_threads() {
+    say "Building with ThreadSanitizer in build-tsan"
+    configure build-tsan -DBAILIFF_SANITIZE=thread
+    cmake --build "$root/build-tsan" --parallel "$(nproc)" --target bailiff >&2
+    BAILIFF_USER=$EUID binary=$root/build-tsan/bailiff run_pytest "$root/tests/heavy/test_threads.py" \
+        "$root"/tests/e2e/test_{admin,approvals,credentials,large_calls,reload,tasks}.py
+}
+
 test_heavy() {
     local files
     install_packages build lint test heavy
@@ -155,6 +164,7 @@ test_heavy() {
     clang_tidy --config-file=tests/lint/analyzer.yaml
     say "Running the heavy suites"
     run_pytest "$root/tests/heavy"
+    test_threads
 }
 
 command=${1:-help}

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 
 #include <llhttp.h>
+#include <stdio.h>
 
 /* Framing that yields no event (chunk extensions, padding, blank lines) is dropped, but not without end. */
 enum {
@@ -224,11 +225,46 @@ static result parse(struct http1_reader *reader, slice *in)
     return OK;
 }
 
+static bool awaits_target(struct http1_reader *reader)
+{
+    return llhttp_get_type(&reader->parser) == HTTP_REQUEST && !reader->in_body &&
+           !(reader->head && reader->head->target.ptr);
+}
+
+static size_t find_non_ascii(slice line)
+{
+    size_t at = 0;
+    while (at < line.len && (line.ptr[at] == '\r' || line.ptr[at] == '\n'))
+        at++;
+    for (; at < line.len && line.ptr[at] != '\n'; at++)
+        if (line.ptr[at] >= 0x80)
+            return at;
+    return NOT_FOUND;
+}
+
+/* curl sends a query's UTF-8 as it is, which llhttp refuses, so it is percent-encoded on the way in. */
+static result parse_raw_target(struct http1_reader *reader, slice *in)
+{
+    for (size_t at; awaits_target(reader) && (at = find_non_ascii(*in)) != NOT_FOUND;) {
+        slice before = slice_take(*in, at);
+        if (slice_find_byte(before, '\n') != NOT_FOUND && reader->started)
+            return OK; /* the line has ended without a target, which llhttp will refuse */
+        TRY(parse(reader, &before));
+        char escape[4];
+        snprintf(escape, sizeof escape, "%%%02X", in->ptr[at]);
+        *in = slice_skip(*in, at + 1);
+        TRY(parse(reader, &(slice){ (const uint8_t *)escape, 3 }));
+    }
+    return OK;
+}
+
 result http1_read(struct http1_reader *reader, slice *in, struct flow_event *event, struct problem *problem)
 {
     *event = (struct flow_event){ FLOW_NONE };
     reader->event = event;
     reader->problem = problem;
+    if (!reader->end_is_due)
+        TRY(parse_raw_target(reader, in));
     if (!reader->end_is_due && (in->len > 0 || reader->in_body))
         TRY(parse(reader, in));
     if (event->kind == FLOW_NONE && reader->end_is_due) {

@@ -49,7 +49,8 @@ class Proxy:
         self.process = None
         # A flag given to `start` replaces its default here; one set to None is left out.
         self.defaults = {"--listen": "127.0.0.1:0", "--state": self.state, "--log": self.log,
-                         "--dns": dns.address, "--upstream-ca": authority.path, "--workers": 2}
+                         "--dns": dns.address, "--upstream-ca": authority.path, "--workers": 2,
+                         "--user": os.environ.get("BAILIFF_USER")}
         self._clients = []
 
     def start(self, policy=None, *flags, env=None, **options):
