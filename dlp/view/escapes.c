@@ -83,6 +83,7 @@ static result decode_until(struct view *view, enum escape_kind kind, uint64_t un
         .at = view_at(view, window->cursor),
         .until = view_at(view, until),
         .cut = view->has_ended ? NULL : buf_end(&view->bytes),
+        .is_flushing = view->must_flush,
         .out = start,
     };
     escape_layers[kind].decode(&text);

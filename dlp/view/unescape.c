@@ -241,6 +241,17 @@ static bool is_cut_short(enum escape_kind kind, const uint8_t *at, size_t left)
     return at[0] == '\\' && left < (at[1] == 'u' ? 6U : at[1] == 'x' || ascii_is_digit(at[1]) ? 4U : 2U);
 }
 
+/* A layout is told by what follows it. At a flush, only punctuation at the very end can wait for that. */
+static bool must_wait(const uint8_t *at, const uint8_t *cut, bool is_flushing)
+{
+    if (cut - at >= LAYOUT_MAX_BYTES)
+        return false;
+    while (is_flushing && at < cut)
+        if (ascii_is_alnum(*at++))
+            return false;
+    return true;
+}
+
 /* Copies what plainly needs no decoding, eight bytes at a time. */
 static inline void copy_plain(enum escape_kind kind, struct unescaping *text)
 {
@@ -274,7 +285,7 @@ __attribute__((always_inline)) static inline void decode(enum escape_kind kind, 
 {
     struct unescaping text = *state; /* in registers, where stores through `out` cannot alias it */
     for (copy_plain(kind, &text); text.at < text.until; copy_plain(kind, &text)) {
-        if (kind >= ESCAPE_DECIMAL && text.cut && text.cut - text.at < LAYOUT_MAX_BYTES)
+        if (kind >= ESCAPE_DECIMAL && text.cut && must_wait(text.at, text.cut, text.is_flushing))
             break;
         struct escape escape = read_any(kind, text.first, text.at);
         if (escape.len == 0) {

@@ -16,6 +16,7 @@ struct unescaping {
     const uint8_t *first; /* of the view's bytes */
     const uint8_t *at, *until;
     const uint8_t *cut; /* their end, if more may follow it */
+    bool is_flushing;   /* they must be searched as they are, all the same */
     uint8_t *out;
     size_t escapes;
     uint16_t uncovered; /* a bit for each escape_kind whose escapes the output may newly hold */

@@ -23,7 +23,7 @@ TEST(the_fastest_kernels_give_what_the_portable_ones_do)
         CHECK(memcmp(fast, portable, sizeof fast) == 0);
         uint64_t rows[WORDS];
         for (size_t i = 0; i < WORDS; i++)
-            rows[i] = ~((uint64_t)1 << check_random(64) | (uint64_t)1 << check_random(64));
+            rows[i] = ~(((uint64_t)1 << check_random(32) | 1) << check_random(64));
         size_t count = 1 + check_random(32);
         CHECK_NUMBER(kernels_fastest()->erode(rows, WORDS - 1, count, fast),
                      kernels_portable.erode(rows, WORDS - 1, count, portable));

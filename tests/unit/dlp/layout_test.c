@@ -155,6 +155,25 @@ TEST(dumps_margins_and_markup_hide_nothing)
     }
 }
 
+TEST(no_byte_of_such_a_secret_is_released_even_as_the_end_of_a_message)
+{
+    for (size_t round = 0; round < 8 * COUNT_OF(forms); round++) {
+        const struct form *form = &forms[round % COUNT_OF(forms)];
+        CLEANUP(buf_free) struct buf text = { 0 }, before = { 0 }, body = { 0 };
+        check_case("round %zu", round);
+        put_prose(600, &text);
+        CHECK_OK(buf_format(&text, "%*s", (int)check_random(60), ""));
+        put_form(form, buf_slice(&text), &before);
+        sample_make("aws-access-key-id", &text);
+        put_form(form, buf_slice(&text), &body);
+        CLEANUP(trial_free) struct trial pieces = trial_run(PLAIN, buf_slice(&body), 1 + check_random(30));
+        CLEANUP(trial_free) struct trial message = trial_cut(PLAIN, buf_slice(&body), body.len, true);
+        CHECK_NUMBER(pieces.code, ERR_SECRET);
+        CHECK_NUMBER(message.code, ERR_SECRET);
+        CHECK(pieces.released.len < before.len && message.released.len < before.len);
+    }
+}
+
 TEST(a_private_key_is_found_and_masked_whole_behind_any_margin)
 {
     static const char *const margins[] = {
