@@ -21,7 +21,12 @@ static void check_released(const struct trial *trial, struct scan_options option
     if (trial->code == ERR_NONE && !trial->is_recoded)
         CHECK_NUMBER(released.len, body.len);
     if (options.content_encoding.len == 0 || trial->is_recoded)
-        CHECK(!slice_contains(released, S(CANARY)));
+        CHECK(!slice_contains(released, S(CANARY)) && !slice_contains(released, S(" " NEEDLE ",")));
+}
+
+static bool is_clean(const struct trial *trial)
+{
+    return trial->code == ERR_NONE && trial->finding_count == 0;
 }
 
 static void try_text(const struct patterns *patterns, slice text)
@@ -51,10 +56,11 @@ static void run(slice input)
     CLEANUP(trial_free) struct trial cut = trial_even(options, input, size);
     check_released(&whole, options, input);
     check_released(&cut, options, input);
-    if ((whole.code == ERR_NONE) != (cut.code == ERR_NONE))
+    if (is_clean(&whole) != is_clean(&cut))
         check_fail(__FILE__, __LINE__, "whole: %s %s; in pieces of %zu: %s %s", error_text(whole.code),
                    whole.cause.text, size, error_text(cut.code), cut.cause.text);
-    if (whole.code == ERR_NONE)
+    /* Among bytes that only start like a layer, a secret is masked or refused as the cuts fall. */
+    if (whole.code == ERR_NONE && cut.code == ERR_NONE)
         CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole.released));
 }
 
