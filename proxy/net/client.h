@@ -33,6 +33,7 @@ struct client {
     bool has_place;    /* among its task's connections */
     bool is_excess;    /* over the cap on connections */
     bool has_asked;    /* it has made a request since its last tunnel opened */
+    bool is_git;       /* by its CONNECT's User-Agent */
     bool has_spoken;   /* it has begun a TLS handshake */
     bool must_cut;     /* a close must not look like the end of a response */
     int descriptor;    /* until the worker has it */

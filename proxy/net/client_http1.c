@@ -133,6 +133,7 @@ static void take_head(struct client_http1 *http1, struct http_head *head)
     if (is_connect && !client->arrival.takes_origin_form) {
         client->arrival.host = head->url.host;
         client->arrival.port = head->url.port;
+        client->is_git = slice_starts(http_head_get(head, S("user-agent")), S("git/"));
     }
     if (failed(client_open_relay(client, &http1->side, head)))
         http1->now.keep_alive = false;

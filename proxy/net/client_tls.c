@@ -75,9 +75,12 @@ static void intercept(struct client *client, const struct host *named)
         *client->other_name = *named;
     arrival->other_name = client->other_name;
     arrival->secure = client->has_spoken = true;
+    /* Over HTTP/2, curl 7.88 asks for more after the end of an upload whose last bytes had to wait for
+     * window, and git then hangs: about one large push in sixty. */
     struct tls *tls = NULL;
     if ((differs && !client->other_name) ||
-        failed(tls_accept(client->worker->tls, named, protocols, wall_clock_ms(), &tls))) {
+        failed(tls_accept(client->worker->tls, named, client->is_git ? http1_only : protocols,
+                          wall_clock_ms(), &tls))) {
         give_up(client, REASON_CLIENT_TLS_FAILED, "the proxy could not make a certificate for the host");
         return;
     }

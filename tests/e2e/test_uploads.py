@@ -53,14 +53,14 @@ def test_a_one_line_change_to_a_large_file_passes_unless_it_adds_a_key(proxy, gi
     assert git_server.origin.received.count(b"PACK\0") == 2
 
 
-@pytest.mark.parametrize("version", ["HTTP/1.1", "HTTP/2"])
-def test_a_push_that_is_refused_midway_is_told_why(proxy, git_server, repo, version):
+def test_a_push_that_is_refused_midway_is_told_why(proxy, git_server, repo):
     proxy.allow(git_server.origin, limits={"request_bytes": "2MiB"})
-    repo.git("config", "http.version", version)
+    repo.git("config", "http.version", "HTTP/2")
     repo.git("config", "core.compression", "0")
     repo.commit({"large": os.urandom(20 << 20)})
     push = repo.push(via=proxy, timeout=40)
     assert "[remote rejected]" in push.stderr and "request_bytes" in push.stderr
+    assert proxy.event(reason="limit_exceeded")["http"]["version"] == "1.1"  # over HTTP/2 git can hang
     assert git_server.refs() == {}
 
 
