@@ -27,7 +27,8 @@ class Closed(Exception):
 
 
 def passed(response, status=200):
-    if response.reason or response.status == 0 or getattr(response, "reset", None) is not None:
+    refused = response.reason or "Bailiff-Reason" in response.trailers  # as gRPC is, once its answer has begun
+    if refused or response.status == 0 or getattr(response, "reset", None) is not None:
         raise Closed
     assert response.status == status, response
     return response
