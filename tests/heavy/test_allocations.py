@@ -27,7 +27,7 @@ class Closed(Exception):
 
 
 def passed(response, status=200):
-    refused = response.reason or "Bailiff-Reason" in response.trailers  # as gRPC is, once its answer has begun
+    refused = response.reason or "Bailiff-Reason" in response.trailers  # as gRPC is, in mid-answer
     if refused or response.status == 0 or getattr(response, "reset", None) is not None:
         raise Closed
     assert response.status == status, response
