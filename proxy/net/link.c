@@ -8,6 +8,8 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#define LONG_STREAK MIB
+
 static void on_poll(uv_poll_t *poll, int status, int events);
 
 /* Urgent data is never used; asking for it keeps the socket watched for errors when nothing else is wanted.
@@ -26,6 +28,39 @@ static void damage(struct link *link, int error)
     if (!link->damaged)
         link->error = error;
     link->ended = link->damaged = true;
+}
+
+static void set_low_water(struct link *link, int bytes)
+{
+    setsockopt(link->descriptor, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+}
+
+static void end_streak(struct link *link)
+{
+    if (link->streak >= LONG_STREAK)
+        set_low_water(link, 1);
+    link->streak = 0;
+    deadline_cancel(&link->batch);
+}
+
+static void on_batch_due(struct deadline *deadline)
+{
+    end_streak(CONTAINER_OF(deadline, struct link, batch));
+}
+
+/* Waking for each record costs more than relaying it. So a long one-way transfer is read in batches, and only
+ * its last bytes wait, for WAIT_BATCH at most. */
+static void note_read(struct link *link, ssize_t got)
+{
+    link->is_bulky = got >= (ssize_t)TLS_RECORD_PLAIN_MAX;
+    if (!link->is_bulky) {
+        end_streak(link);
+        return;
+    }
+    if (link->streak < LONG_STREAK && (link->streak += (size_t)got) >= LONG_STREAK)
+        set_low_water(link, (int)LINK_READ_SIZE);
+    if (link->streak >= LONG_STREAK)
+        deadline_set(link->scheduler, &link->batch, WAIT_BATCH);
 }
 
 static void finish_dial(struct link *link, bool hung_up)
@@ -73,6 +108,7 @@ static result adopt(struct scheduler *scheduler, int descriptor, struct job *job
     link->scheduler = scheduler;
     link->descriptor = descriptor;
     link->job = job;
+    link->batch.expire = on_batch_due;
     link->is_connected = connected;
     link->blocked = !connected;
     watch(link, true);
@@ -110,6 +146,7 @@ void link_close(struct link *link, bool cut)
 {
     if (!link)
         return;
+    deadline_cancel(&link->batch);
     uv_close((uv_handle_t *)&link->poll, on_closed);
     if (cut || link->cannot_send || !link_is_flushed(link))
         setsockopt(link->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
@@ -199,7 +236,9 @@ bool link_receive(struct link *link)
     bool is_direct =
         link->is_bulky && link->layer_count == 0 && !failed(buf_reserve(&link->in, sizeof scratch));
     ssize_t got = recv(link->descriptor, is_direct ? buf_end(&link->in) : scratch, sizeof scratch, 0);
-    link->is_bulky = got >= (ssize_t)sizeof scratch / 4;
+    int error = errno;
+    note_read(link, got);
+    errno = error;
     if (got > 0 && is_direct)
         buf_commit(&link->in, (size_t)got);
     else if (got > 0)
@@ -222,6 +261,7 @@ bool link_receive(struct link *link)
 /* Sends `wire` and then `more`, and queues what is left. */
 static bool transmit(struct link *link, slice more)
 {
+    end_streak(link);
     struct iovec parts[] = { { link->wire.ptr, link->wire.len }, { (void *)more.ptr, more.len } };
     ssize_t sent = more.len > 0 ? sendmsg(link->descriptor,
                                           &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, MSG_NOSIGNAL)
@@ -296,7 +336,7 @@ size_t link_splice_in(struct link *from, const struct link *to, struct conduit *
         damage(from, errno);
     if (got <= 0)
         return 0;
-    from->is_bulky = got >= (ssize_t)TLS_RECORD_PLAIN_MAX;
+    note_read(from, got);
     from->readable = false;
     watch(from, true);
     return (size_t)got;
@@ -304,6 +344,7 @@ size_t link_splice_in(struct link *from, const struct link *to, struct conduit *
 
 void link_splice_out(struct link *to, struct conduit *conduit, size_t count)
 {
+    end_streak(to);
     ssize_t sent = splice(conduit->ends[0], NULL, to->descriptor, NULL, count, SPLICE_F_NONBLOCK);
     size_t left = count - (sent > 0 ? (size_t)sent : 0);
     if (left == 0)

@@ -30,6 +30,8 @@ struct link {
     int descriptor, interest;
     bool blocked, hung_up, wants_shutdown;
     bool is_bulky; /* its last read was long, so the next is worth a buffer of its own */
+    size_t streak; /* bytes in long reads, since anything was sent or a read was short */
+    struct deadline batch;
     uv_poll_t poll;
 };
 

@@ -22,6 +22,7 @@ enum wait {
     WAIT_DRAIN,        /* for the rest of a refused upload, or a client's own close */
     WAIT_EXCESS,       /* for the request of a client over the cap, which is only to be told so */
     WAIT_POLL,         /* between looks at something that sends no signal */
+    WAIT_BATCH,        /* for more of a long transfer, before what has come is read */
     WAIT_COUNT,
 };
 

@@ -108,6 +108,7 @@ static void fill_defaults(struct server *server)
     commons->wait_ms[WAIT_POOLED] = 50000; /* under the minute that most load balancers allow */
     commons->wait_ms[WAIT_EXCESS] = 2000;
     commons->wait_ms[WAIT_POLL] = 100;
+    commons->wait_ms[WAIT_BATCH] = 2;
     settings->roster.memory_bytes = MEMORY_BUDGET;
     settings->roster.disk_bytes = DISK_BUDGET;
     settings->roster.connections = commons->max_connections;
