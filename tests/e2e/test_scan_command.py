@@ -50,8 +50,9 @@ def test_a_folder_with_a_loop_and_a_pipe_is_walked_to_its_end(tmp_path):
     assert found["files"] == 1 and [finding["pattern"] for finding in found["findings"]] == ["private-key"]
 
 
-def test_a_key_has_one_fingerprint_however_it_is_saved(tmp_path):
-    key = fresh_private_key()
+@pytest.mark.parametrize("last", "A+/")
+def test_a_key_has_one_fingerprint_however_it_is_saved(tmp_path, last):
+    key = next(key for key in iter(fresh_private_key, None) if f"{last}\n-----END" in key)
     forms = [key.encode(), key.replace("\n", "\r\n").encode(), key.encode("utf-8-sig"), key.encode("utf-16"),
              json.dumps({"private_key": key}).encode(), base64.encodebytes(key.encode())]
     for number, form in enumerate(forms):
