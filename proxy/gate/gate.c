@@ -80,6 +80,8 @@ void gate_word(struct gate *gate, const struct policy *policy, const struct fact
         .advice = advice.change[0] ? arena_text(gate->arena, slice_of(advice.change)) : NULL,
         .place = verdict->rule ? verdict->rule->place : (struct place){ 0 },
     };
+    if (out->place.file) /* `policy` may be a newer one, which is not pinned */
+        out->place.file = arena_text(gate->arena, slice_of(out->place.file));
 }
 
 static result apply(struct gate *gate, const struct policy *policy, const struct facts *facts,
@@ -270,11 +272,11 @@ result gate_judge_again(struct gate *gate, const struct charter *charter)
     }
     if (!verdict_passes(&verdict)) {
         gate_word(gate, charter->policy, &facts, &verdict, &gate->denial);
-        if (gate->denial.place.file) /* the newer policy is not pinned */
-            gate->denial.place.file = arena_text(gate->arena, slice_of(gate->denial.place.file));
         gate->passed = false;
         return FAIL(ERR_DENIED);
     }
+    if (gate->overrides_method)
+        TRY(judge_overrides(gate, charter->policy));
     if (gate_is_connect(gate) && !verdict.treatment.opaque)
         return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
                            "the policy now inspects this host, so its opaque tunnel was cut");

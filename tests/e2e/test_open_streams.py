@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from harness import Response, fresh_github_token
+from harness import Response, fresh_github_token, request_bytes
 from harness.http2 import Http2Client, start_http2_origin
 from harness.proxy import write_policy
 
@@ -37,3 +37,12 @@ def test_a_busy_tunnel_keeps_its_bytes_and_its_budget(proxy, origin):
         client.request("POST", "/", origin.authority, body=data)
     assert proxy.event(reason="limit_exceeded")["bailiff"]["bytes_forwarded"] >= len(origin.received)
     assert len(data) < len(origin.received) <= 7 << 20
+
+
+def test_a_reload_judges_an_open_requests_method_override_again(proxy, origin):
+    client = proxy.allow(origin.rule(methods=["POST", "DELETE"])).client()
+    headers = {"X-HTTP-Method-Override": "DELETE", "Content-Length": 1, "Expect": "100-continue"}
+    assert client.send(request_bytes("POST", origin.url, origin.authority, headers)).response().status == 100
+    write_policy(proxy.policy, {"egress": {"allow": [origin.rule(methods=["POST"])]}})
+    assert client.response().reason == "method_not_allowed"
+    assert not origin.connections
