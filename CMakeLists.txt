@@ -10,9 +10,7 @@ include(Library)
 set(BAILIFF_LAYERS base certs dlp rules proxy/audit proxy/wire proxy/pep proxy/gate proxy/store proxy/sandbox
     proxy/net proxy/cli)
 foreach(layer IN LISTS BAILIFF_LAYERS)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-        add_subdirectory(${layer})
-    endif()
+    add_subdirectory(${layer})
 endforeach()
 add_subdirectory(bench)
 

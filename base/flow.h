@@ -7,10 +7,8 @@ enum flow_kind {
     FLOW_NONE,
     FLOW_HEAD, /* a response may have informational heads before its final one */
     FLOW_DATA,
-    FLOW_BOUNDARY, /* the end of one message on a two-way stream */
     FLOW_TRAILERS,
     FLOW_END,
-    FLOW_ABORT, /* never written as a terminator */
 };
 
 struct flow_event {

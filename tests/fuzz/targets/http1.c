@@ -50,7 +50,9 @@ static void check_answer(const struct client *client)
     CHECK(!client->sent_end || event.kind == FLOW_END);
 }
 
-/* FLOW_NONE once the input has run out, and FLOW_ABORT for what is malformed. */
+#define MALFORMED ((enum flow_kind)(FLOW_END + 1))
+
+/* FLOW_NONE once the input has run out, and MALFORMED for what is malformed. */
 static struct flow_event next_event(struct client *client)
 {
     for (;;) {
@@ -64,7 +66,7 @@ static struct flow_event next_event(struct client *client)
         if (client->is_raw)
             client->piece.len = 0;
         else if (failed(http1_read(client->reader, &client->piece, &event, &problem)))
-            return (struct flow_event){ FLOW_ABORT };
+            return (struct flow_event){ MALFORMED };
         if (event.kind != FLOW_NONE || is_dry)
             return event;
     }
@@ -85,11 +87,11 @@ static bool serve(struct bench *bench, struct client *client)
     stand_give(stand, &event);
     do {
         while (stand_wants_client(stand) && (event = next_event(client)).kind != FLOW_NONE &&
-               event.kind != FLOW_ABORT) {
+               event.kind != MALFORMED) {
             got_end = event.kind == FLOW_END;
             stand_give(stand, &event);
         }
-    } while (event.kind != FLOW_ABORT && (got_end || client->is_raw) && stand_step_origin(stand));
+    } while (event.kind != MALFORMED && (got_end || client->is_raw) && stand_step_origin(stand));
     uint64_t before = bench->outcome;
     stand_free(stand);
     if (!client->is_raw)

@@ -14,14 +14,14 @@ TEST(a_link_stays_within_only_if_its_spelling_proves_it)
         unsigned depth;
         bool stays;
     } cases[] = {
-        { "file", 0, true },     { "./a//b/", 0, true },       { "../a", 1, true },
-        { "../../a", 2, true },  { "/work/a", 3, true },       { "/work", 0, true },
-        { "..", 0, false },      { "./../../a", 1, false },    { "a/..", 5, false },
-        { "/worker", 0, false }, { "/work/../etc", 5, false }, { "/etc/passwd", 5, false },
+        { "file", 0, true },    { "./a//b/", 0, true },       { "../a", 1, true },
+        { "../../a", 2, true }, { "/task/a", 3, true },       { "/task", 0, true },
+        { "..", 0, false },     { "./../../a", 1, false },    { "a/..", 5, false },
+        { "/tasks", 0, false }, { "/task/../etc", 5, false }, { "/etc/passwd", 5, false },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         check_case("%s", cases[i].target);
-        CHECK_NUMBER(link_stays_within(cases[i].target, cases[i].depth, "/work"), cases[i].stays);
+        CHECK_NUMBER(link_stays_within(cases[i].target, cases[i].depth, "/task"), cases[i].stays);
     }
 }
 
