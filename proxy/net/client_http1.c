@@ -256,6 +256,20 @@ static void watch_waiting_client(struct client_http1 *http1)
     http1->is_probed = link->ended;
 }
 
+/* A write may find the client gone before its last bytes are read, and a request in them must be logged. */
+static void hear_last_words(struct client_http1 *http1)
+{
+    struct client *client = http1->client;
+    if (!http1->now.is_open) {
+        link_look_again(client->link);
+        if (!read_requests(http1))
+            return;
+    }
+    if (!http1->now.is_open && http1_reader_is_started(http1->reader))
+        refuse(http1, 400, "the client left in the middle of its request's head");
+    client_close(client, "the client closed its connection");
+}
+
 static void turn(struct client *client)
 {
     struct client_http1 *http1 = client->state;
@@ -271,7 +285,7 @@ static void turn(struct client *client)
         client_wait(client, WAIT_HEAD);
     }
     if (link->cannot_send || (link->was_reset && (!http1->now.is_raw || link->ended))) {
-        client_close(client, "the client closed its connection");
+        hear_last_words(http1);
     } else if (is_between && client->worker->is_draining) {
         client_finish(client);
     } else if (http1->was_full && link_has_room(link)) {

@@ -228,6 +228,11 @@ static bool is_clogged(const struct link *link)
     return link->wire.len > 8 * LINK_READ_SIZE;
 }
 
+void link_look_again(struct link *link)
+{
+    link->readable = true;
+}
+
 bool link_receive(struct link *link)
 {
     if (!link->readable || link->ended || is_clogged(link))

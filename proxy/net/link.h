@@ -49,6 +49,9 @@ void link_close(struct link *link, bool cut);
 /* Reads once, if anything has arrived. True if `in` or the link's state may have changed. */
 bool link_receive(struct link *link);
 
+/* Lets the next link_receive() read, though no event has said that it may. */
+void link_look_again(struct link *link);
+
 /* As appending to `out`, but a long run goes to TLS or to the socket without that copy. */
 MUST_USE result link_write(struct link *link, slice bytes);
 
