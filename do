@@ -12,6 +12,7 @@ Usage: ./do COMMAND
   build              Build the optimised, hardened build/bailiff
   test               Build, lint, and run the unit and end-to-end tests
   test heavy         Run the static analyzer and the suites that need big installs
+  coverage           Run the unit and end-to-end tests, and report which lines they reach
   lint [FILE...]     Check format, layering and the linters, on these files or on all
   format [FILE...]   Format C source in place
   bench [ROW...]     Measure Bailiff beside Squid and HAProxy (--help lists the rows)
@@ -136,14 +137,18 @@ run_pytest() {
     BAILIFF=${binary:-$root/build-asan/bailiff} "$python" -m pytest -n "$(($(nproc) + 1))" "$@"
 }
 
+run_quick_suites() {
+    say "Running the unit tests"
+    ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --timeout 300 || return
+    say "Running the end-to-end tests"
+    binary=$1/bailiff run_pytest "$root/tests/e2e"
+}
+
 test_all() {
     install_packages build lint test
     build_for_tests
     lint
-    say "Running the unit tests"
-    ctest --test-dir "$root/build-asan" --parallel "$(nproc)" --output-on-failure --timeout 300
-    say "Running the end-to-end tests"
-    run_pytest "$root/tests/e2e"
+    run_quick_suites "$root/build-asan"
 }
 
 # The proxy keeps its user here: the keeper, which a change of user needs, fails under this sanitizer.
@@ -167,6 +172,22 @@ test_heavy() {
     test_threads
 }
 
+coverage() {
+    local folder=$root/build-coverage failed=0
+    install_packages build lint test clang
+    build_release
+    say "Building with line counters in build-coverage"
+    configure build-coverage -DCMAKE_C_COMPILER=clang-19 -DBAILIFF_COVERAGE=ON -DBAILIFF_TESTS=ON
+    cmake --build "$folder" --parallel "$(nproc)" >&2
+    rm -rf "$folder/profiles"
+    (umask 0 && mkdir "$folder/profiles" && "$folder/bailiff" --version >/dev/null) # tests run it as other users too
+    run_quick_suites "$folder" || failed=1
+    llvm-profdata-19 merge --sparse -o "$folder/all.profdata" "$folder"/profiles/*.profraw
+    llvm-cov-19 export --format=lcov --instr-profile "$folder/all.profdata" "$folder/bailiff" |
+        "$python" "$root/tests/lint/line_coverage.py" "$folder/uncovered.txt" || failed=1
+    return $failed
+}
+
 command=${1:-help}
 shift || true
 case $command in
@@ -186,6 +207,9 @@ test)
     *) usage >&2 && exit 2 ;;
     esac
     ;;
+coverage)
+    coverage
+    ;;
 lint)
     install_packages build lint
     lint "$@"
@@ -201,7 +225,7 @@ bench)
     PYTHONPATH=$root exec "$python" -m bench "$@"
     ;;
 fuzz)
-    install_packages build fuzz
+    install_packages build clang
     configure build-fuzz -DCMAKE_C_COMPILER=clang-19 -DBAILIFF_SANITIZE=address,undefined,fuzzer-no-link \
         -DBAILIFF_TESTS=ON
     cmake --build "$root/build-fuzz" --parallel "$(nproc)" --target fuzz >&2
