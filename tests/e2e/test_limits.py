@@ -1,4 +1,4 @@
-"""The sizes and counts in docs/proxy.md, each just under and just over. The slow ones are in tests/heavy."""
+"""Sizes and counts in docs/limits.md, each just under and just over. The slow ones are in tests/heavy."""
 import pytest
 
 from harness import Response, chunked
@@ -23,7 +23,7 @@ def fields(count):
                                          (fields(HEAD_FIELDS - 1), fields(HEAD_FIELDS + 1))],
                          ids=["bytes", "fields"])
 def test_heads_and_trailers(proxy, origin, tls_origin, under, over):
-    proxy.allow(origin, tls_origin)
+    proxy.capped().allow(origin, tls_origin)
     http2 = Http2Client(proxy, tls_origin)
     for extra, status, from_origin in [(under, 200, 200), (over, 431, 502)]:
         assert proxy.get(origin.url, extra).status == status
@@ -38,7 +38,7 @@ def test_heads_and_trailers(proxy, origin, tls_origin, under, over):
 
 def test_a_body_or_a_grpc_message(proxy, authority, open_origins):
     origin = start_http2_origin(authority, open_origins)
-    client = Http2Client(proxy.allow(origin, limits={"request_bytes": 1000}), origin)
+    client = Http2Client(proxy.capped().allow(origin, limits={"request_bytes": 1000}), origin)
     for size, reason in [(1000, None), (1001, "limit_exceeded")]:
         body = b"." * size
         assert proxy.post(origin.url, body).reason == reason
@@ -61,7 +61,7 @@ def frames_until_pong(client):
 
 
 def test_streams_on_one_connection(proxy, origin):
-    client = proxy.allow(origin).tunnel(origin).send(OPENING)
+    client = proxy.capped().allow(origin).tunnel(origin).send(OPENING)
     client.send(b"".join(get_frame(2 * number + 1, origin.authority, flags=4) for number in range(129)))
     seen = frames_until_pong(client) + frames_until_pong(client)
     assert [stream for kind, stream in seen if kind in (HEADERS, RESET)] == [2 * 128 + 1]
@@ -72,7 +72,7 @@ def test_resets(proxy, origin):
         client.send(b"".join(get_frame(stream, origin.authority, flags=4) + frame(RESET, 0, stream, CANCEL)
                              for stream in streams))
 
-    client = proxy.allow(origin).tunnel(origin).send(OPENING)
+    client = proxy.capped().allow(origin).tunnel(origin).send(OPENING)
     open_and_reset(range(1, 2000, 2))
     assert GOAWAY not in dict(frames_until_pong(client) + frames_until_pong(client))
     open_and_reset(range(2001, 4000, 2))  # more than comes back, at 33 a second, in any test's time
@@ -84,4 +84,4 @@ def test_resets(proxy, origin):
 def test_addresses_of_one_host(proxy, dns, new_origin, place, status):
     dns.records["ok.test"] = [f"127.0.0.{number}" for number in range(1, 10)]
     origin = new_origin(address=f"127.0.0.{place}")
-    assert proxy.allow(origin.rule(private=["127.0.0.0/8"])).get(origin.url).status == status
+    assert proxy.capped().allow(origin.rule(private=["127.0.0.0/8"])).get(origin.url).status == status

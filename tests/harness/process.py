@@ -1,12 +1,34 @@
 """Runs programs with none of this machine's settings."""
+import functools
 import os
+import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE_BAILIFF = Path(os.environ.get("RELEASE_BAILIFF", ROOT / "build/bailiff")).resolve()
 BAILIFF = Path(os.environ.get("BAILIFF", RELEASE_BAILIFF)).resolve()
 SANITIZER_MARKS = ("Sanitizer", "runtime error:")
+
+
+@functools.cache
+def is_sanitized(binary):
+    return bool(re.search(rb"__[at]san_init", binary.read_bytes()))
+
+
+class Cap(NamedTuple):
+    """The memory and CPU time that a process may use. Past its time it is killed. Past its memory it is
+    stopped by ASan, or else its allocations fail, so a test must check the refusal's own words."""
+    mebibytes: int = 256
+    seconds: int = 10
+
+    def before(self, binary):
+        """The words that start a command under the cap. ASan's shadow would not fit in the kernel's."""
+        if is_sanitized(binary):
+            options = f"ASAN_OPTIONS=hard_rss_limit_mb={self.mebibytes}:quarantine_size_mb=8"
+            return ["env", options, "prlimit", f"--cpu={self.seconds}"]
+        return ["prlimit", f"--cpu={self.seconds}", f"--data={self.mebibytes << 20}"]
 
 
 def clean_environment(**extra):
@@ -36,8 +58,8 @@ def assert_no_sanitizer_report(stderr):
     assert not any(mark in str(stderr) for mark in SANITIZER_MARKS), stderr
 
 
-def bailiff(*arguments, **options):
+def bailiff(*arguments, cap=None, **options):
     """Runs one of Bailiff's commands, as `run` does."""
-    done = run(BAILIFF, *arguments, **options)
+    done = run(*(cap.before(BAILIFF) if cap else []), BAILIFF, *arguments, **options)
     assert_no_sanitizer_report(done.stderr)
     return done

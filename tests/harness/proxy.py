@@ -13,7 +13,7 @@ import yaml
 from .client import Client, proxy_authorization
 from .http import Fields
 from .origin import Origin
-from .process import BAILIFF, assert_no_sanitizer_report, clean_environment, run
+from .process import BAILIFF, Cap, assert_no_sanitizer_report, clean_environment, run
 from .waiting import PATIENCE, wait_until
 
 PROXY_VARIABLES = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"]
@@ -41,6 +41,7 @@ class Proxy:
 
     def __init__(self, folder, dns, authority):
         self.binary = BAILIFF
+        self.cap = None
         self.folder = folder
         self.state = folder / "state"
         self.ca = self.state / "ca.pem"
@@ -53,6 +54,11 @@ class Proxy:
                          "--user": os.environ.get("BAILIFF_USER")}
         self._clients = []
 
+    def capped(self, **limits):
+        """Has it start under a Cap."""
+        self.cap = Cap(**limits)
+        return self
+
     def start(self, policy=None, *flags, env=None, **options):
         """`policy` is a dict, YAML text, the Path of a file or folder, or None for no --policy."""
         if policy is not None:
@@ -60,9 +66,10 @@ class Proxy:
             flags = ("--policy", self.policy, *flags)
         defaults = [word for pair in self.defaults.items() if pair[0] not in flags and pair[1] is not None
                     for word in pair]
+        command = (*(self.cap.before(self.binary) if self.cap else []), self.binary, "serve")
         with open(self.folder / "stderr", "w") as stderr, open(self.folder / "stdout", "w") as stdout:
             self.process = subprocess.Popen(
-                [str(word) for word in (self.binary, "serve", *defaults, *flags)], stdin=subprocess.DEVNULL,
+                [str(word) for word in (*command, *defaults, *flags)], stdin=subprocess.DEVNULL,
                 stdout=stdout, stderr=stderr, env=clean_environment(**env or {}), **options)
         listening = wait_until(self._listening, "the proxy to listen")
         self.address = (listening[1].strip("[]"), int(listening[2]))
