@@ -4,6 +4,7 @@
 #include "proxy/sandbox/filter.h"
 #include "proxy/sandbox/view.h"
 
+#include <fcntl.h>
 #include <jansson.h>
 
 EMBEDDED(shim)
@@ -56,6 +57,9 @@ static void become_runtime(struct sandbox *sandbox)
 {
     filter_install(sandbox, false);
     descriptors_keep(NULL, 0);
+    /* A process with threads waits some 10 ms each time its table of descriptors doubles. This one is
+     * inherited, so gVisor's tables start large. */
+    fcntl(open("/dev/null", O_RDONLY | O_CLOEXEC), F_DUPFD, 500);
     program_exec(WORDS(backend_program(&backend_gvisor), "--root=runsc", "--network=host", "--ignore-cgroups",
                        "--overlay2=none", "run", sandbox->scratch.name));
 }

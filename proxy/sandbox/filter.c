@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <linux/membarrier.h>
 #include <linux/openat2.h>
 
 #define SPARE_NAME ".bailiff-rename"
@@ -183,6 +184,12 @@ static bool load(bool narrows_kernel, int helper)
     need(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
                           SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, AF_VSOCK)) == 0,
          "cannot filter sockets");
+    /* Each of an older gVisor's five processes waits 15 ms to register for a barrier that only its KVM
+     * platform uses. */
+    need(narrows_kernel ||
+             seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(membarrier), 1,
+                              SCMP_A0(SCMP_CMP_EQ, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) == 0,
+         "cannot filter membarrier");
     for (const char *const *call = WORDS("rename", "renameat", "renameat2"); helper >= 0 && *call; call++)
         add_rule(filter, SCMP_ACT_NOTIFY, *call);
     bool is_loaded = seccomp_load(filter) == 0;

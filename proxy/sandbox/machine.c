@@ -11,6 +11,11 @@
 #define SCRATCH_DISK "scratch.ext4"
 #define SCRATCH_DISK_SIZE "64G" /* sparse */
 
+/* A tenth of the kernel's start goes on self-tests and on its own tracing, which no task can use. */
+#define SHORTCUTS                                                                                            \
+    "cryptomgr.notests initcall_blacklist=crypto_kdf108_init,blake2s_mod_init,slab_sysfs_init,"              \
+    "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs"
+
 uint64_t machine_memory(const struct plan *plan)
 {
     return plan->memory ? plan->memory : DEFAULT_MEMORY;
@@ -56,8 +61,8 @@ result machine_check_kvm(struct problem *problem)
 
 const char *machine_command_line(const struct plan *plan, const char *extra, const char *transport)
 {
-    return lasting_text("console=ttyS0 loglevel=4 panic=-1 cryptomgr.notests %s CHANNEL=%s%s", extra,
-                        transport, plan->has_network ? " NETWORK=1" : "");
+    return lasting_text("console=ttyS0 loglevel=4 panic=-1 " SHORTCUTS " %s CHANNEL=%s%s", extra, transport,
+                        plan->has_network ? " NETWORK=1" : "");
 }
 
 /* The image holds only modules, so that it serves every release of Bailiff. The kernel reads on past the end

@@ -12,7 +12,7 @@
 
 #include <linux/if_tun.h>
 #include <linux/netfilter/nfnetlink_log.h>
-#include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 
 EMBEDDED(own_firewall)
 EMBEDDED(tap_firewall)
@@ -74,9 +74,14 @@ void network_default_route(const char *device, const char *gateway)
     control(SIOCADDRT, &route, device);
 }
 
-void network_without_ipv6(void)
+void network_loop_ipv6(void)
 {
-    setting_write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+    struct in6_rtmsg route = { .rtmsg_type = RTN_LOCAL,
+                               .rtmsg_flags = RTF_UP | RTF_LOCAL,
+                               .rtmsg_ifindex = (int)if_nametoindex("lo") };
+    int handle = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    ioctl(handle, SIOCADDRT, &route); /* fails on a host without IPv6, where no such packet can be made */
+    close(handle);
 }
 
 void network_allow_ping(gid_t group)
@@ -86,7 +91,7 @@ void network_allow_ping(gid_t group)
 
 int network_tap(void)
 {
-    network_without_ipv6();
+    setting_write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"); /* an idle tap would chatter */
     struct ifreq request = request_for(TAP_NAME);
     request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
     int tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);

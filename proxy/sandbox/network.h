@@ -12,7 +12,7 @@
 void network_up(const char *device);
 void network_address(const char *device, const char *address, const char *mask);
 void network_default_route(const char *device, const char *gateway); /* which may be NULL */
-void network_without_ipv6(void);      /* on devices made from now on: idle ones would chatter */
+void network_loop_ipv6(void);         /* routes all of it to loopback, past the firewall */
 void network_allow_ping(gid_t group); /* so that a ping is refused and logged like any packet */
 
 int network_tap(void);                       /* up, with the gateway's address */

@@ -81,8 +81,10 @@ static bool finish_network(const struct sandbox *sandbox, pid_t firewall)
     if (firewall < 0 || process_wait(firewall) != 0)
         return false;
     /* Without a route a packet would be refused before the firewall could log it. */
-    if (!sandbox->plan.backend->is_machine)
+    if (!sandbox->plan.backend->is_machine) {
         network_default_route("lo", NULL);
+        network_loop_ipv6();
+    }
     return true;
 }
 

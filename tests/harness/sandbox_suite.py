@@ -76,7 +76,8 @@ class Targets:
     def __init__(self, network):
         self.address = network.add_address(network.PUBLIC_IPV4)
         network.add_address(GATEWAY)
-        self.tcp = socket.create_server(("", 0))
+        self.ipv6 = network.add_address(network.PUBLIC_IPV6)
+        self.tcp = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
         self.port = self.tcp.getsockname()[1]
         self.udp, self.dns = socket.socket(type=socket.SOCK_DGRAM), socket.socket(type=socket.SOCK_DGRAM)
         self.udp.bind(("", self.port))
@@ -84,7 +85,7 @@ class Targets:
 
     def probe(self, folder):
         shutil.copy(Path(__file__).with_name("sandbox_probe.py"), folder)
-        return f"python3 -S sandbox_probe.py {self.address} {self.port} {GATEWAY}"
+        return f"python3 -S sandbox_probe.py {self.address} {self.port} {GATEWAY} {self.ipv6}"
 
     def were_reached(self):
         return bool(select.select([self.tcp, self.udp, self.dns], [], [], 0)[0] or icmp_echoes())
@@ -158,6 +159,7 @@ class Suite:
                     field(event, "destination.port")) for event in sandbox.events(reason="packet_blocked")}
         assert blocked == {("tcp", targets.address, targets.port), ("udp", targets.address, targets.port),
                            ("udp", targets.address, 53), ("tcp", GATEWAY, targets.port),
+                           ("tcp", targets.ipv6, targets.port),
                            *[("icmp", targets.address, None)] * self.pings}
         refusals = sandbox.events({"destination.domain": "unlisted.test"}, reason="host_not_allowed")
         assert {field(event, "event.action") for event in refusals} == {"lookup", "request"}
@@ -216,6 +218,8 @@ class Suite:
                 not curl -sm 2 --unix-socket host.sock http://host/
                 not printenv UNNAMED
                 not grep -E '^ *(eth|tap)' /proc/net/dev
+                not test "$(ls /proc/self/fd | wc -l)" != 4
+                not grep -E '^Sig(Blk|Ign):.*[1-9a-f]' /proc/self/status
                 touch /tmp/a /var/tmp/a /dev/shm/a ~/a ~/.config/a; ls -l /shown > /dev/null
                 cat /shown/file ~/.config/one; echo "$FROM_POLICY $PASSED $SET $TERM" > /dev/stdout
                 echo 'task_id: mine' > policy.yaml
@@ -240,7 +244,8 @@ class Suite:
         fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 24, 81, 0, 0))
         modes = termios.tcgetattr(ours)
         task = sandbox.begin("""
-            test -t 0; test -t 1; test -t 2; stty size; read -r line; echo "got $line"
+            test -t 0; test -t 1; test -t 2; test "$(ls /proc/self/fd | wc -l)" = 4
+            stty size; read -r line; echo "got $line"
             until [ "$(stty size)" = '30 99' ]; do sleep 0.1; done
             exec python3 -Sc 'import signal as s; s.signal(2, s.SIG_DFL); print("resized"); s.pause()'""",
                              stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,

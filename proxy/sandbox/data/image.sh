@@ -28,19 +28,22 @@ tail -c +$((start + 1)) "boot/vmlinuz-$version" | head -c $(($(number 588 4) - 4
 compressor=$(sed -n 's/^CONFIG_KERNEL_\(LZ4\|XZ\|ZSTD\|GZIP\)=y/\1/p' "boot/config-$version" | tr A-Z a-z)
 "$compressor" -d <payload >/built/vmlinux
 
-# The agent loads each group that it needs, in the order of the files' names.
+# The agent loads `base` and then each group that it needs, in the order of the files' names.
 depmod -b . "$version"
 modules() {
     group=/built/initramfs/modules/$1 index=100
     shift
     mkdir "$group"
-    modprobe -d . -S "$version" --show-depends -a "$@" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >list
+    modprobe -d . -S "$version" --show-depends -a "$@" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+        grep -vxFf base.list >list
     while read -r file; do
         index=$((index + 1))
         case $file in *.xz) xz -d ;; *) cat ;; esac <"$file" >"$group/$index"
     done <list
 }
+: >base.list
 modules base virtio_mmio virtio_blk overlay ext4
+mv list base.list
 modules serial virtio_console
 modules vsock vmw_vsock_virtio_transport
 modules network virtio_net nft_log nfnetlink_log nft_reject_inet

@@ -84,6 +84,7 @@ static void join_network(struct agent *agent)
     network_address("eth0", GUEST_ADDRESS, "255.255.255.252");
     network_up("eth0");
     network_default_route("eth0", GATEWAY_ADDRESS);
+    network_loop_ipv6();
 }
 
 static int open_channel(const char *transport)

@@ -40,6 +40,8 @@ static int open_terminal(struct command *command)
     need(openpty(&command->terminal, &slave, NULL, NULL, &start->size) == 0, "cannot open a terminal");
     tcsetattr(slave, TCSANOW, &start->modes); /* gVisor knows no other way */
     fcntl(command->terminal, F_SETFL, O_NONBLOCK);
+    fcntl(command->terminal, F_SETFD, FD_CLOEXEC);
+    fcntl(slave, F_SETFD, FD_CLOEXEC);
     setsid();
     need(ioctl(slave, TIOCSCTTY, 0) == 0, "cannot take the terminal");
     return slave;
@@ -91,11 +93,12 @@ static _Noreturn void become_command(const struct command *command)
         if (agent->start.is_terminal[number])
             tcsetpgrp(number, getpid());
     }
-    for (int descriptor = 3; descriptor < 256; descriptor++) /* gVisor has no close_range */
-        close(descriptor);
     confine(agent);
     need(chdir(agent->folder) == 0, "cannot enter %s", agent->folder);
-    process_default_signals();
+    /* Only what the agent changed: on gVisor each call costs the start a twentieth of a millisecond. */
+    signal(SIGPIPE, SIG_DFL);
+    signal(SIGTTOU, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL);
     environ = (char **)agent->variables.items;
     const char *name = agent->arguments.items[0];
     execvp(name, (char *const *)agent->arguments.items);
