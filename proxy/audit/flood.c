@@ -83,8 +83,18 @@ static struct account *account_of(struct flood *flood, slice task, uint64_t now_
     return account;
 }
 
+/* A lookup or a request went out before the refusal. A sum would hide where to, and how much. */
+static bool follows_traffic(const struct event *refusal)
+{
+    bool has_address = refusal->address.family != 0 && refusal->action != EVENT_PACKET;
+    return has_address || refusal->upstream_proxy.len > 0 || refusal->redirect_host.len > 0 ||
+           refusal->bytes_forwarded > 0;
+}
+
 bool flood_absorb(struct flood *flood, const struct event *refusal, uint64_t now_ms)
 {
+    if (follows_traffic(refusal))
+        return false;
     struct account *account = account_of(flood, refusal->task, now_ms);
     uint64_t *news_after_ms = &account->news_after_ms[event_has_canary(refusal) ? CANARY : refusal->reason];
     if (account->paid_until_ms < now_ms)

@@ -1,5 +1,5 @@
 /* Sums a task's refusals once they pass its rate, so that a flood neither fills the disk nor hides another
- * task's alert. One thread at a time. */
+ * task's alert. One that came after something had left is never summed. One thread at a time. */
 #pragma once
 #include "proxy/audit/event.h"
 

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import BAILIFF, Client, bailiff, clean_environment, run, wait_until
+from harness import BAILIFF, Client, Response, bailiff, clean_environment, run, wait_until
 from harness.admin import ADMIN_FLAGS, ask_admin
 
 
@@ -121,8 +121,11 @@ def test_a_flood_of_refusals_is_summed_and_hides_no_other_alert(proxy, origin):
             client.send(b"GET http://unlisted.test/ HTTP/1.1\r\nHost: unlisted.test\r\n\r\n" * 100)
             assert {client.response().status for _ in range(100)} == {403}
     assert proxy.event_of(proxy.get("http://ok.test:9/"))["event"]["reason"] == "port_not_allowed"
+    origin.fallback = Response(302, headers={"Location": "http://unlisted.test/"})
+    assert {proxy.get(origin.url + "/a-note").reason for _ in range(50)} == {"redirect_not_allowed"}
     proxy.event(action="refusals")
     proxy.stop()
+    assert len(proxy.events({"url.path": "/a-note"})) == len(origin.requests) == 50
     lines = len(proxy.events(action="request", reason="host_not_allowed"))
     assert lines >= 1000
     assert lines + sum(event["bailiff"]["count"] for event in proxy.events(action="refusals")) == 2500

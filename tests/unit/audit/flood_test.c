@@ -40,6 +40,23 @@ TEST(a_flood_is_summed_and_hides_nothing_else)
     flood_free(flood);
 }
 
+TEST(what_follows_traffic_is_never_summed)
+{
+    struct flood *flood;
+    CHECK_OK(flood_new(&flood));
+    struct event packet = { EVENT_PACKET, .address = { 4, { 192, 0, 2, 1 } } };
+    CHECK_NUMBER(lines_for(flood, &packet, FLOOD_BURST + 10, 1000), FLOOD_BURST);
+    const struct event late[] = {
+        { .address = packet.address },
+        { .upstream_proxy = S("proxy.test:3128") },
+        { .redirect_host = S("elsewhere.test") },
+        { .bytes_forwarded = 1 },
+    };
+    for (size_t i = 0; i < COUNT_OF(late); i++)
+        CHECK_NUMBER(lines_for(flood, &late[i], 10, 1000), 10);
+    flood_free(flood);
+}
+
 TEST(tasks_past_the_table_share_a_rate_until_others_settle)
 {
     struct flood *flood;
