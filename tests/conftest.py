@@ -1,5 +1,6 @@
 """The fixtures of the end-to-end and heavy tests. docs/contributing.md shows them in use."""
 import contextlib
+import ipaddress
 
 import pytest
 
@@ -61,6 +62,16 @@ def origin(new_origin):
 @pytest.fixture
 def tls_origin(new_origin):
     return new_origin("secure.test", tls=True)
+
+
+@pytest.fixture
+def public_origin(network, new_origin, dns):
+    """Starts an origin on port 443 of an address that the guard takes for public."""
+    def start(host):
+        address = network.add_address(str(ipaddress.ip_address(network.PUBLIC_IPV4) + len(dns.records)))
+        dns.records[host] = [address]
+        return new_origin(host, tls=True, address=address, port=443)
+    return start
 
 
 @pytest.fixture(params=["http", "https"])

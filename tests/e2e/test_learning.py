@@ -1,6 +1,5 @@
 """learn and replay, and the how-to in docs/learning.md."""
 import gzip
-import ipaddress
 import json
 import re
 
@@ -10,16 +9,6 @@ import yaml
 from harness import BAILIFF, ROOT, Response, bailiff, fresh_github_token, run
 from harness.packages import npm_routes, pypi_routes
 from harness.proxy import write_policy
-
-
-@pytest.fixture
-def public_origin(network, new_origin, dns):
-    """Starts an origin on port 443 of an address that the guard takes for public."""
-    def start(host):
-        address = network.add_address(str(ipaddress.ip_address(network.PUBLIC_IPV4) + len(dns.records)))
-        dns.records[host] = [address]
-        return new_origin(host, tls=True, address=address, port=443)
-    return start
 
 
 def test_audit_learn_enforce(network, public_origin, proxy, tmp_path):

@@ -10,10 +10,11 @@ class GitServer:
     """Serves one bare repository at `url` from `origin`. Setting `login` to a user name and a password
     makes it demand them."""
 
-    def __init__(self, origin, folder):
+    def __init__(self, origin, folder, name="project.git"):
         self.origin = origin
-        self.path = folder / "project.git"
-        self.url = f"{origin.url}/project.git"
+        self.path = folder / name
+        self._root = folder
+        self.url = f"{origin.url}/{name}"
         self.login = None
         run("git", "init", "--bare", "--initial-branch=main", self.path, check=True)
         origin.fallback = self._answer
@@ -26,7 +27,7 @@ class GitServer:
         if self.login and request.headers.get("Authorization") != basic(*self.login):
             return Response(401, headers={"WWW-Authenticate": 'Basic realm="git"'})
         output = run("git", "http-backend", input=request.body, env={
-            "GIT_PROJECT_ROOT": self.path.parent,
+            "GIT_PROJECT_ROOT": self._root,
             "GIT_HTTP_EXPORT_ALL": 1,
             "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
             "REMOTE_USER": "test",
