@@ -49,6 +49,15 @@ static enum fit rule_fit(const struct rule_list *list, const struct rule *rule, 
     return method ? FIT_METHOD : FIT_PORT;
 }
 
+/* Whether some origin could take the request for one that the rule names. They differ on letter case. */
+static bool rule_catches(const struct rule *rule, slice method, const struct path_readings *readings)
+{
+    bool has_method = rule->methods.count == 0;
+    for (size_t i = 0; !has_method && i < rule->methods.count; i++)
+        has_method = slice_equal_folded(slice_of(rule->methods.items[i]), method);
+    return has_method && any_path(rule, readings, path_caught_by);
+}
+
 static bool rule_opens(const struct rule *rule, const struct address *address)
 {
     struct address inner = address_unwrap(address);
@@ -62,26 +71,37 @@ static bool rule_opens(const struct rule *rule, const struct address *address)
     return rule->is_address && !exact_only;
 }
 
-static void verdict_merge(struct verdict *verdict, const struct rule *rule, const struct rule *first)
+static bool has_guards(const struct treatment *treatment)
 {
-    struct treatment *merged = &verdict->treatment;
-    const struct treatment *own = &rule->treatment;
-    if (own->tier > merged->tier) {
-        merged->tier = own->tier;
-        verdict->rule = rule;
-    }
-    merged->opaque |= own->opaque && slice_equal(rule->host, first->host);
-    merged->redact &= own->redact;
-    merged->untrusted |= own->untrusted;
-    merged->mcp |= own->mcp;
-    merged->kept_params |= own->kept_params;
+    return treatment->tier != TIER_READ || treatment->untrusted || treatment->mcp;
 }
 
-/* Every reading of the path needs a rule; with `address`, one that opens it. */
+static void merge_guards(struct verdict *verdict, const struct rule *rule)
+{
+    if (rule->treatment.tier > verdict->treatment.tier) {
+        verdict->treatment.tier = rule->treatment.tier;
+        verdict->rule = rule;
+    }
+    verdict->treatment.untrusted |= rule->treatment.untrusted;
+    verdict->treatment.mcp |= rule->treatment.mcp;
+}
+
+/* `first` is the first rule that admitted the request, and so has the most specific host. */
+static void merge_rule(struct verdict *verdict, const struct rule *rule, const struct rule *first)
+{
+    merge_guards(verdict, rule);
+    verdict->rule = verdict->rule ? verdict->rule : rule;
+    verdict->treatment.opaque |= rule->treatment.opaque && slice_equal(rule->host, first->host);
+    verdict->treatment.redact &= rule->treatment.redact;
+    verdict->treatment.kept_params |= rule->treatment.kept_params;
+}
+
+/* Every reading of the path needs a rule; with `address`, one that opens it. A rule's guards hold wherever it
+ * might match, or an odd spelling that only a wider rule admits would shed them. */
 static struct verdict admit(const struct rule_list *list, const struct facts *facts,
                             const struct address *address)
 {
-    struct verdict verdict = { .allowed = true };
+    struct verdict verdict = { .allowed = true, .treatment.redact = true };
     const struct rule *first = NULL;
     const struct rule_walk start = rule_walk_start(list, host_name(facts->host));
     struct path_readings readings;
@@ -98,26 +118,18 @@ static struct verdict admit(const struct rule_list *list, const struct facts *fa
                 best = fit;
                 closest = rule;
             }
-            if (fit == FIT_WHOLE && !first) {
-                verdict.rule = first = rule;
-                verdict.treatment = rule->treatment;
-            } else if (fit == FIT_WHOLE) {
-                verdict_merge(&verdict, rule, first);
+            if (fit == FIT_WHOLE) {
+                first = first ? first : rule;
+                merge_rule(&verdict, rule, first);
+            } else if (fit > FIT_HOST && has_guards(&rule->treatment) &&
+                       rule_catches(rule, facts->method, &readings)) {
+                merge_guards(&verdict, rule);
             }
         }
         if (best != FIT_WHOLE)
             return (struct verdict){ .reason = reason_of_fit[best], .rule = closest };
     }
     return verdict;
-}
-
-/* Origins differ on a method's letter case, so a deny rule takes any. */
-static bool catches_method(const struct rule *rule, slice method)
-{
-    for (size_t i = 0; i < rule->methods.count; i++)
-        if (slice_equal_folded(slice_of(rule->methods.items[i]), method))
-            return true;
-    return rule->methods.count == 0;
 }
 
 static const struct rule *catch_by_name(const struct rule_list *list, slice name, const struct facts *facts)
@@ -130,7 +142,7 @@ static const struct rule *catch_by_name(const struct rule_list *list, slice name
         for (const struct rule *rule; (rule = rule_walk_next(&walk));) {
             if (!rule_has_port(list, rule, facts->port) || (facts->method.len == 0 && rule_is_narrowed(rule)))
                 continue;
-            if (catches_method(rule, facts->method) && any_path(rule, &readings, path_caught_by))
+            if (rule_catches(rule, facts->method, &readings))
                 return rule;
         }
     }
@@ -155,7 +167,9 @@ static const struct rule *catch_in(const struct rule_list *list, const struct fa
     for (size_t i = 0; !rule && list->has_addresses && i < count; i++) {
         char text[ADDRESS_TEXT_SIZE];
         struct address inner = address_unwrap(&addresses[i]);
-        rule = catch_by_name(list, slice_of(address_format(&inner, text)), facts);
+        rule = catch_by_name(list, slice_of(address_format(&addresses[i], text)), facts);
+        if (!rule && inner.family != addresses[i].family)
+            rule = catch_by_name(list, slice_of(address_format(&inner, text)), facts);
     }
     return rule;
 }

@@ -40,8 +40,8 @@ struct verdict {
      * NULL for an unlisted host. */
     const struct rule *rule;
 
-    /* Of all the rules that match: the strictest dlp, tier, untrusted and mcp, with every kept parameter.
-     * It is opaque if a rule for the most specific host says so. */
+    /* Of all the rules that match: the strictest dlp, with every kept parameter. Of all that might: the
+     * strictest tier, untrusted and mcp. It is opaque if a rule for the most specific host says so. */
     struct treatment treatment;
 
     struct address address;   /* for REASON_PRIVATE_ADDRESS: the first that was refused */

@@ -5,7 +5,7 @@
 
 #define RULES                                                                                                \
     "  deny: [gist.wild.test, {host: ok.test, paths: [/admin/**, /exact]}, {host: ok.test, methods: "        \
-    "[DELETE]}, 9.9.9.9]\n"                                                                                  \
+    "[DELETE]}, 9.9.9.9, '64:ff9b::707:707']\n"                                                              \
     "  allow:\n"                                                                                             \
     "  - OK.test.\n"                                                                                         \
     "  - '*.wild.test'\n"                                                                                    \
@@ -43,6 +43,7 @@ static const char *const rows[][3] = {
     { "GET https://ok.test/admin%5cx", "path_not_allowed", "path_not_allowed" },
     { "GET https://ok.test/administrator", "none" },
     { "GET https://ok.test/ ::ffff:9.9.9.9", "host_not_allowed", "host_not_allowed" },
+    { "GET https://ok.test/ 64:ff9b::7.7.7.7", "host_not_allowed", "host_not_allowed" },
     { "GET https://url.test/simple", "none" },
     { "GET https://url.test/simple/a/", "none" },
     { "GET https://url.test/simpler", "path_not_allowed" },
@@ -267,6 +268,29 @@ TEST(the_strictest_of_the_matching_rules_applies)
     CHECK(!treatment_of(policy, "CONNECT https://pinned.b.test:81").opaque);
     CHECK(treatment_of(policy, "CONNECT https://any.c.test").opaque);
     CHECK(!treatment_of(policy, "CONNECT https://seen.c.test").opaque);
+    policy_release(policy);
+}
+
+TEST(no_spelling_sheds_a_narrower_rules_guards)
+{
+    static const char *const guarded[] = {
+        "POST https://a.test/w/1",        "POST https://a.test/W/1",          "post https://a.test/w/1",
+        "POST https://a.test/x/..//w/1",  "POST https://a.test/x/%2e%2e%2fw", "POST https://a.test/send/",
+        "POST https://a.test/send%00.js",
+    };
+    static const char *const unguarded[] = { "POST https://a.test/wx", "PUT https://a.test/w/1",
+                                             "POST http://a.test/w/1" };
+    const struct policy *policy = good_policy(
+        "task_id: t\negress: {allow: [a.test, {host: 'a.test:443', methods: POST, paths: [/w/**, /send],\n"
+        "  tier: external, untrusted: true, mcp: true, keep_params: api_key}]}\n",
+        NULL);
+    for (size_t i = 0; i < COUNT_OF(guarded); i++) {
+        struct treatment treatment = treatment_of(policy, guarded[i]);
+        CHECK(treatment.tier == TIER_EXTERNAL && treatment.untrusted && treatment.mcp);
+        CHECK_NUMBER(treatment_drops_param(&treatment, S("api_key")), i > 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(unguarded); i++)
+        CHECK_NUMBER(treatment_of(policy, unguarded[i]).tier, TIER_READ);
     policy_release(policy);
 }
 
