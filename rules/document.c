@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <yaml.h>
 
+#define LINE_SEPARATOR 0x2028
 #define NEEDS_QUOTES "a wildcard needs quotes, as in \"*.example.com\""
 
 struct anchor {
@@ -251,11 +252,51 @@ static result build_node(struct builder *builder, const char *key, size_t depth,
     return build_value(builder, depth, out);
 }
 
+/* The next UTF-16 unit, or else the next byte, but for the three characters that matter below. */
+static unsigned take_character(slice *rest, yaml_encoding_t encoding)
+{
+    static const slice line_ends[] = { S("\u2028"), S("\u2029"), S("\xc2\x85") };
+    bool is_wide = encoding != YAML_UTF8_ENCODING && rest->len > 1;
+    bool is_big = encoding == YAML_UTF16BE_ENCODING;
+    unsigned character = is_wide ? (unsigned)rest->ptr[!is_big] << 8 | rest->ptr[is_big] : rest->ptr[0];
+    for (size_t i = 0; !is_wide && character >= 0x80 && i < COUNT_OF(line_ends); i++) {
+        if (slice_starts(*rest, line_ends[i])) {
+            *rest = slice_skip(*rest, line_ends[i].len);
+            return LINE_SEPARATOR;
+        }
+    }
+    *rest = slice_skip(*rest, 1 + is_wide);
+    return is_wide && (character == 0x85 || character == 0x2029) ? LINE_SEPARATOR : character;
+}
+
+/* libyaml, as YAML 1.1 has it, ends a comment at U+0085, U+2028 and U+2029. Editors and reviews do not, so
+ * they would show a setting as part of the comment. */
+static result refuse_hidden_lines(const struct builder *builder)
+{
+    bool in_comment = false, is_hidden = false;
+    struct place place = { builder->name, 1, 1 };
+    for (slice rest = builder->bytes; rest.len > 0;) {
+        unsigned character = take_character(&rest, builder->parser.encoding);
+        place.line += character == '\n';
+        if (character == '\n' || character == '\r' || character == '#') {
+            in_comment = character == '#';
+            is_hidden = false;
+        } else if (character == LINE_SEPARATOR) {
+            is_hidden = in_comment;
+        } else if (is_hidden && character > ' ') {
+            return place_fail(place, builder->problem,
+                              "an invisible line separator ends the comment on this line; remove it");
+        }
+    }
+    return OK;
+}
+
 /* Empty documents, as a stray "---" makes, do not count. */
 static result build_stream(struct builder *builder, struct node *root)
 {
     *root = (struct node){ .plain = true, .text = S(""), .key = "the file", .line = 1, .column = 1 };
-    TRY(advance(builder));
+    TRY(advance(builder)); /* which settles the encoding */
+    TRY(refuse_hidden_lines(builder));
     TRY(advance(builder));
     while (builder->event.type == YAML_DOCUMENT_START_EVENT) {
         struct node node;

@@ -89,7 +89,6 @@ static result load_document(struct loading *loading, slice bytes, const struct n
     if (node_is_null(*root))
         return place_fail(policy->place, loading->reader.problem, "the file is empty");
     node_hash(*root, &loading->hasher);
-    policy->ends_mid_line = !slice_ends(bytes, S("\n")) && !slice_ends(bytes, S("\n\0"));
     return OK;
 }
 

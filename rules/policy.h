@@ -8,8 +8,7 @@
 #include <stdatomic.h>
 
 #define POLICY_MAX_BYTES (16 * MIB)
-#define TASK_ID_MAX_LEN                                                                                      \
-    128 /* letters, digits and . _ -, starting with a letter or digit: fit for a file name */
+#define TASK_ID_MAX_LEN 128
 #define NO_LIMIT UINT64_MAX
 #define POLICY_BUILT_IN "built-in" /* what stands for the file of a policy that has none */
 #define POLICY_FLAGS "--allow"
@@ -138,7 +137,6 @@ struct policy {
     const char *folder;
     struct digest hash; /* of what it and its baseline say: comments and layout do not count */
     char version[9];    /* the start of that in hex, for the log */
-    bool ends_mid_line; /* no final newline, as when a writer was cut short */
 
     /* Or NULL. Verdicts and `limits` take it in already. Its `dlp` holds beside the task's own, and the
      * task's `dlp.ignore` must not excuse what the baseline's patterns find. */
@@ -199,6 +197,7 @@ void policy_release(const struct policy *policy);                /* accepts NULL
 
 const struct policy_tool *policy_find_tool(const struct policy *policy, slice name); /* or NULL */
 
+/* Letters, digits and . _ -, starting with a letter or digit: fit for a file name. */
 bool task_id_is_valid(slice id);
 
 /* Whether it names a password, a source address or a SPIFFE id. */

@@ -84,6 +84,8 @@ TEST(a_mistake_is_named_with_its_place)
         { "mode: audit\n", "1:1: the key \"task_id\" is missing" },
         { "```yaml\ntask_id: t\n```\n", "1:1: a Markdown code fence" },
         { "task_id:\u00a0t\n\nmode: audit\n", "1:9: a no-break space" },
+        { "task_id: t\n# note\u2028mode: audit\n", "2:1: an invisible line separator" },
+        { "task_id: t # note\xc2\x85mode: audit\n", "1:1: an invisible line separator" },
         { "task_id: a/b\n", "1:10: task_id takes" },
         { "task_id: t\negres: {}\n", "2:1: unknown key \"egres\"; did you mean \"egress\"?" },
         { "task_id: t\negress:\n  alow: []\n", "3:3: unknown key \"alow\"; did you mean \"allow\"?" },
@@ -142,6 +144,9 @@ TEST(a_mistake_is_named_with_its_place)
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         check_refused(slice_of(rows[i][0]), NULL, rows[i][1]);
+    check_refused(S("\xff\xfe#\0\x29\x20x\0"), NULL, "1:1: an invisible line separator");
+    check_refused(S("\xfe\xff\0#\0\x85\0x"), NULL, "1:1: an invisible line separator");
+    policy_release(good_policy("# pasted\u2028\ntask_id: t # \u2029 # too\n", NULL));
 }
 
 TEST(depth_and_aliases_are_bounded)
@@ -199,7 +204,6 @@ TEST(the_hash_follows_meaning_and_not_layout)
     };
     CHECK(strlen(policies[0]->version) == 8 && strcmp(policies[0]->version, policies[1]->version) == 0);
     CHECK(strcmp(policies[0]->version, policies[2]->version) != 0);
-    CHECK(!policies[0]->ends_mid_line && policies[1]->ends_mid_line);
     for (size_t i = 0; i < COUNT_OF(policies); i++)
         policy_release(policies[i]);
 }
@@ -269,8 +273,9 @@ TEST(a_cut_or_damaged_file_is_read_or_refused)
         if (at >= sizeof whole)
             text[at - sizeof whole] = "[]{}:,-*&' \n\t~."[check_random(15)];
         result outcome = policy_of(slice_at(text, size_min(at, sizeof whole - 1)), NULL, &policy, NULL);
-        CHECK(outcome.code == ERR_INVALID || at >= sizeof whole - 1 || policy->ends_mid_line ||
-              whole[at - 1] == '\n');
+        check_case("at %zu", at);
+        CHECK(failed(outcome) ? outcome.code == ERR_INVALID && !policy
+                              : task_id_is_valid(slice_of(policy->task_id)));
         policy_release(policy);
     }
 }
