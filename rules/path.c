@@ -84,6 +84,19 @@ bool glob_match(slice glob, slice path)
     return segments_match(glob, path, false);
 }
 
+result path_descend(slice path, struct buf *out)
+{
+    while (path.len > 0) {
+        slice segment = slice_split(&path, '/');
+        bool is_up = slice_equal(segment, S(".."));
+        if (is_up && out->len > 0)
+            buf_truncate(out, (size_t)((uint8_t *)memrchr(out->ptr, '/', out->len) - out->ptr));
+        else if (!is_up && segment.len > 0 && !slice_equal(segment, S(".")))
+            TRY(buf_format(out, "/%.*s", SLICE_ARGS(segment)));
+    }
+    return OK;
+}
+
 static bool needs_no_escape(uint8_t byte)
 {
     return ascii_is_alnum(byte) || (byte != 0 && strchr("-._~@+=,:;!$&()", byte));

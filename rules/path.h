@@ -1,6 +1,6 @@
 /* Path globs, and the ways in which origins read a path. */
 #pragma once
-#include "base/bytes.h"
+#include "base/buf.h"
 
 #define PATH_MAX_LEN 4096 /* a longer path that needs normalising passes no path rule */
 #define GLOB_MAX_LEN 1024
@@ -8,6 +8,10 @@
 /* Segment by segment: `*` is any run of bytes within one segment, which is never an empty segment, and a
  * segment `**` is any number of segments. Nothing is decoded or resolved, so this suits file paths too. */
 bool glob_match(slice glob, slice path);
+
+/* Adds a file path's segments to `out`, which is empty or was made by this, and resolves "." and "..". Each
+ * segment follows a slash, so the root is empty. */
+MUST_USE result path_descend(slice path, struct buf *out);
 
 /* Writes a URL's path in the one spelling that rules hold: escapes only where they are needed, in upper
  * case. `out` needs 3 * path.len bytes. With `is_glob`, `*` stays a wildcard. Returns the length. */

@@ -1,5 +1,6 @@
 #include "rules/tool_reader.h"
 
+#include "rules/path.h"
 #include "rules/rule_reader.h"
 
 #include <stdlib.h>
@@ -43,13 +44,7 @@ static result read_allowed_path(struct reader *reader, const struct node *node, 
 {
     CLEANUP(buf_free) struct buf glob = { 0 };
     TRY(read_file_name(reader, node, out));
-    for (slice rest = slice_of(*out); rest.len > 0;) {
-        slice segment = slice_split(&rest, '/');
-        if (slice_equal(segment, S("..")) && glob.len > 0)
-            buf_truncate(&glob, (size_t)((uint8_t *)memrchr(glob.ptr, '/', glob.len) - glob.ptr));
-        else if (segment.len > 0 && !slice_equal(segment, S(".")) && !slice_equal(segment, S("..")))
-            TRY(buf_format(&glob, "/%.*s", SLICE_ARGS(segment)));
-    }
+    TRY(path_descend(slice_of(*out), &glob));
     if (slice_ends(node->text, S("/")) || glob.len == 0)
         return READ_FAIL(reader, node,
                          "this names a folder; end it with /* for its files, or /** for all below it");

@@ -5,25 +5,13 @@
 
 EMBEDDED(key_files)
 
-static result put_segments(slice rest, struct buf *out)
-{
-    while (rest.len > 0) {
-        slice segment = slice_split(&rest, '/');
-        if (!slice_equal(segment, S("..")) && !slice_equal(segment, S(".")) && segment.len > 0)
-            TRY(buf_format(out, "/%.*s", SLICE_ARGS(segment)));
-        else if (segment.len == 2 && out->len > 0)
-            buf_truncate(out, (size_t)((uint8_t *)memrchr(out->ptr, '/', out->len) - out->ptr));
-    }
-    return OK;
-}
-
 result file_path_settle(const char *folder, slice path, struct buf *out)
 {
     if (path.len == 0 || path.len >= PATH_MAX_LEN || slice_find_byte(path, '\0') != NOT_FOUND)
         return FAIL(ERR_INVALID);
     if (path.ptr[0] != '/')
-        TRY(put_segments(slice_of(folder), out));
-    TRY(put_segments(path, out));
+        TRY(path_descend(slice_of(folder), out));
+    TRY(path_descend(path, out));
     if (out->len == 0)
         return buf_put_byte(out, '/');
     return out->len < PATH_MAX_LEN ? OK : FAIL(ERR_INVALID);
