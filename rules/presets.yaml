@@ -48,6 +48,7 @@ containers: &containers
   - {host: pkg-containers.githubusercontent.com, methods: *read}
   - {host: quay.io, methods: *read}
   - {host: "*.quay.io", methods: *read}
+  - {host: quayio-production-s3.s3.amazonaws.com, methods: *read}  # for pulls from inside AWS
   - {host: mcr.microsoft.com, methods: *read}
   - {host: "*.data.mcr.microsoft.com", methods: *read}
 
