@@ -22,13 +22,12 @@ int complain(const char *format, ...)
 
 result args_add(struct args *args, const char *name, const char *value)
 {
-    struct setting **last = &args->settings;
-    while (*last)
-        last = &(*last)->next;
-    *last = ARENA_NEW(&args->arena, struct setting, 1);
-    if (!*last)
+    struct setting *setting = ARENA_NEW(&args->arena, struct setting, 1);
+    if (!setting)
         return FAIL(ERR_MEMORY);
-    **last = (struct setting){ name, value };
+    *setting = (struct setting){ name, value };
+    *(args->last ? &args->last->next : &args->settings) = setting;
+    args->last = setting;
     return OK;
 }
 

@@ -23,8 +23,8 @@ struct setting {
 struct args {
     const struct command *command;
     struct arena arena;
-    struct setting *settings; /* in the order given */
-    char **operands;          /* ends with NULL */
+    struct setting *settings, *last; /* in the order given */
+    char **operands;                 /* ends with NULL */
     size_t operand_count;
 };
 

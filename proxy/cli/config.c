@@ -72,12 +72,31 @@ static result add_values(struct reader *reader, const struct node *node, const s
     return OK;
 }
 
+static bool has_policy(const struct args *args)
+{
+    return args_has(args, "policy") || args_has(args, "allow");
+}
+
 /* `given` holds the command line's settings alone. Its policy, in either form, replaces the file's. */
 static bool is_overridden(const struct args *given, const char *name)
 {
-    if (strcmp(name, "policy") == 0 || strcmp(name, "allow") == 0)
-        return args_has(given, "policy") || args_has(given, "allow");
-    return args_has(given, name);
+    return strcmp(name, "policy") == 0 || strcmp(name, "allow") == 0 ? has_policy(given)
+                                                                     : args_has(given, name);
+}
+
+/* An empty list reads as "no egress", and would work as the built-in policy. */
+static result refuse_empty_policy(struct reader *reader, const struct node *root, const struct args *given,
+                                  const struct args *added)
+{
+    const struct node *list = node_get(root, "allow") ? node_get(root, "allow") : node_get(root, "policy");
+    if (!list || list->kind != NODE_LIST || list->count > 0 || !find_flag(given->command, list->key) ||
+        has_policy(given) || has_policy(added))
+        return OK;
+    return READ_FAIL(
+        reader, list,
+        "%s is empty; remove it for the built-in policy, or for no egress give a policy that has "
+        "only a task_id",
+        list->key);
 }
 
 static result read_config(struct reader *reader, const struct node *root, struct args *args)
@@ -98,6 +117,8 @@ static result read_config(struct reader *reader, const struct node *root, struct
         else if (!is_overridden(args, name))
             outcome = add_values(reader, &root->items[i], flag, &added);
     }
+    if (!failed(outcome))
+        outcome = refuse_empty_policy(reader, root, args, &added);
     for (const struct setting *setting = added.settings; setting && !failed(outcome); setting = setting->next)
         outcome = args_add(args, setting->name, setting->value);
     arena_free(&added.arena);
@@ -110,6 +131,8 @@ static result load_config(const char *path, struct args *args, struct problem *p
     const struct node *root = NULL;
     char absolute[PATH_MAX];
     TRY(file_read(path, CONFIG_MAX_BYTES, &text, problem));
+    if (slice_trim(buf_slice(&text)).len == 0) /* as a failed save leaves it, with the baseline gone */
+        return problem_set(problem, ERR_INVALID, "%s: the file is empty; write {} if that is meant", path);
     TRY(path_make_absolute(path, absolute, problem));
     TRY(document_parse(buf_slice(&text), path, &args->arena, &root, problem));
     return read_config(&(struct reader){ path, dirname(absolute), 0, &args->arena, problem }, root, args);

@@ -189,3 +189,12 @@ def test_a_config_file_gives_flags_and_the_command_line_wins(proxy, origin, tmp_
     config.write_text("\nlisen: 127.0.0.1:0\n")
     done = bailiff("check", "--config", config)
     assert done.returncode == 2 and 'yaml:2:1: unknown key "lisen"; did you mean "listen"?' in done.stderr
+
+
+def test_an_emptied_config_does_not_fall_back_to_the_built_in_policy(tmp_path):
+    config = tmp_path / "bailiff.yaml"
+    for text, status in [("", 2), ("\r\n", 2), ("allow: []", 2), ("policy: []", 2), ("# defaults\n", 0),
+                         ("{}", 0), ("policy: []\nallow: pypi.org", 0)]:
+        config.write_text(text)
+        done = bailiff("explain", "--config", config, "https://pypi.org/")
+        assert (done.returncode, "is empty" in done.stderr) == (status, status == 2), text
