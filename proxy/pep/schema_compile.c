@@ -25,15 +25,26 @@ static result need(struct compiler *compiler, bool is_so, const char *cause)
     return is_so ? OK : refuse(compiler, cause);
 }
 
-/* `$` matches at the very end alone, as in JavaScript. Callouts let a check count the work. */
+/* As in JavaScript, `$` matches at the very end alone and `.` matches no line end. With such line ends PCRE2
+ * starts no match between CR and LF unless the pattern names one, which is all that the suffix is for.
+ * Callouts let a check count the work. */
 static result compile_regex(struct compiler *compiler, slice text, uint32_t options, pcre2_code **out)
 {
+    CLEANUP(buf_free) struct buf pattern = { 0 };
     int error = 0;
     size_t offset = 0;
-    options |= PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_BSUX | PCRE2_ALLOW_EMPTY_CLASS |
-               PCRE2_NEVER_BACKSLASH_C | PCRE2_AUTO_CALLOUT;
+    options |= PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_NEVER_BACKSLASH_C |
+               PCRE2_AUTO_CALLOUT;
+    TRY(buf_put(&pattern, text));
+    TRY(buf_put(&pattern, S("(?:\\r){0}")));
     TRY(buf_reserve(&compiler->schema->regexes, sizeof *out));
-    *out = pcre2_compile(text.ptr, text.len, options, &error, &offset, NULL);
+    pcre2_compile_context *context = pcre2_compile_context_create(NULL);
+    if (!context)
+        return FAIL(ERR_MEMORY);
+    pcre2_set_newline(context, PCRE2_NEWLINE_ANY);
+    pcre2_set_compile_extra_options(context, PCRE2_EXTRA_ALT_BSUX); /* \u00e9 and \u{1f600} */
+    *out = pcre2_compile(pattern.ptr, pattern.len, options, &error, &offset, context);
+    pcre2_compile_context_free(context);
     if (*out)
         return buf_put(&compiler->schema->regexes, slice_at(out, sizeof *out));
     char cause[200] = "is no regular expression: ";

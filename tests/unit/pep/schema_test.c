@@ -23,6 +23,10 @@ TEST(keywords_tell_good_from_bad)
         { "{\"const\":{\"a\":[1]}}", "{\"a\":[1.0]}", "{\"a\":[true]}" },
         { "{\"uniqueItems\":true}", "[1,true,\"1\",[1]]", "[{\"a\":1},2,{\"a\":1.0}]" },
         { "{\"pattern\":\"^\\\\u00e9\\\\d$\"}", "\"\\u00e91\"", "\"\\u00e91\\n\"" },
+        { "{\"pattern\":\"^.*@a$\"}", "\"b@a\"", "\"b@c\\rb@a\"" },
+        { "{\"pattern\":\"^.*@a$\"}", "\"\\u00e9@a\"", "\"b@c\\u2028b@a\"" },
+        { "{\"not\":{\"pattern\":\"\\\\s-\"}}", "\"a\\r\\nb-\"", "\"a\\r\\n-b\"" },
+        { "{\"pattern\":\"^\\\\u{1f600}$\"}", "\"\\ud83d\\ude00\"", "\"u{1f600}\"" },
         { "{\"items\":[true],\"additionalItems\":false}", "[1]", "[1,2]" },
         { "{\"contains\":{\"const\":1},\"minContains\":2,\"maxContains\":2}", "[1,2,1]", "[1,1,1]" },
         { "{\"type\":\"array\",\"items\":{\"$ref\":\"#\"}}", "[[],[[]]]", "[[1]]" },
@@ -90,6 +94,7 @@ TEST(a_schema_that_makes_no_sense_is_refused)
         "{\"$ref\":\"#/$defs/none\"}",
         "{\"$ref\":\"#/enum/0\",\"enum\":[{}]}",
         "{\"not\":{\"$id\":\"a\"}}",
+        "{\"pattern\":\"a\\\\\"}",
         "{\"patternProperties\":{\"[\":true}}",
         "{\"$defs\":{\"unused\":{\"nullable\":true}}}",
     };
