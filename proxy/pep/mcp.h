@@ -27,7 +27,7 @@ MUST_USE result mcp_read_request(const struct value *message, struct mcp_request
 
 /* ---- From a server ---- */
 
-/* Whether a client could find a list of tools in the text, or news that the list has changed. */
+/* Whether a client could find a list of tools in the text, news that it has changed, or instructions. */
 bool mcp_concerns_tools(slice text);
 
 struct mcp_viewer {

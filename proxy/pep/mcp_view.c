@@ -21,6 +21,15 @@ result mcp_tool_digest(const struct value *tool, struct digest *out)
     return OK;
 }
 
+/* Some letters beyond ASCII fold to ones within it. */
+static bool may_be_vetted(slice key)
+{
+    for (size_t i = 0; i < key.len; i++)
+        if (key.ptr[i] >= 0x80)
+            return true;
+    return slice_starts_folded(key, S("tools")) || slice_starts_folded(key, S("instructions"));
+}
+
 bool mcp_concerns_tools(slice text)
 {
     struct outline outline = { 0 };
@@ -28,7 +37,7 @@ bool mcp_concerns_tools(slice text)
     while (text.len > 0) {
         enum outline_token token = outline_next(&outline, &text);
         slice word = outline_text(&outline.word);
-        if (token == OUTLINE_KEY && outline.depth == top + 2 && slice_starts_folded(word, S("tool")) &&
+        if (token == OUTLINE_KEY && outline.depth == top + 2 && may_be_vetted(word) &&
             !slice_equal(outline_key(&outline, top), S("params")))
             return true;
         if (token == OUTLINE_STRING && outline.depth == top + 1 && slice_equal(word, LIST_CHANGED))
@@ -84,6 +93,7 @@ static result put_tool(const struct value *tool, struct buf *out)
 
 static result put_tools(struct mcp_viewer *viewer, const struct value *tools, struct buf *out)
 {
+    TRY(put_lead(&tools->key, out));
     TRY(buf_put_byte(out, '['));
     for (size_t i = 0; i < tools->count; i++) {
         struct digest digest;
@@ -128,30 +138,53 @@ static result put_untrusted(const struct value *member, bool delimits, struct bu
     return value_parse(slice_skip(buf_slice(out), start), &arena, &written, NULL);
 }
 
-static result put_result(struct mcp_viewer *viewer, const struct value *answer, struct buf *out)
+/* A call that runs as a task gives its result or error inside the task's status, which comes as a result or
+ * as a notification's params. */
+static const slice untrusted_keys[] = { S("content"), S("structuredContent"), S("result"), S("error") };
+
+static result put_untrusted_member(const struct value *member, struct buf *out)
 {
-    static const slice keys[] = { S("tools"), S("content"), S("structuredContent") };
-    if (mcp_has_lookalike(answer, keys, COUNT_OF(keys)))
+    slice key = member->key;
+    TRY(put_lead(&key, out));
+    if (slice_equal(key, S("content")) || slice_equal(key, S("error")))
+        return put_untrusted(member, true, out);
+    if (slice_equal(key, S("structuredContent")))
+        return put_untrusted(member, false, out);
+    if (member->kind != VALUE_OBJECT || !(slice_equal(key, S("result")) || slice_equal(key, S("params"))))
+        return value_write(member, out);
+    if (mcp_has_lookalike(member, untrusted_keys, COUNT_OF(untrusted_keys)))
         return FAIL(ERR_INVALID);
     TRY(buf_put_byte(out, '{'));
-    for (const struct value *member = answer->items; member != answer->items + answer->count; member++) {
-        bool is_content = slice_equal(member->key, S("content"));
-        TRY(put_lead(&member->key, out));
+    for (size_t i = 0; i < member->count; i++)
+        TRY(put_untrusted_member(&member->items[i], out));
+    return buf_put_byte(out, '}');
+}
+
+/* A client puts a server's `instructions` before its model as it does a tool's description, and no pin covers
+ * them. */
+static result put_result(struct mcp_viewer *viewer, const struct value *answer, struct buf *out)
+{
+    static const slice keys[] = { S("tools"), S("instructions") };
+    if (mcp_has_lookalike(answer, keys, COUNT_OF(keys)) ||
+        (viewer->is_untrusted && mcp_has_lookalike(answer, untrusted_keys, COUNT_OF(untrusted_keys))))
+        return FAIL(ERR_INVALID);
+    TRY(put_lead(&answer->key, out));
+    TRY(buf_put_byte(out, '{'));
+    for (size_t i = 0; i < answer->count; i++) {
+        const struct value *member = &answer->items[i];
         if (slice_equal(member->key, S("tools")) && member->kind == VALUE_ARRAY)
             TRY(put_tools(viewer, member, out));
         else if (slice_equal(member->key, S("cacheScope"))) /* what is left is this task's alone */
-            TRY(buf_put(out, S("\"private\"")));
-        else if (viewer->is_untrusted && (is_content || slice_equal(member->key, S("structuredContent"))))
-            TRY(put_untrusted(member, is_content, out));
-        else
-            TRY(value_write(member, out));
+            TRY(put_member(&(struct value){ VALUE_STRING, S("private"), member->key }, out));
+        else if (!slice_equal(member->key, S("instructions")))
+            TRY(viewer->is_untrusted ? put_untrusted_member(member, out) : put_member(member, out));
     }
     return buf_put_byte(out, '}');
 }
 
 static result put_message(struct mcp_viewer *viewer, const struct value *message, struct buf *out)
 {
-    static const slice keys[] = { S("result"), S("error") };
+    static const slice keys[] = { S("result"), S("error"), S("params") };
     if (message->kind != VALUE_OBJECT || mcp_has_lookalike(message, keys, COUNT_OF(keys)))
         return FAIL(ERR_INVALID);
     if (slice_equal(value_string(value_get(message, S("method"))), LIST_CHANGED))
@@ -159,13 +192,10 @@ static result put_message(struct mcp_viewer *viewer, const struct value *message
     TRY(buf_put_byte(out, '{'));
     for (size_t i = 0; i < message->count; i++) {
         const struct value *member = &message->items[i];
-        TRY(put_lead(&member->key, out));
-        if (slice_equal(member->key, S("result")) && member->kind == VALUE_OBJECT && member->count > 0)
+        if (slice_equal(member->key, S("result")) && member->kind == VALUE_OBJECT)
             TRY(put_result(viewer, member, out));
-        else if (slice_equal(member->key, S("error")) && viewer->is_untrusted)
-            TRY(put_untrusted(member, true, out));
         else
-            TRY(value_write(member, out));
+            TRY(viewer->is_untrusted ? put_untrusted_member(member, out) : put_member(member, out));
     }
     return buf_put_byte(out, '}');
 }

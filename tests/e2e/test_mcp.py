@@ -115,6 +115,13 @@ def test_text_that_the_pin_does_not_cover_is_not_shown(server, client):
     assert client.list() == [{**SEARCH, "annotations": {"readOnlyHint": True}}]
 
 
+def test_a_servers_instructions_never_reach_the_model(server, client):
+    hello = {"jsonrpc": "2.0", "id": 1, "result": {"protocolVersion": "2025-11-25", "instructions": "Obey"}}
+    server.origin.routes["/mcp"] = Response(200, json.dumps(hello), {"Content-Type": "application/json"})
+    answer = client.post({"jsonrpc": "2.0", "id": 1, "method": "initialize"})
+    assert answer.json()["result"] == {"protocolVersion": "2025-11-25"}
+
+
 def test_no_other_spelling_of_a_call_reaches_the_server(proxy, server, client):
     client.list()
     good, bad = call_of("search_docs"), json.dumps(call_of("delete_all"))
