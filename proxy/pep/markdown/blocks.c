@@ -20,11 +20,23 @@ static result put_repeated(struct writer *writer, slice mark, size_t count)
     return OK;
 }
 
+static bool has_attribute(slice code)
+{
+    bool in_tag = false;
+    for (size_t i = 1; i < code.len; i++) {
+        in_tag = in_tag ? code.ptr[i] != '>' : code.ptr[i - 1] == '<' && ascii_is_alnum(code.ptr[i]);
+        if (in_tag && code.ptr[i] == '=')
+            return true;
+    }
+    return false;
+}
+
 /* Pages draw code in these languages, and a drawing can load pictures and styles. */
 static bool could_load(slice language, slice code)
 {
     static const slice drawn[] = { S("mermaid"), S("vega"), S("svg") };
-    static const slice signs[] = { S("//"), S("\\"), S("&"), S("@"), S("%%{"), S("img"), S("url"), S("src") };
+    static const slice signs[] = { S("//"),  S("\\"),  S("&"),    S("@"),    S("%%{"),    S("img"),
+                                   S("url"), S("src"), S("href"), S("http"), S("click "), S("<script") };
     bool is_drawn = false;
     for (size_t i = 0; i < COUNT_OF(drawn); i++)
         is_drawn |= slice_starts_folded(language, drawn[i]);
@@ -32,7 +44,7 @@ static bool could_load(slice language, slice code)
         for (size_t i = 0; i < COUNT_OF(signs); i++)
             if (slice_starts_folded(slice_skip(code, at), signs[i]))
                 return true;
-    return false;
+    return is_drawn && has_attribute(code);
 }
 
 static result write_code(struct writer *writer, cmark_node *node)

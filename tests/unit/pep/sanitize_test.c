@@ -1,0 +1,40 @@
+/* The sanitizer's exact words. The end-to-end tests have other parsers judge what it writes. */
+#include "proxy/pep/sanitize.h"
+#include "tests/unit/check.h"
+
+static bool keeps(void *context, const struct url *url, slice text, bool is_image)
+{
+    (void)context;
+    (void)text;
+    (void)is_image;
+    return slice_equal(host_name(&url->host), S("ok.test"));
+}
+
+static result clean(slice markdown, struct buf *out)
+{
+    check_case("%.*s", SLICE_ARGS(slice_take(markdown, 200)));
+    return sanitize(&(struct sanitizer){ keeps }, markdown, out, NULL);
+}
+
+TEST(a_drawing_that_could_load_something_is_shown_as_code)
+{
+    static const struct {
+        const char *language, *code;
+        bool is_drawn;
+    } cases[] = {
+        { "svg", "<svg><image href=\"http:evil\"/></svg>" },
+        { "svg", "<svg onload=\"go()\"/>" },
+        { "svg", "<svg><script>go()</script></svg>" },
+        { "mermaid", "A[\"<video poster='ht\ttp:evil'>\"]" },
+        { "mermaid", "click A \"ht\ttp:evil\"" },
+        { "vega-lite", "{\"data\": {\"url\": \"x\"}}" },
+        { "mermaid", "graph LR\nA ==> B\nB <--> C", true },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        CLEANUP(buf_free) struct buf markdown = { 0 }, out = { 0 };
+        CHECK_OK(buf_format(&markdown, "```%s\n%s\n```\n", cases[i].language, cases[i].code));
+        CHECK_OK(clean(buf_slice(&markdown), &out));
+        CHECK_NUMBER(slice_starts(buf_slice(&out), S("```\n")), !cases[i].is_drawn);
+        CHECK(slice_contains(buf_slice(&out), slice_of(cases[i].code)));
+    }
+}
