@@ -5,7 +5,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0 // NOLINT: clang's way to ask, which GCC 12 lacks
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum {
     FIRST_BLOCK = 0,
     LARGEST_BLOCK = 0,
