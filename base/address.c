@@ -56,6 +56,7 @@ static const struct block blocks_v6[] = {
     { V6(0xfd00, 0xec2, 0, 0, 0x254, 128), METADATA },      /* AWS */
     { V6(0xfd00, 0xec2, 0, 0, 0x23, 128), METADATA },       /* EKS Pod Identity */
     { V6(0xfd20, 0xce, 0, 0, 0x254, 128), METADATA },       /* Google */
+    { V6(0xfd00, 0x100, 0, 0x100, 0x200, 128), METADATA },  /* Alibaba */
     { V6(0xfd00, 0xc1, 0, 0xa9fe, 0xa9fe, 128), METADATA }, /* Oracle */
     { V6(0xfd00, 0x42, 0, 0, 0x42, 128), METADATA },        /* Scaleway */
     { V6(0xfd00, 0xa9fe, 0xa9fe, 0, 1, 128), METADATA },    /* Akamai */
