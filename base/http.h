@@ -32,13 +32,14 @@ struct http_head {
     slice upgrade;    /* the protocol asked for or agreed to */
 
     slice method;
-    slice target;      /* as it was written */
-    slice authority;   /* HTTP/2's :authority; once finished, the host as it was written anywhere */
-    struct url url;    /* an origin-form request's scheme and default port are its connection's to say */
-    bool is_absolute;  /* the target was a whole URL */
-    bool has_port;     /* url.port was written, or came with a scheme */
-    bool has_host;     /* false only for HTTP/1.0 with no Host */
-    bool host_differs; /* Host names another host than the target does */
+    slice target;        /* as it was written */
+    slice authority;     /* HTTP/2's :authority; once finished, the host as it was written anywhere */
+    struct url url;      /* an origin-form request's scheme and default port are its connection's to say */
+    bool is_absolute;    /* the target was a whole URL */
+    bool is_server_wide; /* OPTIONS about a whole server (RFC 9112, 3.2.4); its url.path is "/" */
+    bool has_port;       /* url.port was written, or came with a scheme */
+    bool has_host;       /* false only for HTTP/1.0 with no Host */
+    bool host_differs;   /* Host names another host than the target does */
     bool expects_continue;
     bool accepts_trailers;
     slice proxy_authorization;

@@ -108,6 +108,7 @@ static result read_framing(struct http_head *head, const struct hop *hop, struct
 static result read_target(struct http_head *head, struct problem *problem)
 {
     struct url *url = &head->url;
+    bool is_options = slice_equal(head->method, S("OPTIONS"));
     if (slice_equal(head->method, S("CONNECT"))) {
         url->host_text = head->target;
         TRY(authority_parse(head->target, &url->host, &url->port, problem));
@@ -117,9 +118,15 @@ static result read_target(struct http_head *head, struct problem *problem)
             return problem_set(problem, ERR_INVALID, "CONNECT cannot have a body");
     } else if (slice_starts(head->target, S("/"))) {
         return target_parse(head->target, &url->path, &url->query, problem);
+    } else if (slice_equal(head->target, S("*"))) {
+        url->path = S("/");
+        head->is_server_wide = true;
+        return is_options ? OK : problem_set(problem, ERR_INVALID, "only OPTIONS can have the target *");
     } else {
         TRY(url_parse(head->target, url, problem));
         head->is_absolute = true;
+        head->is_server_wide =
+            is_options && url->host_text.ptr + url->host_text.len == head->target.ptr + head->target.len;
     }
     head->has_host = head->has_port = true;
     return OK;
@@ -170,6 +177,7 @@ result http_request_finish(struct http_head *head, bool open_ended, struct probl
     head->has_body =
         head->length == HTTP_LENGTH_UNKNOWN ? open_ended || hop.count[HOP_ENCODING] > 0 : head->length > 0;
     TRY(read_target(head, problem));
+    head->wants_close |= head->version == HTTP_1_0 && head->is_absolute; /* RFC 9112, 9.3 */
     TRY(escape_high_bytes(head, &head->url.path));
     TRY(escape_high_bytes(head, &head->url.query));
     if (hop.count[HOP_HOST] > 1 || hop.count[HOP_PROXY_AUTHORIZATION] > 1)

@@ -94,7 +94,7 @@ static result path_write(slice path, struct buf *out)
     return OK;
 }
 
-static result origin_write(const struct url *url, struct buf *out)
+result url_write_origin(const struct url *url, struct buf *out)
 {
     TRY(buf_put(out, url->secure ? S("https://") : S("http://")));
     return authority_write(&url->host, url->port == (url->secure ? 443 : 80) ? 0 : url->port, out);
@@ -105,7 +105,7 @@ static result base_write(const struct url *base, slice reference, struct buf *ou
 {
     if (slice_starts(reference, S("//")))
         return buf_put(out, base->secure ? S("https:") : S("http:"));
-    TRY(origin_write(base, out));
+    TRY(url_write_origin(base, out));
     if (slice_starts(reference, S("/")))
         return OK;
     slice path = base->path;
@@ -128,7 +128,7 @@ result url_resolve(const struct url *base, slice reference, struct buf *out, str
         TRY(buf_put(&joined, reference.ptr[i] == ' ' ? S("%20") : slice_at(reference.ptr + i, 1)));
     struct url url;
     TRY(url_parse(buf_slice(&joined), &url, problem));
-    TRY(origin_write(&url, out));
+    TRY(url_write_origin(&url, out));
     TRY(path_write(url.path, out));
     return buf_put(out, url.query);
 }

@@ -24,5 +24,8 @@ MUST_USE result target_parse(slice text, slice *path, slice *query, struct probl
 MUST_USE result url_resolve(const struct url *base, slice reference, struct buf *out,
                             struct problem *problem);
 
+/* Appends the scheme, the host, and the port unless it is the scheme's own. */
+MUST_USE result url_write_origin(const struct url *url, struct buf *out);
+
 /* Appends "host", "host:port" or "[address]:port"; a port of 0 is left out. */
 MUST_USE result authority_write(const struct host *host, uint16_t port, struct buf *out);

@@ -136,18 +136,6 @@ static result add_identity(const struct errand *errand, const struct facts *fact
     return OK;
 }
 
-static result put_target(const struct url *url, struct buf *out)
-{
-    TRY(buf_put(out, url->secure ? S("https://") : S("http://")));
-    TRY(authority_write(&url->host, url->port == (url->secure ? 443 : 80) ? 0 : url->port, out));
-    const slice parts[] = { url->path, url->query };
-    for (const slice *part = parts; part < parts + COUNT_OF(parts); part++)
-        for (size_t i = 0; i < part->len; i++)
-            TRY(part->ptr[i] < 0x80 ? buf_put_byte(out, part->ptr[i])
-                                    : buf_format(out, "%%%02X", part->ptr[i]));
-    return OK;
-}
-
 static bool is_untrusted_host(const struct errand *errand, const struct facts *facts)
 {
     const struct policy *policy = errand->charter->policy;
@@ -161,7 +149,9 @@ static result fill_head(struct fetch *fetch, struct http_head *head)
     CLEANUP(buf_free) struct buf target = { 0 };
     struct url url;
     TRY(url_parse(buf_slice(&fetch->url), &url, NULL));
-    TRY(put_target(&url, &target));
+    TRY(url_write_origin(&url, &target));
+    TRY(buf_put(&target, url.path));
+    TRY(buf_put(&target, url.query));
     TRY(http_head_keep(head, buf_slice(&target), &head->target));
     head->method = errand->tool->url ? S("POST") : S("GET");
     struct facts facts = { &url.host, url.port, head->method, url.path };
