@@ -88,8 +88,8 @@ result session_fail_chain(struct tls *tls, int error)
                             peer, tls->faces_origin ? "--upstream-ca FILE" : "--client-ca FILE");
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
-        return session_fail(tls, "the origin's certificate is for another name: ask for a host that it "
-                                 "lists, or have it reissued");
+        return session_fail(tls, "the origin's certificate is for another name: ask for a host that its "
+                                 "subjectAltName lists, or have it reissued");
     case X509_V_ERR_CERT_HAS_EXPIRED:
         return session_fail(tls,
                             "the %s's certificate, or one above it, has expired: have it renewed, or check "
@@ -158,6 +158,5 @@ const char *tls_failure(const struct tls *tls)
     if (tls->facts & FACT_DATA_RECEIVED)
         return "the client hung up";
     return "the client hung up during or right after the TLS handshake, most likely because it does not "
-           "trust "
-           "Bailiff's CA: " TRUST_ADVICE;
+           "trust Bailiff's CA: " TRUST_ADVICE;
 }

@@ -7,8 +7,6 @@
 
 #include <ssl_misc.h>
 
-#define PEER_CHAIN_MAX 16
-
 struct handshake {
     mbedtls_ssl_context ssl;
     mbedtls_ssl_config config;
@@ -404,6 +402,7 @@ static result offer_session(struct handshake *handshake, slice cache_key)
     if (!kept)
         return OK;
     handshake->trust = kept->validity;
+    handshake->tls->facts |= FACT_SESSION_OFFERED;
     return mbedtls_ssl_set_session(&handshake->ssl, &kept->session) == 0 ? OK : FAIL(ERR_MEMORY);
 }
 

@@ -5,14 +5,10 @@
 
 #include <endian.h>
 
-#define EXPANSION_MAX 256
-
 size_t record_size(const uint8_t header[RECORD_HEADER_SIZE])
 {
-    size_t len = (size_t)header[3] << 8 | header[4];
-    bool valid = header[0] >= RECORD_ALERT && header[0] <= RECORD_DATA && header[1] == 3 && header[2] == 3 &&
-                 len >= AEAD_TAG_SIZE && len <= TLS_RECORD_PLAIN_MAX + EXPANSION_MAX;
-    return valid ? RECORD_HEADER_SIZE + len : 0;
+    bool valid = header[0] >= RECORD_ALERT && header[0] <= RECORD_DATA && header[1] == 3 && header[2] == 3;
+    return valid ? RECORD_HEADER_SIZE + ((size_t)header[3] << 8 | header[4]) : 0;
 }
 
 static void write_header(uint8_t *header, uint8_t type, size_t len)
@@ -24,6 +20,13 @@ static void write_header(uint8_t *header, uint8_t type, size_t len)
 static size_t explicit_nonce_size(const struct direction *direction)
 {
     return direction->secret_size == 0 && direction->kind != AEAD_CHACHA20_POLY1305 ? 8 : 0;
+}
+
+size_t record_size_max(const struct direction *direction)
+{
+    size_t inner_type_size = direction->secret_size ? 1 : 0;
+    return RECORD_HEADER_SIZE + explicit_nonce_size(direction) + TLS_RECORD_PLAIN_MAX + inner_type_size +
+           AEAD_TAG_SIZE;
 }
 
 struct parameters {
@@ -80,12 +83,10 @@ result record_open(struct direction *direction, slice record, struct buf *out, u
     if (direction->secret_size) {
         while (len > 0 && plain[len - 1] == 0)
             len--;
-        if (len == 0 || *type != RECORD_DATA)
-            return FAIL(ERR_INVALID);
-        *type = plain[--len];
+        *type = len > 0 && *type == RECORD_DATA ? plain[--len] : 0;
     }
     *content = slice_at(plain, len);
-    return len <= TLS_RECORD_PLAIN_MAX ? OK : FAIL(ERR_INVALID);
+    return OK;
 }
 
 result direction_update(struct direction *direction)

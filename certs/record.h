@@ -23,14 +23,18 @@ struct direction {
     uint8_t secret[RECORD_SECRET_MAX];
 };
 
-/* The size of the record that starts with this header, or 0 if none may. */
+/* The size of the record that starts with this header, or 0 if it is no record's. */
 size_t record_size(const uint8_t header[RECORD_HEADER_SIZE]);
+
+/* The size of one with 16 KiB of content and padding, which none may pass. */
+size_t record_size_max(const struct direction *direction);
 
 /* Appends one record. `content` is 16 KiB at most. */
 MUST_USE result record_seal(struct direction *direction, enum record_type type, slice content,
                             struct buf *out);
 
-/* Decrypts a whole record into the room at buf_end(`out`), and commits nothing. */
+/* Decrypts a whole record into the room at buf_end(`out`), and commits nothing. ERR_INVALID if it is not
+ * authentic. `*type` is whatever the peer gave, or 0 if it gave none. */
 MUST_USE result record_open(struct direction *direction, slice record, struct buf *out, uint8_t *type,
                             slice *content);
 

@@ -7,6 +7,7 @@
 #include <ssl_misc.h>
 
 #define TICKET_LIFETIME 7200
+#define ORIGIN_TICKET_MAX (8 * KIB) /* a longer one would not fit in a hello */
 
 /* A ticket is this, then the sealed session. */
 struct ticket_head {
@@ -72,6 +73,10 @@ struct resumption *resumption_new(const mbedtls_ssl_session *session, const stru
     resumption->validity = validity;
     mbedtls_ssl_session bare = *session;
     bare.peer_cert = NULL;
+    /* What outlives the connection must not be able to decrypt it. */
+    bare.app_secrets = (mbedtls_ssl_tls13_application_secrets){ 0 };
+    memcpy(bare.app_secrets.resumption_master_secret, session->app_secrets.resumption_master_secret,
+           sizeof bare.app_secrets.resumption_master_secret);
     int error = mbedtls_ssl_session_copy(&resumption->session, &bare);
     explicit_bzero(&bare, sizeof bare);
     if (error == 0)
@@ -87,8 +92,13 @@ void resumption_free(struct resumption *resumption)
     memory_free(resumption);
 }
 
-/* RFC 8446, 4.6.1. The ticket's age counts from the handshake, when origins send theirs. */
-result resumption_take_ticket(const struct resumption *base, slice body, struct cache *sessions)
+/* RFC 8446, 4.6.1. */
+struct new_ticket {
+    uint32_t lifetime, age_add;
+    slice nonce, ticket;
+};
+
+static result new_ticket_read(slice body, struct new_ticket *out)
 {
     if (body.len < 9 || body.len < 9 + (size_t)body.ptr[8] + 2)
         return FAIL(ERR_INVALID);
@@ -97,25 +107,38 @@ result resumption_take_ticket(const struct resumption *base, slice body, struct 
     if (len == 0 || rest.len < 2 + len + 2 ||
         rest.len != 2 + len + 2 + MBEDTLS_GET_UINT16_BE(rest.ptr, 2 + len))
         return FAIL(ERR_INVALID);
-    uint32_t lifetime = MBEDTLS_GET_UINT32_BE(body.ptr, 0);
-    if (!base || lifetime == 0 || len > 8 * KIB) /* a longer one would not fit in a hello */
-        return OK;
-    struct resumption *next = resumption_new(&base->session, &base->key, base->validity);
-    uint8_t *ticket = next ? memory_new(len) : NULL;
-    if (!ticket) {
-        resumption_free(next);
-        return FAIL(ERR_MEMORY);
-    }
-    mbedtls_ssl_session *session = &next->session;
+    *out = (struct new_ticket){ MBEDTLS_GET_UINT32_BE(body.ptr, 0), MBEDTLS_GET_UINT32_BE(body.ptr, 4), nonce,
+                                slice_at(rest.ptr + 2, len) };
+    return OK;
+}
+
+/* The ticket's age counts from the handshake, when origins send theirs. */
+static result session_set_ticket(mbedtls_ssl_session *session, const struct new_ticket *given)
+{
     memory_free(session->ticket);
-    session->ticket = memcpy(ticket, rest.ptr + 2, len);
-    session->ticket_len = len;
-    session->ticket_lifetime = lifetime;
-    session->ticket_age_add = MBEDTLS_GET_UINT32_BE(body.ptr, 4);
+    session->ticket = memory_new(given->ticket.len);
+    if (!session->ticket)
+        return FAIL(ERR_MEMORY);
+    memcpy(session->ticket, given->ticket.ptr, given->ticket.len);
+    session->ticket_len = given->ticket.len;
+    session->ticket_lifetime = given->lifetime;
+    session->ticket_age_add = given->age_add;
     session->ticket_flags = MBEDTLS_SSL_TLS1_3_TICKET_ALLOW_PSK_EPHEMERAL_RESUMPTION;
     session->resumption_key_len = session->ciphersuite == MBEDTLS_TLS1_3_AES_256_GCM_SHA384 ? 48 : 32;
     derive_label(slice_at(session->app_secrets.resumption_master_secret, session->resumption_key_len),
-                 S("resumption"), nonce, session->resumption_key, session->resumption_key_len);
-    cache_put(sessions, &next->key, next, next->validity);
+                 S("resumption"), given->nonce, session->resumption_key, session->resumption_key_len);
+    explicit_bzero(&session->app_secrets, sizeof session->app_secrets);
     return OK;
+}
+
+result resumption_take_ticket(struct resumption *resumption, slice body, struct cache *sessions)
+{
+    struct new_ticket given = { 0 };
+    result outcome = new_ticket_read(body, &given);
+    if (resumption && given.lifetime > 0 && given.ticket.len <= ORIGIN_TICKET_MAX &&
+        !failed(session_set_ticket(&resumption->session, &given)))
+        cache_put(sessions, &resumption->key, resumption, resumption->validity);
+    else
+        resumption_free(resumption);
+    return outcome;
 }

@@ -23,10 +23,11 @@ struct resumption {
     struct validity validity; /* of the verdict on the chain, which resuming does not renew */
 };
 
-/* A copy of `session`, without the peer's certificates. NULL on failure. */
+/* A copy of `session`, without the peer's certificates and TLS 1.3's traffic secrets. NULL on failure. */
 struct resumption *resumption_new(const mbedtls_ssl_session *session, const struct digest *key,
                                   struct validity validity);
 void resumption_free(struct resumption *resumption); /* accepts NULL */
 
-/* Caches what the body of a TLS 1.3 NewSessionTicket makes of `base`, which may be NULL. */
-MUST_USE result resumption_take_ticket(const struct resumption *base, slice body, struct cache *sessions);
+/* Takes `resumption`, which may be NULL, and caches it with the ticket in the body of a TLS 1.3
+ * NewSessionTicket. Fails only if that is malformed. */
+MUST_USE result resumption_take_ticket(struct resumption *resumption, slice body, struct cache *sessions);

@@ -13,6 +13,7 @@ enum alert {
     ALERT_CLOSE_NOTIFY = 0,
     ALERT_UNEXPECTED_MESSAGE = 10,
     ALERT_BAD_RECORD_MAC = 20,
+    ALERT_RECORD_OVERFLOW = 22,
     ALERT_HANDSHAKE_FAILURE = 40,
     ALERT_BAD_CERTIFICATE = 42,
     ALERT_UNSUPPORTED_CERTIFICATE = 43,
@@ -36,6 +37,7 @@ enum tls_fact {
     FACT_UPDATE_OWED = 1 << 3,
     FACT_PEER_CLOSED = 1 << 4,
     FACT_CLOSED = 1 << 5,
+    FACT_SESSION_OFFERED = 1 << 6, /* to the origin */
 };
 
 struct tls {
@@ -43,8 +45,9 @@ struct tls {
     enum tls_state state;
     unsigned facts;
     bool faces_origin;
+    uint8_t barren_records;        /* since the last that held data */
     struct handshake *handshake;   /* until established */
-    struct resumption *resumption; /* what an origin's TLS 1.3 tickets build on */
+    struct resumption *resumption; /* what an origin's first TLS 1.3 ticket builds on */
     struct direction in, out;
     struct buf partial;  /* a record that has not all come */
     struct buf messages; /* likewise, a handshake message after the handshake */

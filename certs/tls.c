@@ -7,6 +7,7 @@
 #include "certs/session.h"
 
 #define RECORDS_PER_KEY ((uint64_t)1 << 24) /* under AES-GCM's limit (RFC 8446, 5.5) */
+#define BARREN_RECORDS_MAX 64               /* in a row: they cost work, and no budget counts them */
 #define MESSAGE_HEADER_SIZE 4
 #define MESSAGE_MAX (66 * KIB)
 
@@ -31,26 +32,43 @@ void tls_free(struct tls *tls)
     memory_free(tls);
 }
 
-/* Ends the session unless `outcome` is a success. Input that breaks the protocol is answered with `alert`. */
-static result settle(struct tls *tls, result outcome, enum alert alert, struct buf *cipher_out)
+static void send_fatal(struct tls *tls, enum alert alert, struct buf *cipher_out)
+{
+    uint8_t fatal[] = { 2, (uint8_t)alert };
+    if (!(tls->facts & FACT_CLOSED))
+        (void)failed(record_seal(&tls->out, RECORD_ALERT, slice_at(fatal, sizeof fatal), cipher_out));
+}
+
+/* Ends the session, because the peer sent `what`. */
+static result refuse(struct tls *tls, enum alert alert, const char *what, struct buf *cipher_out)
+{
+    send_fatal(tls, alert, cipher_out);
+    return session_fail(tls, "the %s sent %s", session_peer(tls), what);
+}
+
+/* Ends the session unless `outcome` is a success. ERR_INVALID stands for input that breaks the protocol. */
+static result settle(struct tls *tls, result outcome, struct buf *cipher_out)
 {
     if (!failed(outcome) || tls->state == TLS_FAILED)
         return outcome;
-    if (outcome.code != ERR_INVALID)
-        return session_fail(tls, "TLS with the %s failed: %s", session_peer(tls), error_text(outcome.code));
-    uint8_t fatal[] = { 2, (uint8_t)alert };
-    bool told = !(tls->facts & FACT_CLOSED) &&
-                !failed(record_seal(&tls->out, RECORD_ALERT, slice_at(fatal, sizeof fatal), cipher_out));
-    return session_fail(tls, "the %s sent %s%s", session_peer(tls),
-                        alert == ALERT_BAD_RECORD_MAC ? "a damaged TLS record" : "a TLS message out of place",
-                        told ? ", and was sent an alert" : "");
+    if (outcome.code == ERR_INVALID)
+        return refuse(tls, ALERT_UNEXPECTED_MESSAGE, "a TLS message out of place", cipher_out);
+    return session_fail(tls, "TLS with the %s failed: %s", session_peer(tls), error_text(outcome.code));
 }
 
-/* A request to update is answered before the next data, so a flood of them gets one answer. */
+/* The cache has one place for a session, so later tickets are only checked. */
+static result read_ticket(struct tls *tls, slice body)
+{
+    result outcome = resumption_take_ticket(tls->resumption, body, &tls->context->sessions);
+    tls->resumption = NULL;
+    return outcome;
+}
+
+/* A request to update is answered before the next data, so a run of them gets one answer. */
 static result read_message(struct tls *tls, uint8_t type, slice body, bool ends_record)
 {
     if (type == MESSAGE_NEW_SESSION_TICKET && tls->faces_origin)
-        return resumption_take_ticket(tls->resumption, body, &tls->context->sessions);
+        return read_ticket(tls, body);
     if (type != MESSAGE_KEY_UPDATE || body.len != 1 || body.ptr[0] > 1 || !ends_record)
         return FAIL(ERR_INVALID);
     if (body.ptr[0] == 1)
@@ -60,8 +78,6 @@ static result read_message(struct tls *tls, uint8_t type, slice body, bool ends_
 
 static result read_messages(struct tls *tls, slice content)
 {
-    if (tls->in.secret_size == 0)
-        return session_fail_renegotiation(tls);
     if (content.len == 0)
         return FAIL(ERR_INVALID);
     struct buf *held = &tls->messages;
@@ -69,8 +85,10 @@ static result read_messages(struct tls *tls, slice content)
     while (held->len >= MESSAGE_HEADER_SIZE) {
         size_t len = (size_t)held->ptr[1] << 16 | (size_t)held->ptr[2] << 8 | held->ptr[3];
         size_t size = MESSAGE_HEADER_SIZE + len;
+        if (size > MESSAGE_MAX)
+            return FAIL(ERR_INVALID);
         if (size > held->len)
-            return size <= MESSAGE_MAX ? OK : FAIL(ERR_INVALID);
+            return OK;
         TRY(read_message(tls, held->ptr[0], slice_at(held->ptr + MESSAGE_HEADER_SIZE, len),
                          size == held->len));
         buf_consume(held, size);
@@ -96,15 +114,29 @@ static result read_record(struct tls *tls, slice record, struct buf *plain, stru
 {
     uint8_t type;
     slice content;
-    TRY(settle(tls, record_open(&tls->in, record, plain, &type, &content), ALERT_BAD_RECORD_MAC, cipher_out));
-    if (type == RECORD_DATA && tls->messages.len == 0) {
+    result opened = record_open(&tls->in, record, plain, &type, &content);
+    if (opened.code == ERR_INVALID)
+        return refuse(tls, ALERT_BAD_RECORD_MAC, "a damaged TLS record", cipher_out);
+    TRY(opened);
+    if (tls->messages.len > 0 && type != RECORD_HANDSHAKE) /* RFC 8446, 5.1 */
+        return FAIL(ERR_INVALID);
+    if (type == RECORD_DATA && content.len > 0) {
         buf_commit(plain, content.len);
         tls->facts |= FACT_DATA_RECEIVED;
+        tls->barren_records = 0;
         return OK;
+    }
+    if (++tls->barren_records > BARREN_RECORDS_MAX)
+        return refuse(tls, ALERT_UNEXPECTED_MESSAGE, "a flood of TLS records with no data", cipher_out);
+    if (type == RECORD_HANDSHAKE && tls->in.secret_size == 0) {
+        send_fatal(tls, ALERT_HANDSHAKE_FAILURE, cipher_out);
+        return session_fail_renegotiation(tls);
     }
     if (type == RECORD_HANDSHAKE)
         return read_messages(tls, content);
-    return type == RECORD_ALERT ? read_alert(tls, content) : FAIL(ERR_INVALID);
+    if (type == RECORD_ALERT)
+        return read_alert(tls, content);
+    return type == RECORD_DATA ? OK : FAIL(ERR_INVALID);
 }
 
 /* Moves bytes from `*in` until `held` has `size`, or they run out. */
@@ -123,7 +155,7 @@ static result read_next(struct tls *tls, slice *in, struct buf *plain, struct bu
 {
     struct buf *held = &tls->partial;
     size_t size = held->len == 0 && in->len >= RECORD_HEADER_SIZE ? record_size(in->ptr) : 0;
-    if (size > 0 && size <= in->len) {
+    if (size > 0 && size <= in->len && size <= record_size_max(&tls->in)) {
         slice record = slice_take(*in, size);
         *in = slice_skip(*in, size);
         return read_record(tls, record, plain, cipher_out);
@@ -133,7 +165,9 @@ static result read_next(struct tls *tls, slice *in, struct buf *plain, struct bu
         return OK;
     size = record_size(held->ptr);
     if (size == 0)
-        return settle(tls, FAIL(ERR_INVALID), ALERT_BAD_RECORD_MAC, cipher_out);
+        return refuse(tls, ALERT_UNEXPECTED_MESSAGE, "something that is no TLS record", cipher_out);
+    if (size > record_size_max(&tls->in))
+        return refuse(tls, ALERT_RECORD_OVERFLOW, "a TLS record over 16 KiB", cipher_out);
     TRY(gather(held, size, in));
     if (held->len < size)
         return OK;
@@ -149,7 +183,7 @@ result tls_read(struct tls *tls, slice cipher_in, struct buf *plain, struct buf 
     if (tls->state == TLS_HANDSHAKING)
         TRY(handshake_read(tls, &cipher_in, cipher_out));
     while (cipher_in.len > 0 && !tls_peer_closed(tls))
-        TRY(settle(tls, read_next(tls, &cipher_in, plain, cipher_out), ALERT_UNEXPECTED_MESSAGE, cipher_out));
+        TRY(settle(tls, read_next(tls, &cipher_in, plain, cipher_out), cipher_out));
     if (tls->partial.len == 0)
         buf_free(&tls->partial);
     return OK;
@@ -173,7 +207,7 @@ result tls_write(struct tls *tls, slice plain, struct buf *cipher_out)
 {
     if (tls->state != TLS_ESTABLISHED || tls->facts & FACT_CLOSED)
         return FAIL(ERR_INVALID);
-    return settle(tls, write_records(tls, plain, cipher_out), ALERT_UNEXPECTED_MESSAGE, cipher_out);
+    return settle(tls, write_records(tls, plain, cipher_out), cipher_out);
 }
 
 result tls_close(struct tls *tls, struct buf *cipher_out)
@@ -193,6 +227,11 @@ bool tls_is_established(const struct tls *tls)
 bool tls_peer_closed(const struct tls *tls)
 {
     return tls->facts & FACT_PEER_CLOSED;
+}
+
+bool tls_offered_session(const struct tls *tls)
+{
+    return tls->facts & FACT_SESSION_OFFERED;
 }
 
 bool tls_is_resumed(const struct tls *tls)

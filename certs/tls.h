@@ -47,8 +47,9 @@ MUST_USE result tls_write(struct tls *tls, slice plain, struct buf *cipher_out);
 /* Appends close_notify, once, if established. Reading goes on. Skip it to show the peer a cut stream. */
 MUST_USE result tls_close(struct tls *tls, struct buf *cipher_out);
 
-bool tls_is_established(const struct tls *tls); /* the handshake is done and the peer verified */
-bool tls_peer_closed(const struct tls *tls);    /* close_notify came; later input is ignored */
+bool tls_is_established(const struct tls *tls);  /* the handshake is done and the peer verified */
+bool tls_peer_closed(const struct tls *tls);     /* close_notify came; later input is ignored */
+bool tls_offered_session(const struct tls *tls); /* and so only its TLS version: a failure is worth a retry */
 bool tls_is_resumed(const struct tls *tls);
 slice tls_alpn(const struct tls *tls);          /* empty if none was agreed */
 const char *tls_version(const struct tls *tls); /* "1.2" or "1.3", once established */

@@ -6,11 +6,14 @@
 #define SECURITY_LEVEL 2 /* RSA of 2048 bits or more, and no SHA-1 */
 #define SPIFFE_ID_MAX 2048
 
-static bool expect_host(X509_VERIFY_PARAM *rules, const struct host *host)
+/* A common name is no host name (RFC 9110, 4.3.4), and a wildcard there escapes name constraints. It counts
+ * only in a certificate that signed itself, which passes only if the operator gave that very one. */
+static bool expect_host(X509_VERIFY_PARAM *rules, X509 *leaf, const struct host *host)
 {
     if (host->address.family)
         return X509_VERIFY_PARAM_set1_ip(rules, host->address.bytes, host->address.family == 4 ? 4 : 16);
-    X509_VERIFY_PARAM_set_hostflags(rules, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    unsigned subject = X509_self_signed(leaf, 0) == 1 ? 0 : X509_CHECK_FLAG_NEVER_CHECK_SUBJECT;
+    X509_VERIFY_PARAM_set_hostflags(rules, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | subject);
     if (!X509_VERIFY_PARAM_set1_host(rules, host->name, host->len))
         return false;
     /* libcrypto lets no wildcard stand for a label with an underscore, though curl, Go and browsers do. */
@@ -30,7 +33,7 @@ static bool set_rules(X509_STORE_CTX *check, const struct host *host, int64_t no
     /* What the operator trusts is an anchor, whether or not it signed itself. */
     return X509_VERIFY_PARAM_set_flags(rules, X509_V_FLAG_PARTIAL_CHAIN) &&
            X509_STORE_CTX_set_purpose(check, host ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT) &&
-           (!host || expect_host(rules, host));
+           (!host || expect_host(rules, X509_STORE_CTX_get0_cert(check), host));
 }
 
 static bool parse_chain(const slice *chain, size_t count, certificate_list *list)

@@ -27,8 +27,9 @@ void mbedtls_x509_crt_free(mbedtls_x509_crt *crt)
 
 int mbedtls_x509_crt_parse_der(mbedtls_x509_crt *chain, const unsigned char *buf, size_t buflen)
 {
-    while (chain->next)
-        chain = chain->next;
+    for (size_t count = 1; chain->next; chain = chain->next)
+        if (++count > PEER_CHAIN_MAX)
+            return 0;
     if (chain->raw.p) {
         chain->next = NEW(mbedtls_x509_crt);
         chain = chain->next;

@@ -6,6 +6,8 @@
 
 #include <mbedtls/x509_crt.h>
 
+#define PEER_CHAIN_MAX 16 /* of a longer chain only one more is kept, for the verify callback to refuse */
+
 void hooks_set_time(int64_t now_ms); /* what mbedTLS takes for the time, on this thread */
 
 /* PSA names keys and operations by 32-bit numbers. Each stands for zeroed memory, and 0 for none. */

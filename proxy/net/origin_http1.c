@@ -106,11 +106,15 @@ static bool parse(struct origin_http1 *connection)
 static void take_close(struct origin_http1 *connection)
 {
     struct link *link = connection->link;
-    if (!link->damaged && (connection->is_raw || http1_reader_ends_at_close(connection->reader)))
-        deliver(connection, (struct flow_event){ FLOW_END });
+    const char *what = connection->has_answer ? "broke off its response" : "sent no response";
+    if (link->damaged || !(connection->is_raw || http1_reader_ends_at_close(connection->reader)))
+        fail(connection, what, link_failure(link));
+    else if (!connection->is_raw && connection->origin.secure && !tls_peer_closed(link_tls(link)))
+        fail(connection, what, /* RFC 9112, 9.8: anyone on the path can forge a bare close */
+             "it gave no length and closed without TLS's close_notify; a rule with `inspect: false` leaves "
+             "that to the client to judge");
     else
-        fail(connection, connection->has_answer ? "broke off its response" : "sent no response",
-             link_failure(link));
+        deliver(connection, (struct flow_event){ FLOW_END });
 }
 
 static void read_response(struct origin_http1 *connection)

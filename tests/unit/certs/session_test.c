@@ -1,6 +1,9 @@
 #include "base/memory.h"
+#include "certs/context.h"
 #include "certs/session.h"
 #include "tests/unit/certs/world.h"
+
+#include <malloc.h>
 
 #define PARTIES                                                                                              \
     CLEANUP(party_free) struct party server = party_new((struct keyring_files){ 0 });                        \
@@ -134,6 +137,20 @@ TEST(a_session_resumes_only_for_its_task_and_host_and_for_an_hour)
     CHECK(!resumes(&client, &server, "a.test", "one", HOUR + 1));
     CHECK(!resumes(&client, &server, "10.0.0.1", "one", 0));
     CHECK(resumes(&client, &server, "10.0.0.1", "one", 0));
+}
+
+TEST(a_kept_session_cannot_decrypt_its_connection)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair =
+        pair_connect(&client, &server, (struct call){ "a.test", "a.test", "k" });
+    struct host host = host_of("a.test");
+    struct digest key = context_key(context_material(client.context), &host, &S("k"), 1);
+    void *kept = cache_get(&client.context->sessions, &key, NOW);
+    CHECK(kept && !pair.client.tls->resumption);
+    slice memory = slice_at(kept, malloc_usable_size(kept));
+    CHECK(!slice_contains(memory, slice_at(pair.client.tls->in.secret, 32)));
+    CHECK(!slice_contains(memory, slice_at(pair.client.tls->out.secret, 32)));
 }
 
 TEST(a_ticket_for_one_host_does_not_open_another)

@@ -48,6 +48,9 @@ static const struct {
       "name constraints" },
     { "a.test", "P-256", CA_EXTENSIONS " nameConstraints=critical,excluded;DNS:test", "P-256", FOR_A, 0,
       "name constraints" },
+    { "x.a.test", "P-256", CA_EXTENSIONS " nameConstraints=permitted;DNS:b.test", "P-256", "CN=*.a.test", 0,
+      "another name" },
+    { "a.test", "P-256", CA_EXTENSIONS, "P-256", "CN=a.test", 0, "subjectAltName" },
 };
 
 TEST(an_origins_chain_is_judged_whole)
@@ -95,6 +98,20 @@ TEST(a_known_chain_is_no_use_without_its_key)
     material->listener.key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
     material_release(material);
     CHECK(!connects(&client, &origin, (struct call){ "a.test" }));
+}
+
+TEST(a_common_name_counts_only_in_the_very_certificate_that_is_trusted)
+{
+    ISSUED own = issue(NULL, "P-256", "CN=a.test");
+    ISSUED forged = issue(&own, "P-256", "CN=a.test");
+    ISSUED twin = issue(NULL, "P-256", "CN=a.test");
+    PARTY client = party_new((struct keyring_files){ .system_roots = pem_of(&own) });
+    const struct issued *shown[] = { &own, &forged, &twin };
+    for (size_t i = 0; i < COUNT_OF(shown); i++) {
+        PARTY origin = party_showing(shown[i]);
+        CHECK(connects(&client, &origin, (struct call){ "a.test" }) == (shown[i] == &own));
+        CHECK(!connects(&client, &origin, (struct call){ "b.test" }));
+    }
 }
 
 TEST(nothing_cached_outlives_a_certificate_or_a_root)

@@ -4,11 +4,11 @@
 
 #include <openssl/x509v3.h>
 
-static void add_extensions(X509 *certificate, X509 *issuer, const char *extensions)
+static void add_extensions(X509 *certificate, X509 *issuer, slice extensions)
 {
     X509V3_CTX context;
     X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
-    for (slice rest = slice_of(extensions); rest.len > 0;) {
+    for (slice rest = extensions; rest.len > 0;) {
         slice value = slice_split(&rest, ' '), name = slice_split(&value, '=');
         char name_text[64], value_text[256];
         snprintf(name_text, sizeof name_text, "%.*s", SLICE_ARGS(name));
@@ -34,6 +34,11 @@ struct issued issue(const struct issued *parent, const char *key_kind, const cha
     X509 *certificate = made.certificate;
     char name[32];
     snprintf(name, sizeof name, "Test %d", ++serial);
+    slice rest = slice_of(extensions);
+    if (slice_starts(rest, S("CN="))) {
+        slice given = slice_skip(slice_split(&rest, ' '), 3);
+        snprintf(name, sizeof name, "%.*s", SLICE_ARGS(given));
+    }
     CHECK(X509_set_version(certificate, X509_VERSION_3) && X509_set_pubkey(certificate, made.key) &&
           ASN1_INTEGER_set(X509_get_serialNumber(certificate), serial) &&
           ASN1_TIME_set(X509_getm_notBefore(certificate), NOW - DAYS(30)) &&
@@ -41,7 +46,7 @@ struct issued issue(const struct issued *parent, const char *key_kind, const cha
           X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, MBSTRING_ASC,
                                      (uint8_t *)name, -1, -1, 0) &&
           X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)));
-    add_extensions(certificate, issuer->certificate, extensions);
+    add_extensions(certificate, issuer->certificate, rest);
     CHECK(X509_sign(certificate, issuer->key, NULL) > 0);
     CHECK_OK(pem_write_key(made.key, &made.pem));
     CHECK_OK(pem_write_certificate(certificate, &made.pem));
