@@ -154,7 +154,7 @@ static bool parse(struct client_http1 *http1)
     }
     if (failed(outcome)) {
         (void)failed(problem_set(&problem, outcome.code, "malformed request: %s", problem.text));
-        refuse(http1, outcome.code == ERR_LIMIT ? 431 : 400, problem.text);
+        refuse(http1, http1_reader_status(http1->reader, outcome), problem.text);
         return true;
     }
     buf_consume(in, in->len - (http1->now.is_raw ? 0 : rest.len));

@@ -16,6 +16,9 @@ void http1_reader_expect(struct http1_reader *reader, slice method);
 MUST_USE result http1_read(struct http1_reader *reader, slice *in, struct flow_event *event,
                            struct problem *problem);
 
+/* The status that tells a client why http1_read() failed. */
+int http1_reader_status(const struct http1_reader *reader, result failure);
+
 /* Whether any byte of the next message has been read. */
 bool http1_reader_is_started(const struct http1_reader *reader);
 

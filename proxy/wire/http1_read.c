@@ -19,7 +19,15 @@ struct http1_reader {
     size_t name_len;
     slice method;
     size_t quiet_bytes;
-    bool started, in_body, end_is_due, until_close;
+    enum {
+        BETWEEN_MESSAGES,
+        IN_METHOD, /* this and the next only in a request */
+        IN_TARGET,
+        IN_HEAD,
+        IN_BODY,
+        AT_END,
+    } place;
+    bool until_close;
 
     struct flow_event *event; /* these three are set during http1_read */
     struct problem *problem;
@@ -45,7 +53,7 @@ static int step(struct http1_reader *reader, result outcome)
 static int on_begin(llhttp_t *parser)
 {
     struct http1_reader *reader = reader_of(parser);
-    reader->started = true;
+    reader->place = llhttp_get_type(parser) == HTTP_REQUEST ? IN_TARGET : IN_HEAD;
     return step(reader, http_head_new(HTTP_1_1, &reader->head));
 }
 
@@ -64,7 +72,10 @@ static int keep_token(struct http1_reader *reader, slice *copy)
 
 static int on_target_complete(llhttp_t *parser)
 {
-    return keep_token(reader_of(parser), &reader_of(parser)->head->target);
+    struct http1_reader *reader = reader_of(parser);
+    int error = keep_token(reader, &reader->head->target);
+    reader->place = error ? IN_TARGET : IN_HEAD;
+    return error;
 }
 
 static int on_phrase_complete(llhttp_t *parser)
@@ -119,7 +130,6 @@ static result finish_head(struct http1_reader *reader)
         head->status = llhttp_get_status_code(parser);
         return http_response_finish(head, reader->method, reader->problem);
     }
-    head->method = slice_of(llhttp_method_name((llhttp_method_t)llhttp_get_method(parser)));
     return http_request_finish(head, false, reader->problem);
 }
 
@@ -130,10 +140,10 @@ static int on_head_complete(llhttp_t *parser)
     reader->outcome = finish_head(reader);
     if (failed(reader->outcome))
         return -1;
-    reader->in_body = head->has_body;
     reader->until_close =
         head->has_body && head->length == HTTP_LENGTH_UNKNOWN && !(parser->flags & F_CHUNKED);
-    reader->end_is_due = !head->has_body && head->status / 100 != 1;
+    if (head->status / 100 != 1)
+        reader->place = head->has_body ? IN_BODY : AT_END;
     return give_head(reader, FLOW_HEAD);
 }
 
@@ -148,8 +158,7 @@ static int on_body(llhttp_t *parser, const char *at, size_t len)
 static int on_complete(llhttp_t *parser)
 {
     struct http1_reader *reader = reader_of(parser);
-    reader->in_body = false;
-    reader->end_is_due = true;
+    reader->place = AT_END;
     if (!reader->head)
         return HPE_PAUSED;
     http_trailers_finish(reader->head);
@@ -198,6 +207,17 @@ void http1_reader_expect(struct http1_reader *reader, slice method)
     reader->method = method;
 }
 
+static result count_quiet(struct http1_reader *reader, size_t count)
+{
+    reader->quiet_bytes += count;
+    if (reader->quiet_bytes <= MAX_QUIET_BYTES)
+        return OK;
+    http_head_free(reader->event->head);
+    *reader->event = (struct flow_event){ FLOW_NONE };
+    step(reader, FAIL(ERR_LIMIT));
+    return reader->outcome;
+}
+
 static result parse(struct http1_reader *reader, slice *in)
 {
     const char *start = in->len > 0 ? (const char *)in->ptr : "";
@@ -207,53 +227,58 @@ static result parse(struct http1_reader *reader, slice *in)
         return problem_set(reader->problem, ERR_INVALID, "%s", llhttp_get_error_reason(&reader->parser));
     size_t used = error == HPE_OK ? in->len : (size_t)(llhttp_get_error_pos(&reader->parser) - start);
     *in = slice_skip(*in, used);
-    reader->quiet_bytes += used - reader->event->data.len;
-    if (reader->quiet_bytes > MAX_QUIET_BYTES) {
-        http_head_free(reader->event->head);
-        *reader->event = (struct flow_event){ FLOW_NONE };
-        step(reader, FAIL(ERR_LIMIT));
-        return reader->outcome;
-    }
+    TRY(count_quiet(reader, used - reader->event->data.len));
     if (error == HPE_OK)
         return OK;
     reader->quiet_bytes = 0;
     /* Where a message ends is this file's decision, so llhttp starts each one afresh. */
-    if (reader->in_body)
+    if (reader->place == IN_BODY)
         llhttp_resume(&reader->parser);
     else
         llhttp_reset(&reader->parser);
     return OK;
 }
 
-static bool awaits_target(struct http1_reader *reader)
+static result skip_blank_lines(struct http1_reader *reader, slice *in)
 {
-    return llhttp_get_type(&reader->parser) == HTTP_REQUEST && !reader->in_body &&
-           !(reader->head && reader->head->target.ptr);
+    size_t count = 0;
+    while (count < in->len && (in->ptr[count] == '\r' || in->ptr[count] == '\n'))
+        count++;
+    *in = slice_skip(*in, count);
+    reader->place = in->len > 0 ? IN_METHOD : BETWEEN_MESSAGES;
+    return count_quiet(reader, count);
 }
 
-static size_t find_non_ascii(slice line)
+/* A proxy forwards any method (RFC 9110, 9.1), and llhttp knows only a list. So the method is read here, and
+ * llhttp is given one whose target has the same form. */
+static result parse_method(struct http1_reader *reader, slice *in)
 {
-    size_t at = 0;
-    while (at < line.len && (line.ptr[at] == '\r' || line.ptr[at] == '\n'))
-        at++;
-    for (; at < line.len && line.ptr[at] != '\n'; at++)
-        if (line.ptr[at] >= 0x80)
-            return at;
-    return NOT_FOUND;
+    slice part = slice_take(*in, slice_find_byte(*in, ' '));
+    *in = slice_skip(*in, part.len);
+    if (!http_is_token(part) && (part.len > 0 || (in->len > 0 && reader->token.len == 0)))
+        return problem_set(reader->problem, ERR_INVALID, "it does not start with a method and a space");
+    if (step(reader, buf_put(&reader->token, part)) != HPE_OK || in->len == 0)
+        return reader->outcome;
+    slice stand_in = slice_equal(buf_slice(&reader->token), S("CONNECT")) ? S("CONNECT") : S("PUT");
+    TRY(parse(reader, &stand_in));
+    keep_token(reader, &reader->head->method);
+    return reader->outcome;
 }
 
 /* curl sends a query's UTF-8 as it is, which llhttp refuses, so it is percent-encoded on the way in. */
 static result parse_raw_target(struct http1_reader *reader, slice *in)
 {
-    for (size_t at; awaits_target(reader) && (at = find_non_ascii(*in)) != NOT_FOUND;) {
-        slice before = slice_take(*in, at);
-        if (slice_find_byte(before, '\n') != NOT_FOUND && reader->started)
-            return OK; /* the line has ended without a target, which llhttp will refuse */
-        TRY(parse(reader, &before));
+    for (size_t at = 0; at < in->len && in->ptr[at] != '\n';) {
+        if (in->ptr[at] < 0x80) {
+            at++;
+            continue;
+        }
         char escape[4];
         snprintf(escape, sizeof escape, "%%%02X", in->ptr[at]);
+        TRY(parse(reader, &(slice){ in->ptr, at }));
+        TRY(parse(reader, &(slice){ (const uint8_t *)escape, 3 })); /* past the target, it is refused */
         *in = slice_skip(*in, at + 1);
-        TRY(parse(reader, &(slice){ (const uint8_t *)escape, 3 }));
+        at = 0;
     }
     return OK;
 }
@@ -263,23 +288,34 @@ result http1_read(struct http1_reader *reader, slice *in, struct flow_event *eve
     *event = (struct flow_event){ FLOW_NONE };
     reader->event = event;
     reader->problem = problem;
-    if (!reader->end_is_due)
+    if (reader->place == BETWEEN_MESSAGES && llhttp_get_type(&reader->parser) == HTTP_REQUEST)
+        TRY(skip_blank_lines(reader, in));
+    if (reader->place == IN_METHOD)
+        TRY(parse_method(reader, in));
+    if (reader->place == IN_TARGET)
         TRY(parse_raw_target(reader, in));
-    if (!reader->end_is_due && (in->len > 0 || reader->in_body))
+    if (reader->place == IN_BODY || (reader->place != AT_END && in->len > 0))
         TRY(parse(reader, in));
-    if (event->kind == FLOW_NONE && reader->end_is_due) {
-        reader->end_is_due = reader->started = false;
+    if (event->kind == FLOW_NONE && reader->place == AT_END) {
+        reader->place = BETWEEN_MESSAGES;
         event->kind = FLOW_END;
     }
     return OK;
 }
 
+int http1_reader_status(const struct http1_reader *reader, result failure) /* RFC 9112, 3 */
+{
+    if (failure.code != ERR_LIMIT)
+        return 400;
+    return reader->place == IN_METHOD ? 501 : reader->place == IN_TARGET ? 414 : 431;
+}
+
 bool http1_reader_is_started(const struct http1_reader *reader)
 {
-    return reader->started;
+    return reader->place != BETWEEN_MESSAGES;
 }
 
 bool http1_reader_ends_at_close(const struct http1_reader *reader)
 {
-    return reader->in_body && reader->until_close;
+    return reader->place == IN_BODY && reader->until_close;
 }

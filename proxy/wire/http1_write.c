@@ -45,7 +45,8 @@ result http1_write_request(struct http1_writer *writer, const struct http_head *
     TRY(buf_put(out, absolute ? S(" http://") : S(" ")));
     if (absolute)
         TRY(buf_put(out, head->authority));
-    TRY(buf_put(out, head->url.path));
+    slice whole_server = absolute ? S("") : S("*"); /* RFC 9112, 3.2.4 */
+    TRY(buf_put(out, head->is_server_wide ? whole_server : head->url.path));
     TRY(buf_put(out, head->url.query));
     TRY(buf_put(out, S(" HTTP/1.1\r\n")));
     TRY(put_field(out, S("Host"), head->authority));

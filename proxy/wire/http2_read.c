@@ -4,9 +4,8 @@
 
 enum {
     EVENT_BYTES = 64 * KIB,
-    REQUEST_UPKEEP =
-        32 * KIB,             /* beside its head. It is what caps a task's streams over all its connections */
-    MAX_DISCARDED = 64 * MIB, /* of an upload that has had its answer */
+    REQUEST_UPKEEP = 32 * KIB, /* beside its head: it caps a task's streams over all its connections */
+    MAX_DISCARDED = 64 * MIB,  /* of an upload that has had its answer */
 };
 
 static struct http2_stream *stream_for(const struct http2 *http2, int32_t id)
@@ -40,6 +39,13 @@ static void set_malformed(struct http2_stream *stream, result failure, const cha
                                             failure.code == ERR_LIMIT });
 }
 
+static void drop_building(struct http2 *http2)
+{
+    http_head_free(http2->building);
+    http2->building = NULL;
+    buf_free(&http2->cookies);
+}
+
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     struct http2 *http2 = context;
@@ -50,9 +56,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
         stream->id = frame->hd.stream_id;
         nghttp2_session_set_stream_user_data(session, stream->id, stream);
     }
-    http_head_free(http2->building);
-    http2->building = NULL;
-    buf_free(&http2->cookies);
+    drop_building(http2);
     return failed(http_head_new(HTTP_2, &http2->building)) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
@@ -98,14 +102,6 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     return 0;
 }
 
-/* nghttp2 would drop a field that holds a forbidden byte and pass the rest; a head refuses the same bytes. */
-static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
-                             size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
-                             void *context)
-{
-    return on_header(session, frame, name, name_len, value, value_len, flags, context);
-}
-
 static result finish_head(struct http2_stream *stream, struct http_head *head, bool ends,
                           struct problem *problem)
 {
@@ -117,8 +113,8 @@ static result finish_head(struct http2_stream *stream, struct http_head *head, b
         http_trailers_finish(head);
         return OK;
     }
-    if (http2->is_server && !slice_starts(head->target, S("/")))
-        return problem_set(problem, ERR_INVALID, ":path must start with /");
+    if (http2->is_server && !slice_starts(head->target, S("/")) && !slice_equal(head->target, S("*")))
+        return problem_set(problem, ERR_INVALID, "a request needs a :path that starts with /");
     if (http2->is_server)
         return http_request_finish(head, !ends, problem);
     TRY(http_response_finish(head, stream->asked_for_head ? S("HEAD") : S("GET"), problem));
@@ -161,13 +157,6 @@ static void take_head(struct http2_stream *stream, bool ends)
     stream->http2->building = NULL;
     if (stream->http2->is_server)
         charge_request(stream, head);
-}
-
-static void drop_building(struct http2 *http2)
-{
-    http_head_free(http2->building);
-    http2->building = NULL;
-    buf_free(&http2->cookies);
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
@@ -271,7 +260,8 @@ void http2_set_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);
+    /* nghttp2 would drop a field that holds a forbidden byte and pass the rest; a head refuses that byte. */
+    nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);

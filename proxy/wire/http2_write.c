@@ -88,7 +88,7 @@ static result send_head(struct http2_stream *stream, const struct http_head *hea
         TRY(buf_put_number(&first, (uint64_t)head->status));
         add(&list, S(":status"), buf_slice(&first));
     } else {
-        TRY(buf_put(&first, head->url.path));
+        TRY(buf_put(&first, head->is_server_wide ? S("*") : head->url.path));
         TRY(buf_put(&first, head->url.query));
         add(&list, S(":method"), head->method);
         add(&list, S(":scheme"), head->url.secure ? S("https") : S("http"));

@@ -266,6 +266,7 @@ bool stand_step_origin(struct stand *stand)
 static void check_head(const struct stand *stand, const struct http_head *read)
 {
     const struct route *route = &stand->route;
+    CHECK_SLICE(read->method, stand->head->method);
     CHECK_SLICE(read->url.path, stand->head->url.path);
     CHECK_SLICE(read->url.query, stand->head->url.query);
     CHECK_SLICE(host_name(&read->url.host), host_name(route->host));
@@ -275,18 +276,15 @@ static void check_head(const struct stand *stand, const struct http_head *read)
     CHECK(verdict_for(charter->policy, &facts).allowed);
 }
 
-/* What was written is one request, or the start of one. llhttp knows only some methods, so another is put in.
- */
+/* What was written is one request, or the start of one. */
 static void check_wire(struct stand *stand)
 {
-    slice rest = buf_slice(&stand->wire), method = slice_split(&rest, ' '), start = S("PUT ");
-    CHECK(http_is_token(method) && slice_equal(method, stand->head->method));
+    slice rest = buf_slice(&stand->wire);
     struct http1_reader *reader;
     struct flow_event event;
     struct problem problem;
     BYTES body = { 0 };
     CHECK_OK(http1_reader_new(true, &reader));
-    CHECK_OK(http1_read(reader, &start, &event, NULL));
     do {
         if (failed(http1_read(reader, &rest, &event, &problem)))
             check_fail(__FILE__, __LINE__, "%s in %.*s", problem.text, SLICE_ARGS(buf_slice(&stand->wire)));

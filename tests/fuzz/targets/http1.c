@@ -208,6 +208,7 @@ static void sow(void)
         S("\3\7PUT / HTTP/1.1\r\nHost: redact.test\r\nTransfer-Encoding: chunked\r\n\r\n"
           "1a\r\na chunk of twenty-six byte\r\n" STRETCH "\x1f\x40"
           "0\r\n\r\n" FINE),
+        S("\1\2OPTIONS * HTTP/1.1\r\nHost: a.test\r\nMax-Forwards: 1\r\n\r\n" FINE),
         S("\0\6CONNECT a.test:443 HTTP/1.0\r\n\r\n"),
         S("\2\2GET / HTTP/1.1\r\nHost: bound.test\r\n" UPGRADE
           "\1\x82\0\0\0\0hi\x89\x81mask!\x80\x81\0\0\0\0!"

@@ -52,6 +52,17 @@ static const struct {
     { "raw UTF-8 in the target", NULL, "\r\nGET /?q=\xc3\xa9 HTTP/1.1\r\nHost: a.test\r\nA: \xc3\r\n\r\n",
       "GET /?q=%C3%A9 HTTP/1.1\r\nHost: a.test\r\nA: \xc3\r\n\r\n" },
     { "raw UTF-8 after the target", NULL, "GET / HTTP/1.1\xc3\r\nHost: a.test\r\n\r\n" },
+    { "any method", NULL,
+      "\r\n\r\nBREW-2 / HTTP/1.1\r\nHost: a.test\r\n\r\nget / HTTP/1.1\r\nHost: a.test\r\n\r\n",
+      "BREW-2 / HTTP/1.1\r\nHost: a.test\r\n\r\nget / HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "a method that starts as CONNECT does", NULL, "CONNECTS a.test:443 HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "OPTIONS for a whole server", NULL, "OPTIONS http://a.test HTTP/1.1\r\nHost: a.test\r\n\r\n",
+      "OPTIONS * HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "GET for a whole server", NULL, "GET * HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "no method", NULL, " / HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "a method that is no token", NULL, "GE\tT / HTTP/1.1\r\nHost: a.test\r\n\r\n" },
+    { "a method alone", NULL, "GET\r\n" },
+    { "HTTP/2's preface", NULL, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" },
     { "no host", NULL, "GET / HTTP/1.1\r\n\r\n" },
     { "two hosts", NULL, GET "Host: a.test\r\n\r\n" },
     { "two lengths", NULL, POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\na" },
@@ -101,10 +112,35 @@ static result read_repeated(slice start, slice repeated, size_t count, slice end
 
 TEST(heads_and_framing_have_limits)
 {
-    CHECK_OK(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 12, S("\r\n\r\n")));
-    CHECK_FAILS(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 11, S("\r\n\r\n")), ERR_LIMIT);
+    CHECK_OK(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 15, S("\r\n\r\n")));
+    CHECK_FAILS(read_repeated(S(GET "A: "), S("a"), HTTP_HEAD_MAX_BYTES - 14, S("\r\n\r\n")), ERR_LIMIT);
     CHECK_OK(read_repeated(S(GET), S("A: a\r\n"), HTTP_HEAD_MAX_FIELDS - 1, S("\r\n")));
     CHECK_FAILS(read_repeated(S(GET), S("A: a\r\n"), HTTP_HEAD_MAX_FIELDS, S("\r\n")), ERR_LIMIT);
-    CHECK_FAILS(read_repeated(S(POST CHUNKED "1;"), S("x"), 100 * KIB, S("")), ERR_LIMIT);
-    CHECK_FAILS(read_repeated(S(""), S("\r\n"), 100 * KIB, S("")), ERR_LIMIT);
+    CHECK_OK(read_repeated(S(POST CHUNKED "1;"), S("x"), 72 * KIB - 8, S("\r\na\r\n0\r\n\r\n")));
+    CHECK_FAILS(read_repeated(S(POST CHUNKED "1;"), S("x"), 72 * KIB, S("")), ERR_LIMIT);
+    CHECK_OK(read_repeated(S(""), S("\n"), 72 * KIB, S("")));
+    CHECK_FAILS(read_repeated(S(""), S("\n"), 72 * KIB + 1, S("")), ERR_LIMIT);
+}
+
+TEST(a_refusal_has_the_status_of_the_part_that_was_too_long)
+{
+    static const struct {
+        const char *start;
+        int status;
+    } cases[] = { { "", 501 }, { "GET /", 414 }, { GET "A: ", 431 }, { "\x16", 400 } };
+    static uint8_t letters[HTTP_HEAD_MAX_BYTES + 1];
+    memset(letters, 'A', sizeof letters);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        check_case("%s", cases[i].start);
+        struct http1_reader *reader = NULL;
+        struct flow_event event;
+        CHECK_OK(http1_reader_new(true, &reader));
+        slice start = slice_of(cases[i].start), rest = slice_at(letters, sizeof letters);
+        result outcome = http1_read(reader, &start, &event, NULL);
+        if (!failed(outcome))
+            outcome = http1_read(reader, &rest, &event, NULL);
+        CHECK(failed(outcome));
+        CHECK_NUMBER(http1_reader_status(reader, outcome), cases[i].status);
+        http1_reader_free(reader);
+    }
 }
