@@ -110,7 +110,11 @@ static result resume(struct inspector *inspector)
 
 static result answer(struct inspector *inspector, uint64_t event_id, bool under_way, struct answer *out)
 {
-    return under_way ? OK : tool_call_answer_refusal(inspector->gate, event_id, out);
+    if (under_way)
+        return OK;
+    TRY(tool_call_answer_refusal(inspector->gate, event_id, out));
+    return out->head->status == 405 ? http_head_add(out->head, S("Allow"), api_of(inspector)->route->method)
+                                    : OK;
 }
 
 static void destroy(struct inspector *inspector)

@@ -19,7 +19,8 @@ static result put(json_t *object, const char *key, json_t *value)
 static result describe_tools(const struct policy *policy, const json_t *written, bool is_tainted,
                              json_t *tools)
 {
-    for (const struct policy_tool *tool = policy->tools; tool < policy->tools + policy->tool_count; tool++) {
+    for (size_t i = 0; i < policy->tool_count; i++) {
+        const struct policy_tool *tool = &policy->tools[i];
         json_t *entry = json_object_get(written, tool->name);
         if (!tool_is_offered(policy, tool))
             continue;

@@ -1,5 +1,6 @@
 #include "base/encoding.h"
 #include "proxy/gate/broker_private.h"
+#include "proxy/gate/fields.h"
 #include "proxy/gate/placeholder.h"
 #include "rules/verdict.h"
 
@@ -16,7 +17,7 @@ enum {
  * read a header differently. */
 struct pass {
     struct brokering *brokering;
-    struct facts facts;
+    const struct http_head *request;
     bool may_swap;
     bool has_swapped; /* in the header at hand */
 };
@@ -86,6 +87,23 @@ static void note_swap(struct pass *pass, const char *name)
     pass->has_swapped = true;
 }
 
+/* A TRACE would be sent back with the value in it. */
+static bool may_go_as(const struct pass *pass, const struct credential *credential, slice method)
+{
+    struct facts facts = { pass->brokering->host, pass->brokering->port, method, pass->request->url.path };
+    return !slice_equal_folded(method, S("TRACE")) && rule_list_match(&credential->rule->hosts, &facts);
+}
+
+/* Its `hosts` must admit each method that the origin could take the request for. */
+static bool may_go(const struct pass *pass, const struct credential *credential)
+{
+    const struct http_head *head = pass->request;
+    for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
+        if (field_overrides_method(field) && !may_go_as(pass, credential, field->value))
+            return false;
+    return may_go_as(pass, credential, head->method);
+}
+
 /* Whether `*token` is a placeholder, which it then swaps if it may; or a real value, which is the scanner's
  * to report. */
 static bool is_brokered(struct pass *pass, slice *token)
@@ -96,7 +114,7 @@ static bool is_brokered(struct pass *pass, slice *token)
         const struct credential *credential = &charter->credentials[i];
         bool is_placeholder = slice_equal(*token, credential->placeholder) ||
                               (token->len > 0 && slice_equal(*token, credential->derived));
-        if (is_placeholder && pass->may_swap && rule_list_match(&credential->rule->hosts, &pass->facts)) {
+        if (is_placeholder && pass->may_swap && may_go(pass, credential)) {
             note_swap(pass, credential->rule->name);
             *token = credential->value;
             return true;
@@ -232,12 +250,6 @@ static const char *field_place(slice name)
                                                         : "an authentication header";
 }
 
-static struct pass pass_start(struct brokering *brokering, const struct http_head *request)
-{
-    return (struct pass){ brokering,
-                          { brokering->host, brokering->port, request->method, request->url.path } };
-}
-
 /* The first credential that names the host, or NULL. */
 static const struct credential *bind_host(struct brokering *brokering)
 {
@@ -257,7 +269,7 @@ result broker_judge(struct brokering *brokering, const struct http_head *request
     const struct credential *bound = bind_host(brokering);
     if (!bound)
         return OK;
-    struct pass pass = pass_start(brokering, request);
+    struct pass pass = { brokering, request };
     for (size_t i = 0; i < request->field_count; i++) {
         CLEANUP(buf_wipe) struct buf unsent = { 0 };
         result outcome = pass_field(&pass, &request->fields[i], &unsent);
@@ -276,30 +288,31 @@ static bool asks_for_token(const struct pass *pass)
 {
     static const char *const endpoints[] = { "token", "tokens", "access_token", "access_tokens", "auth",
                                              "login", NULL };
-    bool is_get = slice_equal(pass->facts.method, S("GET"));
+    slice method = pass->request->method, path = pass->request->url.path;
+    bool is_get = slice_equal(method, S("GET"));
     bool is_brokered_request = pass->brokering->swapped[0] != '\0';
     if ((is_get || is_brokered_request) &&
-        was_issued(pass, ISSUE_TOKEN_SERVICE, host_name(pass->facts.host), pass->facts.path))
+        was_issued(pass, ISSUE_TOKEN_SERVICE, host_name(pass->brokering->host), path))
         return true;
     slice last = { 0 };
     size_t depth = 0;
-    for (slice rest = slice_skip(pass->facts.path, 1); rest.len > 0; depth++)
+    for (slice rest = slice_skip(path, 1); rest.len > 0; depth++)
         last = slice_split(&rest, '/');
     return is_brokered_request && is_listed(last, endpoints) &&
-           (is_get ? depth <= TOKEN_PATH_DEPTH : slice_equal(pass->facts.method, S("POST")));
+           (is_get ? depth <= TOKEN_PATH_DEPTH : slice_equal(method, S("POST")));
 }
 
 result broker_swap(struct brokering *brokering, struct http_head *request)
 {
+    brokering->is_sent = true;
     if (!bind_host(brokering))
         return OK;
-    struct pass pass = pass_start(brokering, request);
-    pass.may_swap = brokering->verified && !slice_equal_folded(request->method, S("TRACE"));
+    struct pass pass = { brokering, request, .may_swap = brokering->verified };
     for (size_t i = 0; i < request->field_count; i++) {
         CLEANUP(buf_wipe) struct buf value = { 0 };
         result outcome = pass_field(&pass, &request->fields[i], &value);
         if (outcome.code == ERR_DENIED)
-            continue; /* it has been judged, and then redacted */
+            continue; /* it passed when it was judged, and the task has forgotten its token since */
         TRY(outcome);
         if (pass.has_swapped)
             TRY(http_head_keep(request, buf_slice(&value), &request->fields[i].value));
@@ -308,4 +321,26 @@ result broker_swap(struct brokering *brokering, struct http_head *request)
     http_head_remove(request, S("if-range"));
     brokering->may_issue = brokering->verified && asks_for_token(&pass);
     return OK;
+}
+
+static bool still_goes(const struct pass *pass, const struct charter *newer, const char *name)
+{
+    for (size_t i = 0; i < newer->credential_count; i++)
+        if (strcmp(newer->credentials[i].rule->name, name) == 0)
+            return may_go(pass, &newer->credentials[i]);
+    return false;
+}
+
+const char *broker_withdrawn(struct brokering *brokering, const struct http_head *request,
+                             const struct charter *newer)
+{
+    if (!brokering->bound || !brokering->verified || (brokering->is_sent && !brokering->swapped[0]))
+        return NULL;
+    struct pass pass = { brokering, request };
+    for (size_t i = 0; i < brokering->charter->credential_count; i++) {
+        const struct credential *credential = &brokering->charter->credentials[i];
+        if (may_go(&pass, credential) && !still_goes(&pass, newer, credential->rule->name))
+            return credential->rule->name;
+    }
+    return NULL;
 }

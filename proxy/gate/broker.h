@@ -10,12 +10,12 @@ struct brokering {
     struct task *task;
     const struct host *host;
     uint16_t port;
-    bool
-        verified; /* the origin is reached over TLS, and its certificate is checked before any byte is sent */
+    bool verified;         /* the origin is reached over TLS, whose certificate is checked first */
     bool follows_redirect; /* task_knows_location() knows the URL */
 
     /* Set by the calls below. */
     bool bound;        /* a credential names this host: its response must go through the broker */
+    bool is_sent;      /* broker_swap() has had the head */
     bool may_issue;    /* the response's body may hold a token for the task */
     char swapped[128]; /* for the log: the names of the credentials put in, joined by commas */
 };
@@ -33,6 +33,11 @@ MUST_USE result broker_judge(struct brokering *brokering, const struct http_head
  * in the real values, and drops Range, by which an echo could be fetched in pieces too small to mask.
  * Trailers and bodies are never swapped. */
 MUST_USE result broker_swap(struct brokering *brokering, struct http_head *request);
+
+/* For a request that is open at a reload: the name of a credential that it may carry, and that `newer` no
+ * longer lets it; or NULL. */
+const char *broker_withdrawn(struct brokering *brokering, const struct http_head *request,
+                             const struct charter *newer);
 
 /* On each response head, informational ones and trailers too, before anything else reads or logs it. Masks
  * real values in place, and notes the cookies and the token service that the host names. */

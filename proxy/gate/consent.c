@@ -1,6 +1,7 @@
 #include "proxy/gate/consent.h"
 
 #include "base/encoding.h"
+#include "proxy/gate/fields.h"
 #include "proxy/pep/toolbox.h"
 
 #define REQUEST_TOOL_NAME "http_request"
@@ -41,27 +42,12 @@ result consent_obtain(struct gate *gate, const struct subject *subject, const st
     return failed(outcome) ? refuse_offer(gate, problem.text) : OK;
 }
 
-/* CGI and its heirs read any other sign in a name as they read a hyphen. */
-static bool is_own_field(slice name)
-{
-    slice prefix = S("bailiff");
-    return name.len > prefix.len && slice_starts_folded(name, prefix) &&
-           !ascii_is_alnum(name.ptr[prefix.len]);
-}
-
 void consent_take_fields(struct gate *gate)
 {
-    struct http_head *head = gate->head;
-    for (size_t i = 0; !gate->tool && i < head->field_count;) {
-        struct http_field field = head->fields[i];
-        if (!is_own_field(field.name)) {
-            i++;
-            continue;
-        }
-        if (slice_equal_folded(field.name, S("bailiff-approval")))
-            gate->ruling.offer = field.value;
-        http_head_remove(head, field.name);
-    }
+    if (gate->tool)
+        return;
+    gate->ruling.offer = http_head_get(gate->head, S("bailiff-approval"));
+    fields_drop(gate->head, field_is_ours);
 }
 
 static bool is_unsettled_write(const struct gate *gate)
@@ -85,8 +71,7 @@ static result put_override(struct gate *gate, struct buf *out)
     CLEANUP(buf_free) struct buf methods = { 0 };
     const struct http_head *head = gate->head;
     for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++)
-        if (slice_starts_folded(field->name, S("x-http-method")) ||
-            slice_starts_folded(field->name, S("x-method-")))
+        if (field_overrides_method(field))
             TRY(buf_format(&methods, "%s%.*s", methods.len ? ", " : "", SLICE_ARGS(field->value)));
     return put_member(out, "method_override", buf_slice(&methods));
 }

@@ -9,6 +9,32 @@ enum {
     MAX_RETRIES = 3
 };
 
+/* The one way to an origin is through HOLDING, and none leads back from REFUSING. A pair that is left out
+ * reads as STAGE_NEW, which no step leads to. */
+static const enum stage stages[STAGE_COUNT][STEP_COUNT] = {
+    [STAGE_NEW][STEP_ADMITTED] = STAGE_HOLDING,        [STAGE_NEW][STEP_INTERCEPTED] = STAGE_OVER,
+    [STAGE_NEW][STEP_REFUSED] = STAGE_REFUSING,        [STAGE_NEW][STEP_ABANDONED] = STAGE_OVER,
+
+    [STAGE_HOLDING][STEP_CLEARED] = STAGE_DIALLING,    [STAGE_HOLDING][STEP_REFUSED] = STAGE_REFUSING,
+    [STAGE_HOLDING][STEP_ABANDONED] = STAGE_OVER,
+
+    [STAGE_DIALLING][STEP_CONNECTED] = STAGE_RELAYING, [STAGE_DIALLING][STEP_RETRIED] = STAGE_DIALLING,
+    [STAGE_DIALLING][STEP_REFUSED] = STAGE_REFUSING,   [STAGE_DIALLING][STEP_ABANDONED] = STAGE_OVER,
+
+    [STAGE_RELAYING][STEP_COMPLETED] = STAGE_OVER,     [STAGE_RELAYING][STEP_RETRIED] = STAGE_DIALLING,
+    [STAGE_RELAYING][STEP_REFUSED] = STAGE_REFUSING,   [STAGE_RELAYING][STEP_ABANDONED] = STAGE_OVER,
+
+    [STAGE_REFUSING][STEP_ANSWERED] = STAGE_OVER,      [STAGE_REFUSING][STEP_ABANDONED] = STAGE_OVER,
+
+    [STAGE_OVER][STEP_ABANDONED] = STAGE_OVER,
+};
+
+void exchange_step(struct exchange *exchange, enum step step)
+{
+    exchange->stage = stages[exchange->stage][step];
+    INVARIANT(exchange->stage != STAGE_NEW);
+}
+
 static bool is_own(const struct gate *gate, const struct endpoint *endpoint)
 {
     struct exchange_port *port = CONTAINER_OF(gate, struct exchange, gate)->port;
@@ -96,7 +122,7 @@ static enum event_action final_action(const struct exchange *exchange)
 
 void exchange_complete(struct exchange *exchange)
 {
-    exchange->stage = STAGE_OVER;
+    exchange_step(exchange, STEP_COMPLETED);
     exchange_record(exchange, final_action(exchange), NULL);
 }
 
@@ -137,7 +163,7 @@ static void answer_when_ready(struct exchange *exchange)
 {
     if (!exchange->may_answer || !exchange->port->actions->is_recorded(exchange->port))
         return;
-    exchange->stage = STAGE_OVER;
+    exchange_step(exchange, STEP_ANSWERED);
     if (exchange->response != RESPONSE_SENT)
         (void)failed(send_answer(exchange, exchange->response == RESPONSE_FLOWING)); /* or it is cut */
 }
@@ -147,7 +173,7 @@ void exchange_settle(struct exchange *exchange, result outcome)
     if (!failed(outcome) || !exchange_is_live(exchange))
         return;
     (void)failed(gate_refuse_error(&exchange->gate, outcome));
-    exchange->stage = STAGE_REFUSING;
+    exchange_step(exchange, STEP_REFUSED);
     exchange->port->actions->drop_origin(exchange->port);
     if (exchange->response < RESPONSE_FLOWING)
         exchange->status = denial_status(&exchange->gate.denial);
@@ -162,7 +188,7 @@ void exchange_advance(struct exchange *exchange)
 {
     if (exchange->stage == STAGE_REFUSING)
         answer_when_ready(exchange);
-    if (exchange->stage != STAGE_NEW && exchange_is_live(exchange))
+    if (exchange_is_admitted(exchange))
         exchange_settle(exchange, request_advance(exchange));
     if (exchange->stage == STAGE_RELAYING)
         exchange_settle(exchange, response_advance(exchange));
@@ -217,11 +243,10 @@ void exchange_dialled(struct exchange *exchange, const struct address *address)
     if (exchange->response == RESPONSE_VETTING) {
         exchange->response = RESPONSE_HELD;
     } else {
-        INVARIANT(exchange->stage == STAGE_DIALLING);
-        exchange->stage = STAGE_RELAYING;
+        exchange_step(exchange, STEP_CONNECTED);
         exchange->gate.address = *address;
-        exchange_settle(exchange,
-                        exchange->is_raw ? response_open_tunnel(exchange) : request_send_head(exchange));
+        exchange_settle(exchange, exchange_is_raw(exchange) ? response_open_tunnel(exchange)
+                                                            : request_send_head(exchange));
     }
     exchange_advance(exchange);
 }
@@ -234,8 +259,9 @@ void exchange_dial_refused(struct exchange *exchange)
 static bool can_retry(const struct exchange *exchange, const struct origin_fault *fault)
 {
     slice method = exchange->gate.head->method;
-    bool is_safe =
-        slice_equal(method, S("GET")) || slice_equal(method, S("HEAD")) || slice_equal(method, S("OPTIONS"));
+    bool is_safe = !exchange->gate.overrides_method &&
+                   (slice_equal(method, S("GET")) || slice_equal(method, S("HEAD")) ||
+                    slice_equal(method, S("OPTIONS")));
     return exchange->retries < MAX_RETRIES && exchange->response == RESPONSE_AWAITED &&
            (exchange->bytes_forwarded == 0 || exchange->keeps_body) &&
            (fault->kind == FAULT_UNSEEN || (fault->kind == FAULT_STALE && is_safe));
@@ -253,7 +279,7 @@ void exchange_origin_failed(struct exchange *exchange, const struct origin_fault
     if (can_retry(exchange, fault)) {
         exchange->retries++;
         exchange->bytes_forwarded = 0;
-        exchange->stage = STAGE_DIALLING;
+        exchange_step(exchange, STEP_RETRIED);
         if (exchange->request == REQUEST_SENT)
             exchange->request = REQUEST_CLEAR;
         exchange->port->actions->drop_origin(exchange->port);
@@ -273,7 +299,6 @@ void exchange_refuse(struct exchange *exchange, struct http_head *head, const st
         gate->head = head;
         (void)failed(request_place(exchange)); /* for the log alone */
     }
-    exchange->request = REQUEST_ENDED;
     if (exchange_is_live(exchange)) {
         result refused = gate_refuse(gate, denial->reason, denial->advice, "%s", denial->message);
         gate->denial.status = denial->status;
@@ -288,7 +313,7 @@ void exchange_abandon(struct exchange *exchange, const char *cause)
 {
     if (exchange_is_live(exchange))
         exchange_record(exchange, final_action(exchange), cause);
-    exchange->stage = STAGE_OVER;
+    exchange_step(exchange, STEP_ABANDONED);
 }
 
 void exchange_time_out(struct exchange *exchange)
@@ -322,7 +347,7 @@ static result review(struct exchange *exchange)
 
 void exchange_review(struct exchange *exchange)
 {
-    if (exchange->stage != STAGE_NEW && exchange_is_live(exchange)) {
+    if (exchange_is_admitted(exchange)) {
         uint64_t generation = task_generation(exchange->gate.task);
         if (generation != exchange->generation)
             exchange_settle(exchange, review(exchange));

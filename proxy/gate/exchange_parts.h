@@ -12,8 +12,25 @@ enum stage {
     STAGE_RELAYING,
     STAGE_REFUSING, /* the refusal waits for its line in the log */
     STAGE_OVER,
+    STAGE_COUNT,
 };
 
+/* What moves an exchange from stage to stage, by the table in exchange.c. */
+enum step {
+    STEP_ADMITTED,    /* the gate has passed the head, and the task has paid for it */
+    STEP_INTERCEPTED, /* a CONNECT whose requests will be exchanges of their own */
+    STEP_CLEARED,     /* enough of the body is clear, and there is a permit */
+    STEP_CONNECTED,
+    STEP_RETRIED,
+    STEP_COMPLETED,
+    STEP_REFUSED,
+    STEP_ANSWERED,
+    STEP_ABANDONED,
+    STEP_COUNT,
+};
+
+/* Each flow goes through its stages in order. Only a sent request goes back: to CLEAR for a retry, and to
+ * OPEN once it is upgraded. */
 enum request_stage {
     REQUEST_OPEN,
     REQUEST_ENDED,     /* the client has sent all */
@@ -52,8 +69,10 @@ struct exchange {
     bool was_just_fed; /* so the inspector has had this turn's share of work */
     bool keeps_body;   /* it was sent in one piece, and stays until the response in case it must go again */
     uint64_t request_bytes, bytes_forwarded, response_bytes, hint_bytes;
-    slice user_agent; /* as the client sent it, once the broker has had the head */
-    bool is_raw, is_swapped, was_opened, may_answer;
+    slice user_agent; /* as the client sent it, before any credential was put in */
+    bool is_prepared; /* the head is in the form that is sent, and that a retry sends again */
+    bool was_opened;  /* the log has been told that it is a long stream */
+    bool may_answer;  /* the client has sent enough to take a refusal */
 };
 
 static inline bool exchange_is_live(const struct exchange *exchange)
@@ -61,12 +80,25 @@ static inline bool exchange_is_live(const struct exchange *exchange)
     return exchange->stage < STAGE_REFUSING;
 }
 
+static inline bool exchange_is_admitted(const struct exchange *exchange)
+{
+    return exchange->stage != STAGE_NEW && exchange_is_live(exchange);
+}
+
+/* Its bytes have no framing but the connection's. */
+static inline bool exchange_is_raw(const struct exchange *exchange)
+{
+    return gate_is_connect(&exchange->gate) || exchange->gate.is_upgraded;
+}
+
 static inline uint64_t exchange_now(const struct exchange *exchange)
 {
     return (uint64_t)exchange->port->actions->clock() / 1000000;
 }
 
-/* Steps that fail leave the ending to exchange_settle(): with the gate's denial, if they filled it. */
+void exchange_step(struct exchange *exchange, enum step step); /* nothing else changes `stage` */
+
+/* Calls that fail leave the ending to exchange_settle(): with the gate's denial, if they filled it. */
 void exchange_settle(struct exchange *exchange, result outcome);
 void exchange_complete(struct exchange *exchange);
 MUST_USE result exchange_send(struct exchange *exchange, enum flow_kind kind, struct http_head *head,

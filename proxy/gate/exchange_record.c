@@ -64,7 +64,7 @@ static void describe_request(struct exchange *exchange, struct event *event, str
     event->port = head ? head->url.port : arrival->port;
     if (!head)
         return;
-    slice agent = exchange->is_swapped ? exchange->user_agent : http_head_get(head, S("user-agent"));
+    slice agent = exchange->is_prepared ? exchange->user_agent : http_head_get(head, S("user-agent"));
     event->method = is_clean ? head->method : screen_text(gate, head->method);
     event->path = is_clean ? head->url.path : screen_text(gate, head->url.path);
     event->user_agent = is_clean ? agent : screen_text(gate, agent);

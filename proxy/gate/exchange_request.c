@@ -3,6 +3,7 @@
 #include "proxy/gate/aside.h"
 #include "proxy/gate/consent.h"
 #include "proxy/gate/exchange_parts.h"
+#include "proxy/gate/fields.h"
 #include "proxy/gate/mcp.h"
 #include "proxy/gate/screen.h"
 
@@ -10,6 +11,8 @@
 enum {
     FIRST_HOLD = 64 * KIB
 };
+
+#define NOT_FOR_US "the proxy itself answers no OPTIONS or TRACE"
 
 static result refuse_mismatch(struct gate *gate, const char *where, const struct host *other)
 {
@@ -20,37 +23,52 @@ static result refuse_mismatch(struct gate *gate, const char *where, const struct
                        host_equal(&first, &second) ? "another port or scheme" : second.name);
 }
 
-result request_place(struct exchange *exchange)
+static result refuse_unimplemented(struct gate *gate, const char *advice, const char *message)
 {
-    const struct arrival *arrival = exchange->arrival;
-    struct gate *gate = &exchange->gate;
+    result refused = gate_refuse(gate, REASON_BAD_REQUEST, advice, "%s", message);
+    gate->denial.status = 501;
+    return refused;
+}
+
+/* The connection says where the request goes, and the request may only agree. */
+static result place_in_tunnel(struct gate *gate, const struct arrival *arrival)
+{
     struct http_head *head = gate->head;
     struct url *url = &head->url;
-    bool is_connect = gate_is_connect(gate);
-    if (arrival->takes_origin_form) {
-        struct host named = url->host;
-        bool differs = (head->has_port && url->port != arrival->port) ||
-                       (head->is_absolute && url->secure != arrival->secure) ||
-                       (arrival->has_host && head->has_host && !host_equal(&named, &arrival->host));
-        if (arrival->has_host)
-            url->host = arrival->host;
-        url->port = arrival->port;
-        url->secure = arrival->secure;
-        if (is_connect)
-            return gate_refuse(gate, REASON_BAD_REQUEST, NULL,
-                               "CONNECT belongs at the proxy, not in a tunnel");
-        if (!arrival->has_host && !head->has_host)
-            return gate_refuse(gate, REASON_BAD_REQUEST, NULL, "the request names no host");
-        if (arrival->other_name)
-            return refuse_mismatch(gate, "TLS", arrival->other_name);
-        if (differs)
-            return refuse_mismatch(gate, "the request", &named);
-    } else if (!head->is_absolute && !is_connect) {
-        return gate_refuse(gate, REASON_BAD_REQUEST,
-                           "use this address as a proxy, as with curl -x or bailiff env",
-                           "this is a proxy, and the request names no whole URL");
-    }
-    if (head->host_differs)
+    struct host named = url->host;
+    bool differs = (head->has_port && url->port != arrival->port) ||
+                   (head->is_absolute && url->secure != arrival->secure) ||
+                   (arrival->has_host && head->has_host && !host_equal(&named, &arrival->host));
+    if (arrival->has_host)
+        url->host = arrival->host;
+    url->port = arrival->port;
+    url->secure = arrival->secure;
+    if (gate_is_connect(gate))
+        return gate_refuse(gate, REASON_BAD_REQUEST, NULL, "CONNECT belongs at the proxy, not in a tunnel");
+    if (!arrival->has_host && !head->has_host)
+        return gate_refuse(gate, REASON_BAD_REQUEST, NULL, "the request names no host");
+    if (arrival->other_name)
+        return refuse_mismatch(gate, "TLS", arrival->other_name);
+    return differs ? refuse_mismatch(gate, "the request", &named) : OK;
+}
+
+static result place_at_proxy(struct gate *gate)
+{
+    if (gate->head->is_absolute || gate_is_connect(gate))
+        return OK;
+    if (gate->head->is_server_wide)
+        return refuse_unimplemented(gate, "name the origin, as in OPTIONS http://HOST", NOT_FOR_US);
+    return gate_refuse(gate, REASON_BAD_REQUEST,
+                       "use this address as a proxy, as with curl -x or bailiff env",
+                       "this is a proxy, and the request names no whole URL");
+}
+
+result request_place(struct exchange *exchange)
+{
+    struct gate *gate = &exchange->gate;
+    TRY(exchange->arrival->takes_origin_form ? place_in_tunnel(gate, exchange->arrival)
+                                             : place_at_proxy(gate));
+    if (gate->head->host_differs)
         return gate_refuse(gate, REASON_HOST_MISMATCH,
                            "name the same host and port in the target and in Host",
                            "the request's target and its Host header name different hosts or ports");
@@ -63,6 +81,33 @@ static result send_status(struct exchange *exchange, int status, slice phrase)
         .version = HTTP_1_1, .length = HTTP_LENGTH_UNKNOWN, .status = status, .phrase = phrase
     };
     return exchange_send(exchange, FLOW_HEAD, &head, S(""));
+}
+
+/* Any method is forwarded, but an origin that folds letter case would frame its answer to these otherwise. */
+static result check_method(struct gate *gate)
+{
+    static const slice framing[] = { S("HEAD"), S("CONNECT") };
+    for (size_t i = 0; i < COUNT_OF(framing); i++)
+        if (slice_equal_folded(gate->head->method, framing[i]) &&
+            !slice_equal(gate->head->method, framing[i]))
+            return refuse_unimplemented(gate, "write the method in capitals",
+                                        "HEAD and CONNECT have no other spelling");
+    return OK;
+}
+
+/* RFC 9110, 7.6.2 */
+static result count_forward(struct gate *gate)
+{
+    struct http_head *head = gate->head;
+    uint64_t left = 0;
+    if ((!slice_equal(head->method, S("OPTIONS")) && !slice_equal(head->method, S("TRACE"))) ||
+        failed(slice_to_number(http_head_get(head, S("max-forwards")), &left)))
+        return OK;
+    if (left == 0)
+        return refuse_unimplemented(gate, "raise Max-Forwards", NOT_FOR_US);
+    CLEANUP(buf_free) struct buf number = { 0 };
+    TRY(buf_put_number(&number, left - 1));
+    return http_head_set(head, S("Max-Forwards"), buf_slice(&number));
 }
 
 static result admit(struct exchange *exchange)
@@ -81,7 +126,7 @@ static result admit(struct exchange *exchange)
     TRY(spend_new(gate, &exchange->spend));
     TRY(mcp_guard(gate, &exchange->inspector));
     TRY(consent_guard(gate, exchange->port->spooler, &exchange->inspector));
-    exchange->stage = STAGE_HOLDING;
+    exchange_step(exchange, STEP_ADMITTED);
     if (!head->expects_continue || !head->has_body)
         return OK;
     head->expects_continue = false; /* the body is scanned before any origin could ask for it */
@@ -94,7 +139,6 @@ static result take_head(struct exchange *exchange, struct http_head *head)
     gate->head = head;
     if (!head->has_body && !gate_is_connect(gate))
         exchange->request = REQUEST_ENDED;
-    exchange->is_raw = gate_is_connect(gate);
     TRY(inspector_new(gate, exchange->port->spooler, &exchange->inspector));
     TRY(request_place(exchange));
     if (!gate->task)
@@ -106,10 +150,30 @@ static result take_head(struct exchange *exchange, struct http_head *head)
     if (failed(task_check(gate->task, gate->now, &refusal)))
         return gate_refuse_task(gate, &refusal);
     TRY(gate_judge(gate));
+    TRY(check_method(gate));
+    TRY(count_forward(gate));
     if (!gate_is_connect(gate) || gate->verdict.treatment.opaque)
         return admit(exchange);
     TRY(send_status(exchange, 200, S("Connection established")));
-    exchange->stage = STAGE_OVER; /* with no event: each request inside has its own */
+    exchange_step(exchange, STEP_INTERCEPTED); /* with no event: each request inside has its own */
+    return OK;
+}
+
+/* Some servers merge trailers into the head, where these would have been judged. */
+static bool belongs_in_head(const struct http_field *field)
+{
+    return field_overrides_method(field) || field_overrides_path(field) || field_is_ours(field) ||
+           broker_is_auth_field(field->name) || slice_equal_folded(field->name, S("cookie")) ||
+           slice_equal_folded(field->name, S("content-encoding")) ||
+           slice_equal_folded(field->name, S("range"));
+}
+
+static result take_trailers(struct exchange *exchange, struct http_head *trailers)
+{
+    INVARIANT(!exchange->trailers);
+    exchange->trailers = trailers;
+    TRY(screen_trailers(&exchange->gate, trailers));
+    fields_drop(trailers, belongs_in_head);
     return OK;
 }
 
@@ -133,11 +197,8 @@ result request_take(struct exchange *exchange, const struct flow_event *event)
         exchange->was_just_fed = true;
         return exchange->inspector->kind->feed(exchange->inspector, event->data);
     }
-    if (event->kind == FLOW_TRAILERS) {
-        INVARIANT(!exchange->trailers);
-        exchange->trailers = event->head;
-        return screen_trailers(&exchange->gate, event->head);
-    }
+    if (event->kind == FLOW_TRAILERS)
+        return take_trailers(exchange, event->head);
     if (event->kind == FLOW_END)
         exchange->request = REQUEST_ENDED;
     return OK;
@@ -153,7 +214,7 @@ bool exchange_wants_client(const struct exchange *exchange)
 {
     if (exchange->stage == STAGE_REFUSING)
         return !exchange->may_answer;
-    return exchange_is_live(exchange) && exchange->stage != STAGE_NEW && exchange->request == REQUEST_OPEN &&
+    return exchange_is_admitted(exchange) && exchange->request == REQUEST_OPEN &&
            !inspector_is_pending(exchange->inspector) && can_take_more(exchange);
 }
 
@@ -193,11 +254,11 @@ static result dial(struct exchange *exchange)
     struct gate *gate = &exchange->gate;
     struct http_head *head = gate->head;
     uint64_t size = head->method.len + head->authority.len + head->url.path.len + head->url.query.len +
-                    (exchange->is_raw ? 0 : fields_size(head));
+                    (exchange_is_raw(exchange) ? 0 : fields_size(head));
     TRY(exchange_expect(exchange, BUDGET_UPLOAD_BYTES, size + exchange->inspector->cleared.len));
     TRY(exchange_spend(exchange, BUDGET_UPLOAD_BYTES, size));
     TRY(permit_new(gate, &exchange->permit));
-    exchange->stage = STAGE_DIALLING;
+    exchange_step(exchange, STEP_CLEARED);
     exchange->port->actions->dial(exchange->port, exchange->permit, false);
     return OK;
 }
@@ -210,8 +271,8 @@ static result send_on(struct exchange *exchange, enum flow_kind kind, struct htt
 result request_send_head(struct exchange *exchange)
 {
     struct gate *gate = &exchange->gate;
-    if (!exchange->is_swapped) {
-        exchange->is_swapped = true;
+    if (!exchange->is_prepared) {
+        exchange->is_prepared = true;
         exchange->user_agent = http_head_get(gate->head, S("user-agent"));
         if (exchange->inspector->kind->prepare_head)
             TRY(exchange->inspector->kind->prepare_head(exchange->inspector));

@@ -71,7 +71,7 @@ static result take_upgrade(struct exchange *exchange, struct http_head *head)
     if (exchange->gate.head->upgrade.len == 0 || !slice_equal_folded(head->upgrade, S("websocket")) ||
         http_head_find(head, S("sec-websocket-extensions")) || exchange->request != REQUEST_SENT)
         return refuse_origin(exchange, "switched to a protocol that was not asked for");
-    exchange->gate.is_upgraded = exchange->is_raw = true;
+    exchange->gate.is_upgraded = true;
     return OK;
 }
 
@@ -86,7 +86,7 @@ static result take_final_head(struct exchange *exchange, struct http_head *head)
     TRY(clean_head(exchange, head));
     const struct permit *redirect = NULL;
     TRY(permit_for_redirect(&exchange->gate, head, &redirect));
-    if (head->has_body || exchange->is_raw) {
+    if (head->has_body || exchange_is_raw(exchange)) {
         TRY(exchange_expect(exchange, BUDGET_RESPONSE_BYTES, head->length));
         TRY(make_sifter(exchange, head));
     }
@@ -146,7 +146,8 @@ static result take_end(struct exchange *exchange)
     TRY(sift(exchange, S(""), true));
     TRY(exchange_send(exchange, FLOW_END, NULL, S("")));
     exchange->response = RESPONSE_SENT;
-    if (!exchange->is_raw || exchange->request == REQUEST_SENT) /* a tunnel's half-close is not its close */
+    if (!exchange_is_raw(exchange) ||
+        exchange->request == REQUEST_SENT) /* a tunnel's half-close is not its close */
         exchange_complete(exchange);
     return OK;
 }
@@ -183,7 +184,7 @@ static result release_head(struct exchange *exchange)
     if (exchange->gate.is_upgraded)
         exchange->request = REQUEST_OPEN;
     exchange->inspector->is_long |=
-        exchange->is_raw || slice_equal_folded(http_head_media_type(head), S("text/event-stream"));
+        exchange_is_raw(exchange) || slice_equal_folded(http_head_media_type(head), S("text/event-stream"));
     return OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "proxy/gate/consent.h"
+#include "proxy/gate/fields.h"
 #include "proxy/gate/screen.h"
 #include "rules/advice.h"
 
@@ -61,6 +62,29 @@ struct verdict gate_verdict(const struct gate *gate, const struct policy *policy
     return gate->tool ? verdict_within(policy, &gate->tool->reach, facts) : verdict_for(policy, facts);
 }
 
+static bool looks_private(slice name)
+{
+    static const slice endings[] = { S(".internal"), S(".local"),     S(".lan"),
+                                     S(".corp"),     S(".home.arpa"), S(".svc") };
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (slice_ends(name, endings[i]))
+            return true;
+    return slice_find_byte(name, '.') == NOT_FOUND;
+}
+
+/* A refused name is never looked up, so nobody knows whether the bare `rule` will be enough. */
+static void warn_of_private(struct gate *gate, slice name, const char *rule, struct denial *denial)
+{
+    if (!denial->advice || !rule[0] || rule[0] == '{' || name.ptr[0] == '*')
+        return;
+    const char *note = arena_format(
+        gate->arena, "a private host needs its address too: {host: %s, private: [ADDRESS]}", rule);
+    if (note && looks_private(name))
+        denial->advice = arena_format(gate->arena, "%s; %s", denial->advice, note);
+    else
+        denial->note = note;
+}
+
 void gate_word(struct gate *gate, const struct policy *policy, const struct facts *facts,
                const struct verdict *verdict, struct denial *out)
 {
@@ -80,6 +104,8 @@ void gate_word(struct gate *gate, const struct policy *policy, const struct fact
         .advice = advice.change[0] ? arena_text(gate->arena, slice_of(advice.change)) : NULL,
         .place = verdict->rule ? verdict->rule->place : (struct place){ 0 },
     };
+    if (verdict->reason == REASON_HOST_NOT_ALLOWED && !facts->host->address.family)
+        warn_of_private(gate, host_name(&host), advice.rule, out);
     if (out->place.file) /* `policy` may be a newer one, which is not pinned */
         out->place.file = arena_text(gate->arena, slice_of(out->place.file));
 }
@@ -94,21 +120,31 @@ static result apply(struct gate *gate, const struct policy *policy, const struct
     return verdict->waived ? OK : FAIL(ERR_DENIED);
 }
 
-/* Many frameworks take these fields for the method, so a request must pass as that method too. */
+static void tighten(struct gate *gate, const struct treatment *other)
+{
+    struct treatment *treatment = &gate->verdict.treatment;
+    treatment->redact &= other->redact;
+    treatment->untrusted |= other->untrusted;
+    if (other->tier > treatment->tier)
+        treatment->tier = other->tier;
+}
+
+/* Many frameworks take these fields for the method, so a request must pass as that method too, and on its
+ * rule's terms. */
 static result judge_overrides(struct gate *gate, const struct policy *policy)
 {
-    static const slice names[] = { S("x-http-method-override"), S("x-http-method"), S("x-method-override") };
     const struct http_head *head = gate->head;
     for (const struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
-        for (size_t i = 0; i < COUNT_OF(names); i++) {
-            if (field->value.len == 0 || !slice_equal_folded(field->name, names[i]))
-                continue;
-            struct facts facts = gate_facts(gate);
-            facts.method = field->value;
-            struct verdict verdict = gate_verdict(gate, policy, &facts);
-            TRY(apply(gate, policy, &facts, &verdict));
-            gate->overrides_method = true;
-        }
+        if (!field_overrides_method(field))
+            continue;
+        if (!http_is_token(field->value)) /* some would take the first of a list */
+            return gate_refuse(gate, REASON_BAD_REQUEST, NULL, "a method override must name one method");
+        struct facts facts = gate_facts(gate);
+        facts.method = field->value;
+        struct verdict verdict = gate_verdict(gate, policy, &facts);
+        TRY(apply(gate, policy, &facts, &verdict));
+        tighten(gate, &verdict.treatment);
+        gate->overrides_method = true;
     }
     return OK;
 }
@@ -201,9 +237,7 @@ static result judge_internal(struct gate *gate)
 static result judge(struct gate *gate)
 {
     struct http_head *head = gate->head;
-    /* Some servers route by these in place of the path that the rules have judged. */
-    http_head_remove(head, S("x-original-url"));
-    http_head_remove(head, S("x-rewrite-url"));
+    fields_drop(head, field_overrides_path);
     if (slice_equal(host_name(&head->url.host), S(INTERNAL_HOST)))
         return judge_internal(gate);
     consent_take_fields(gate);
@@ -256,38 +290,45 @@ result gate_judge_addresses(struct gate *gate, const struct address *addresses, 
     return gate_guard(gate, &facts);
 }
 
+/* Some terms cannot be put on a request that has begun without them. */
+static result judge_new_terms(struct gate *gate, const struct charter *charter,
+                              const struct treatment *treatment)
+{
+    if (gate_is_connect(gate))
+        return treatment->opaque
+                   ? OK
+                   : gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
+                                 "the policy now inspects this host, so its opaque tunnel was cut");
+    if (treatment->mcp && !gate->is_mcp && !gate->tool)
+        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "send it again",
+                           "the policy now checks MCP on this host, so the request was cut");
+    const char *withdrawn = broker_withdrawn(&gate->brokering, gate->head, charter);
+    if (withdrawn)
+        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "send it again",
+                           "the policy no longer lets %s go there, so the request was cut", withdrawn);
+    return OK;
+}
+
 result gate_judge_again(struct gate *gate, const struct charter *charter)
 {
     if (gate->ruling.is_internal)
         return OK;
+    const struct policy *policy = charter->policy;
+    const struct policy_tool *tool = gate->tool ? policy_find_tool(policy, slice_of(gate->tool->name)) : NULL;
+    if (gate->tool && (!tool || !tool->enabled))
+        return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, NULL, "the tool was taken out of the policy");
     struct facts facts = gate_facts(gate);
     facts.addresses = &gate->address;
     facts.address_count = gate->address.family ? 1 : 0;
-    struct verdict verdict = verdict_for(charter->policy, &facts);
-    if (gate->tool) {
-        const struct policy_tool *tool = policy_find_tool(charter->policy, slice_of(gate->tool->name));
-        if (!tool || !tool->enabled)
-            return gate_refuse(gate, REASON_TOOL_NOT_ALLOWED, NULL, "the tool was taken out of the policy");
-        verdict = verdict_within(charter->policy, &tool->reach, &facts);
-    }
-    if (!verdict_passes(&verdict)) {
-        gate_word(gate, charter->policy, &facts, &verdict, &gate->denial);
-        gate->passed = false;
-        return FAIL(ERR_DENIED);
-    }
+    struct verdict verdict =
+        tool ? verdict_within(policy, &tool->reach, &facts) : verdict_for(policy, &facts);
+    if (!verdict_passes(&verdict))
+        return apply(gate, policy, &facts, &verdict);
     if (gate->overrides_method)
-        TRY(judge_overrides(gate, charter->policy));
-    if (gate_is_connect(gate) && !verdict.treatment.opaque)
-        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
-                           "the policy now inspects this host, so its opaque tunnel was cut");
-    if (verdict.treatment.mcp && !gate->is_mcp && !gate->tool && !gate_is_connect(gate))
-        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "send it again",
-                           "the policy now checks MCP on this host, so the request was cut");
+        TRY(judge_overrides(gate, policy));
+    TRY(judge_new_terms(gate, charter, &verdict.treatment));
     charter_release(gate->newer);
     gate->newer = charter_hold(charter);
-    gate->verdict.treatment.redact &= verdict.treatment.redact;
-    gate->verdict.treatment.untrusted |= verdict.treatment.untrusted;
-    if (verdict.treatment.tier > gate->verdict.treatment.tier)
-        gate->verdict.treatment.tier = verdict.treatment.tier;
+    tighten(gate, &verdict.treatment);
     return OK;
 }

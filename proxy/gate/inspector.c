@@ -52,7 +52,7 @@ result inspector_scanned(struct gate *gate, const struct scan *scan, result outc
 
 result inspector_check_size(struct gate *gate, uint64_t size)
 {
-    const struct policy_limit *limit = &gate->charter->policy->limits[LIMIT_REQUEST_BYTES];
+    const struct policy_limit *limit = &gate_latest(gate)->policy->limits[LIMIT_REQUEST_BYTES];
     if (size <= limit->value)
         return OK;
     uint64_t enough = size == gate->head->length ? size : 2 * size;

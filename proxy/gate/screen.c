@@ -8,6 +8,12 @@ struct part {
     const struct http_field *field; /* or NULL */
 };
 
+/* A client that proved no task has no charter, and its text is still masked for the log. */
+static const struct patterns *patterns_of(const struct gate *gate)
+{
+    return gate->charter ? gate_latest(gate)->patterns : patterns_builtin();
+}
+
 static result location_key(const struct url *url, struct buf *key)
 {
     TRY(buf_put(key, url->secure ? S("https://") : S("http://")));
@@ -145,7 +151,7 @@ static result screen_part(struct gate *gate, struct part *part, bool has_exempti
 {
     struct exemption exemption = { is_no_leak, part };
     const struct exemption *exempt = has_exemptions ? &exemption : NULL;
-    const struct patterns *patterns = gate->charter->patterns;
+    const struct patterns *patterns = patterns_of(gate);
     struct finding finding;
     struct problem cause;
     result outcome = scanner_check(gate->scanner, patterns, part->text, exempt, &finding, &cause);
@@ -280,7 +286,7 @@ result screen_head(struct gate *gate)
     }
     struct finding finding;
     gate->has_match =
-        failed(scanner_check(gate->scanner, gate->charter->patterns, buf_slice(&text), NULL, &finding, NULL));
+        failed(scanner_check(gate->scanner, patterns_of(gate), buf_slice(&text), NULL, &finding, NULL));
     gate->screened = true;
     return gate->has_match ? screen_parts(gate, slice_take(buf_slice(&text), hosts_len)) : OK;
 }
@@ -302,7 +308,7 @@ void screen_note(struct gate *gate)
 slice screen_text(struct gate *gate, slice text)
 {
     uint8_t *copy = text.len ? arena_take(gate->arena, text.len) : NULL;
-    const struct patterns *patterns = gate->charter ? gate->charter->patterns : patterns_builtin();
+    const struct patterns *patterns = patterns_of(gate);
     if (!copy || !patterns)
         return S("");
     memcpy(copy, text.ptr, text.len);
@@ -312,7 +318,7 @@ slice screen_text(struct gate *gate, slice text)
 
 static bool host_is_clean(struct gate *gate, slice written, const struct host *host)
 {
-    const struct patterns *patterns = gate->charter ? gate->charter->patterns : patterns_builtin();
+    const struct patterns *patterns = patterns_of(gate);
     CLEANUP(buf_free) struct buf readings = { 0 };
     struct finding finding;
     return patterns && !failed(put_host_readings(&readings, written, host)) &&

@@ -1,11 +1,13 @@
 """grpcio at both ends, with messages as plain bytes."""
 import queue
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
-from harness import PATIENCE, fresh_github_token
+from harness import PATIENCE, bailiff, fresh_github_token
+from harness.tools import Approver
 
 
 class Service(grpc.GenericRpcHandler):
@@ -47,9 +49,9 @@ def service(authority):
 def connect(proxy, service):
     channels = []
 
-    def connect(tls=True, rule=(), policy=(), env=None):
+    def connect(tls=True, rule=(), policy=(), env=None, others=()):
         target = f"rpc.test:{service.port if tls else service.plain_port}"
-        allow = [{"host": target, "private": ["127.0.0.1"], **dict(rule)}]
+        allow = [{"host": target, "private": ["127.0.0.1"], **dict(rule)}, *others]
         proxy.start({"egress": {"allow": allow}, **dict(policy)}, env=env)
         trust = grpc.ssl_channel_credentials(proxy.ca.read_bytes())
         options = [("grpc.http_proxy", proxy.url)]
@@ -124,3 +126,27 @@ def test_a_credential_is_swapped_and_its_echo_masked(connect, service):
     echo = channel.unary_unary("/echo/Who")(b"", PATIENCE, [("authorization", "Bearer stand-in")])
     assert service.received == [f"Bearer {real}".encode()]
     assert len(echo) == len(service.received[0]) and real[4:20].encode() not in echo
+
+
+def test_taint_cuts_a_stream_and_each_new_one_needs_approval(proxy, connect, service, origin, tmp_path):
+    alice = Approver(tmp_path)
+    channel = connect(rule={"tier": "external"}, policy={"approvers": [str(alice.public)]},
+                      others=[origin.rule(untrusted=True)])
+    outbox = queue.Queue()
+    answers = channel.stream_stream("/echo/Both")(iter(outbox.get, None), PATIENCE)
+    outbox.put(b"before")
+    assert next(answers) == b"before"
+    proxy.get(origin.url)
+    assert "approval_required" in refusal(lambda: next(answers))
+    outbox.put(None)
+
+    def send(*messages, path="/echo/Both"):
+        return list(channel.stream_stream(path)(iter(messages), PATIENCE))
+
+    nonce = re.search(r"--key KEY (\w+)", refusal(lambda: send(b"unapproved")))[1]
+    shown = bailiff("approve", nonce, "--state", proxy.state, "--key", alice.private, "--yes", check=True)
+    assert "grpc" in shown.stderr and "/echo/Both" in shown.stderr
+    assert "approval_required" in refusal(lambda: send(b"elsewhere", path="/echo/Up"))
+    assert send(b"one", b"two") == [b"one", b"two"]
+    assert "approval_required" in refusal(lambda: send(b"again"))
+    assert service.received == [b"before", b"one", b"two"]
