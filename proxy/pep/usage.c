@@ -1,5 +1,7 @@
 #include "proxy/pep/usage.h"
 
+#include "rules/path.h"
+
 enum {
     BYTES_PER_TOKEN = 4,
     LONGEST_WORD = 256, /* a longer run of base64 is a picture or a file, whose tokens are far fewer */
@@ -115,11 +117,13 @@ uint64_t usage_estimated(const struct usage *usage)
 
 bool usage_is_model_path(slice path)
 {
-    static const slice endings[] = { S("/messages"), S("/completions"), S("/responses"), S("/embeddings") };
-    while (slice_ends(path, S("/")))
-        path.len--;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (slice_ends(path, endings[i]))
-            return true;
+    static const slice globs[] = { S("/**/messages"), S("/**/completions"), S("/**/responses"),
+                                   S("/**/embeddings") };
+    struct path_readings readings;
+    path_readings_start(&readings, path);
+    while (path_readings_next(&readings))
+        for (size_t i = 0; i < COUNT_OF(globs); i++)
+            if (path_caught_by(&readings, globs[i]))
+                return true;
     return false;
 }

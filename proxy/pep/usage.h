@@ -35,5 +35,5 @@ uint64_t usage_reported(const struct usage *usage);
 /* The same, with an estimate of what the provider has not reported. */
 uint64_t usage_estimated(const struct usage *usage);
 
-/* Whether requests to this path make a model work. */
+/* Whether requests to this path make a model work, however an origin reads it. */
 bool usage_is_model_path(slice path);

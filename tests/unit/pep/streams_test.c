@@ -39,6 +39,15 @@ TEST(a_picture_in_the_prompt_is_not_estimated_as_text)
     CHECK_NUMBER(usage_estimated(&usage), 64);
 }
 
+TEST(a_models_path_is_known_in_any_spelling)
+{
+    static const slice paths[] = { S("/v1/messages"), S("/v1/message%73"), S("/v1/Chat/Completions//"),
+                                   S("/responses;a"), S("/v1/embeddings/x/..") };
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        CHECK(usage_is_model_path(paths[i]));
+    CHECK(!usage_is_model_path(S("/v1/messages/count_tokens")) && !usage_is_model_path(S("/")));
+}
+
 TEST(events_are_the_same_at_every_chunk_size)
 {
     slice stream =
