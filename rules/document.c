@@ -252,7 +252,7 @@ static result build_node(struct builder *builder, const char *key, size_t depth,
     return build_value(builder, depth, out);
 }
 
-/* The next UTF-16 unit, or else the next byte, but for the three characters that matter below. */
+/* The next UTF-16 unit, or else the next byte, with LINE_SEPARATOR for each line end beyond ASCII. */
 static unsigned take_character(slice *rest, yaml_encoding_t encoding)
 {
     static const slice line_ends[] = { S("\u2028"), S("\u2029"), S("\xc2\x85") };
@@ -291,12 +291,28 @@ static result refuse_hidden_lines(const struct builder *builder)
     return OK;
 }
 
+/* libyaml compares each %TAG directive with all before it, and gives no event until it has read the last. */
+static result refuse_many_directives(const struct builder *builder)
+{
+    size_t count = 0;
+    unsigned last = '\n';
+    for (slice rest = builder->bytes; rest.len > 0;) {
+        unsigned character = take_character(&rest, builder->parser.encoding);
+        count += character == '%' && (last == '\n' || last == '\r' || last == LINE_SEPARATOR);
+        last = character;
+    }
+    if (count <= DOCUMENT_MAX_DIRECTIVES)
+        return OK;
+    return fail_here(builder, "too many lines start with %, as YAML's directives do");
+}
+
 /* Empty documents, as a stray "---" makes, do not count. */
 static result build_stream(struct builder *builder, struct node *root)
 {
     *root = (struct node){ .plain = true, .text = S(""), .key = "the file", .line = 1, .column = 1 };
     TRY(advance(builder)); /* which settles the encoding */
     TRY(refuse_hidden_lines(builder));
+    TRY(refuse_many_directives(builder));
     TRY(advance(builder));
     while (builder->event.type == YAML_DOCUMENT_START_EVENT) {
         struct node node;

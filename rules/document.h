@@ -6,6 +6,7 @@
 #define DOCUMENT_MAX_DEPTH 64
 #define DOCUMENT_MAX_VALUES 2000000 /* with aliases expanded; each 16 bytes of text count as one more */
 #define DOCUMENT_MAX_ANCHORS 256
+#define DOCUMENT_MAX_DIRECTIVES 256 /* lines that start with % */
 
 enum node_kind {
     NODE_TEXT,
