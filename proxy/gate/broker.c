@@ -216,20 +216,24 @@ static result pass_field(struct pass *pass, const struct http_field *field, stru
     return broker_is_auth_field(field->name) ? pass_authentication(pass, field->value, out) : OK;
 }
 
+static result judge_parameter(struct pass *pass, slice parameter)
+{
+    CLEANUP(buf_wipe) struct buf decoded = { 0 };
+    TRY(percent_decode(slice_split(&parameter, '='), &decoded));
+    if (parameter.len == 0 || !broker_is_auth_field(buf_slice(&decoded)))
+        return OK;
+    buf_truncate(&decoded, 0);
+    TRY(percent_decode(parameter, &decoded));
+    slice token = buf_slice(&decoded);
+    return is_own(pass, &token) ? OK : FAIL(ERR_DENIED);
+}
+
+/* Some servers end a parameter at a semicolon too. */
 static result judge_query(struct pass *pass, slice query)
 {
-    for (query = slice_skip(query, slice_starts(query, S("?"))); query.len > 0;) {
-        slice parameter = slice_split(&query, '&');
-        CLEANUP(buf_wipe) struct buf decoded = { 0 };
-        TRY(percent_decode(slice_split(&parameter, '='), &decoded));
-        if (parameter.len == 0 || !broker_is_auth_field(buf_slice(&decoded)))
-            continue;
-        buf_truncate(&decoded, 0);
-        TRY(percent_decode(parameter, &decoded));
-        slice token = buf_slice(&decoded);
-        if (!is_own(pass, &token))
-            return FAIL(ERR_DENIED);
-    }
+    for (query = slice_skip(query, slice_starts(query, S("?"))); query.len > 0;)
+        for (slice parameters = slice_split(&query, '&'); parameters.len > 0;)
+            TRY(judge_parameter(pass, slice_split(&parameters, ';')));
     return OK;
 }
 

@@ -82,9 +82,7 @@ static result put_url(struct gate *gate, struct buf *out)
     const struct url *url = &gate->head->url;
     CLEANUP(buf_free) struct buf text = { 0 };
     bool is_tunnel = gate_is_connect(gate);
-    TRY(buf_put(&text, is_tunnel ? S("") : url->secure ? S("https://") : S("http://")));
-    TRY(authority_write(&url->host, !is_tunnel && url->port == (url->secure ? 443 : 80) ? 0 : url->port,
-                        &text));
+    TRY(is_tunnel ? authority_write(&url->host, url->port, &text) : url_write_origin(url, &text));
     for (size_t i = 0; !is_tunnel && i < url->path.len + url->query.len; i++) {
         uint8_t byte = i < url->path.len ? url->path.ptr[i] : url->query.ptr[i - url->path.len];
         TRY(byte < 0x80 ? buf_put_byte(&text, byte) : buf_format(&text, "%%%02X", byte));

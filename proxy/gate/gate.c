@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "proxy/gate/consent.h"
 #include "proxy/gate/fields.h"
+#include "proxy/gate/mcp.h"
 #include "proxy/gate/screen.h"
 #include "rules/advice.h"
 
@@ -294,12 +295,10 @@ result gate_judge_addresses(struct gate *gate, const struct address *addresses, 
 static result judge_new_terms(struct gate *gate, const struct charter *charter,
                               const struct treatment *treatment)
 {
-    if (gate_is_connect(gate))
-        return treatment->opaque
-                   ? OK
-                   : gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
-                                 "the policy now inspects this host, so its opaque tunnel was cut");
-    if (treatment->mcp && !gate->is_mcp && !gate->tool)
+    if (gate_is_connect(gate) && !treatment->opaque)
+        return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "connect again",
+                           "the policy now inspects this host, so its opaque tunnel was cut");
+    if (!gate->is_mcp && mcp_applies(gate, charter->policy))
         return gate_refuse(gate, REASON_HOST_NOT_ALLOWED, "send it again",
                            "the policy now checks MCP on this host, so the request was cut");
     const char *withdrawn = broker_withdrawn(&gate->brokering, gate->head, charter);

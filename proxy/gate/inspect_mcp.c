@@ -209,9 +209,11 @@ static const struct inspector_kind kind = {
 };
 
 /* Any rule makes it so for the whole host and port: servers take /mcp, /MCP and /mcp/ for one. */
-static bool is_mcp_host(const struct gate *gate)
+bool mcp_applies(const struct gate *gate, const struct policy *policy)
 {
-    const struct rule_list *rules = &gate->charter->policy->allow;
+    if (gate->tool || gate_is_connect(gate) || gate->ruling.is_internal)
+        return false;
+    const struct rule_list *rules = &policy->allow;
     const struct url *url = &gate->head->url;
     struct rule_walk walk = rule_walk_start(rules, host_name(&url->host));
     for (const struct rule *rule = NULL; (rule = rule_walk_next(&walk));)
@@ -237,7 +239,7 @@ static result check_head(struct gate *gate)
 
 result mcp_guard(struct gate *gate, struct inspector **inspector)
 {
-    gate->is_mcp = !gate->tool && !gate_is_connect(gate) && !gate->ruling.is_internal && is_mcp_host(gate);
+    gate->is_mcp = mcp_applies(gate, gate->charter->policy);
     if (!gate->is_mcp)
         return OK;
     TRY(check_head(gate));

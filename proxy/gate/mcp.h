@@ -3,6 +3,8 @@
 #include "base/flow.h"
 #include "proxy/gate/inspector.h"
 
+bool mcp_applies(const struct gate *gate, const struct policy *policy); /* to the gate's request */
+
 /* Once the gate has judged: if the host is one, wraps `*inspector`. Failure fills the denial. */
 MUST_USE result mcp_guard(struct gate *gate, struct inspector **inspector);
 

@@ -2,7 +2,9 @@
 
 enum {
     STEPS_PER_TURN = 1024,
-    PIECE_BYTES = 64 * KIB
+    PIECE_BYTES = 64 * KIB,
+    TAIL_BYTES = 512,
+    CATCH_UP_STEPS = 8,
 };
 
 static result charge(struct messages *messages, struct channel *channel)
@@ -22,17 +24,49 @@ static result scanned(struct messages *messages, result outcome)
     return charge(messages, messages->active);
 }
 
-/* A stream may outlive many reloads, and each message is scanned under the latest. */
-static result renew_scan(struct messages *messages, struct channel *channel)
+/* Takes the result of a call on the scan, and says whether that comes to a clean end in a little more work.
+ */
+static bool settles(struct scan *scan, result outcome, struct buf *cleared)
 {
-    struct gate *gate = messages->base.gate;
-    if (channel->scan && channel->charter == gate_latest(gate))
-        return OK;
+    const struct finding *findings = NULL;
+    for (size_t steps = 0; steps < CATCH_UP_STEPS && !failed(outcome) && scan_is_pending(scan); steps++)
+        outcome = scan_resume(scan, cleared);
+    return !failed(outcome) && !scan_is_pending(scan) && scan_findings(scan, &findings) == 0;
+}
+
+/* Has a new scan read what was sent last. If that fails, the scan is of no more use. */
+static bool catch_up(struct channel *channel)
+{
+    CLEANUP(buf_wipe) struct buf sent = { 0 };
+    return settles(channel->scan, scan_feed(channel->scan, buf_slice(&channel->tail), &sent), &sent) &&
+           settles(channel->scan, scan_boundary(channel->scan, &sent), &sent);
+}
+
+static result replace_scan(struct messages *messages, struct channel *channel)
+{
     scan_free(channel->scan);
     channel->scan = NULL;
     charter_release(channel->charter);
-    channel->charter = charter_hold(gate_latest(gate));
-    return inspector_scan_new(gate, messages->spooler, S(""), &channel->scan);
+    channel->charter = charter_hold(gate_latest(messages->base.gate));
+    return inspector_scan_new(messages->base.gate, messages->spooler, S(""), &channel->scan);
+}
+
+/* A stream may outlive many reloads. Each message is scanned under the latest, and a secret that is split
+ * across one is still found. */
+static result renew_scan(struct messages *messages, struct channel *channel)
+{
+    if (channel->scan && channel->charter == gate_latest(messages->base.gate))
+        return OK;
+    TRY(replace_scan(messages, channel));
+    return channel->tail.len == 0 || catch_up(channel) ? OK : replace_scan(messages, channel);
+}
+
+static result keep_tail(struct channel *channel)
+{
+    slice message = buf_slice(&channel->held);
+    TRY(buf_put(&channel->tail, slice_skip(message, message.len - size_min(message.len, TAIL_BYTES))));
+    buf_consume(&channel->tail, channel->tail.len - size_min(channel->tail.len, TAIL_BYTES));
+    return OK;
 }
 
 result messages_feed(struct messages *messages, struct channel *channel, slice payload)
@@ -62,6 +96,7 @@ void channel_free(struct messages *messages, struct channel *channel)
     scan_free(channel->scan);
     charter_release(channel->charter);
     buf_wipe(&channel->held);
+    buf_wipe(&channel->tail);
 }
 
 static result write_piece(struct messages *messages)
@@ -75,6 +110,7 @@ static result write_piece(struct messages *messages)
     messages->stage = MESSAGE_READING;
     messages->base.is_long |= ++messages->count > 1;
     messages->written = channel->size = 0;
+    TRY(keep_tail(channel));
     buf_free(&channel->held);
     return charge(messages, channel);
 }

@@ -8,7 +8,8 @@ struct channel {
     struct scan *scan;
     const struct charter *charter; /* that the scan borrows from */
     struct buf held;
-    uint64_t size; /* of the current message so far */
+    struct buf tail; /* of what has been sent, for the scan that follows a reload */
+    uint64_t size;   /* of the current message so far */
     size_t charged;
 };
 

@@ -16,8 +16,7 @@ static const struct patterns *patterns_of(const struct gate *gate)
 
 static result location_key(const struct url *url, struct buf *key)
 {
-    TRY(buf_put(key, url->secure ? S("https://") : S("http://")));
-    TRY(authority_write(&url->host, url->port, key));
+    TRY(url_write_origin(url, key));
     TRY(buf_put(key, url->path));
     return buf_put(key, url->query);
 }

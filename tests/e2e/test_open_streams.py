@@ -46,3 +46,39 @@ def test_a_reload_judges_an_open_requests_method_override_again(proxy, origin):
     write_policy(proxy.policy, {"egress": {"allow": [origin.rule(methods=["POST"])]}})
     assert client.response().reason == "method_not_allowed"
     assert not origin.connections
+
+
+def reload(proxy, policy):
+    count = len(proxy.events(action="reload"))
+    write_policy(proxy.policy, policy)
+    proxy.wait_for_events(count + 1, action="reload")
+
+
+def test_a_reload_between_two_messages_hides_no_secret_and_brings_its_limit(proxy, authority, open_origins):
+    origin = start_http2_origin(authority, open_origins)
+    client = Http2Client(proxy.allow(origin), origin)
+    token, grpc = fresh_github_token(), {"content-type": "application/grpc"}
+    sent = grpc_message("acme_1234 " + "words " * 200 + token[:8]) + grpc_message(token[8:20])
+    split, large, clean = [client.start("POST", "/a/B", grpc, body, end=False)
+                           for body in (sent, b"", grpc_message("acme_1234 "))]
+    client.request("GET", "/")
+    reload(proxy, {"egress": {"allow": [origin.rule()]}, "limits": {"request_bytes": 50},
+                   "dlp": {"patterns": [{"id": "acme", "regex": "acme_[0-9]{4}"}]}})
+    client.request("GET", "/")
+    assert client.response(client.send(split, grpc_message(token[20:]))).reason == "secret_found"
+    assert client.response(client.send(large, grpc_message("." * 51))).reason == "limit_exceeded"
+    assert client.response(client.send(clean, grpc_message("words"), end=True)).reason is None
+    assert [head.body for head in origin.heads[:2]] == [sent, b""]
+
+
+def test_a_reload_cuts_what_began_without_its_new_checks(proxy, origin, new_origin):
+    opaque = new_origin("opaque.test")
+    tunnel = proxy.allow(origin, opaque.rule(inspect=False)).tunnel(opaque)
+    headers = {"Content-Length": 1, "Expect": "100-continue"}
+    held = proxy.client().send(request_bytes("POST", origin.url + "/MCP", origin.authority, headers))
+    assert held.response().status == 100
+    rules = [origin.rule(), origin.rule(paths=["/mcp"], mcp=True), opaque.rule()]
+    reload(proxy, {"egress": {"allow": rules}})
+    assert "now checks MCP" in held.response().text
+    assert tunnel.rest() == b"" and "now inspects" in proxy.event(action="tunnel")["message"]
+    assert origin.connections == []

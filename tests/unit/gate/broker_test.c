@@ -113,6 +113,7 @@ TEST(each_header_is_swapped_left_alone_or_refused)
         { "GET", "https://code.test/", "Authorization", "Basic !", foreign },
         { "GET", "https://code.test/", "Cookie", "a=stand-in; session=theirs", foreign },
         { "GET", "https://code.test/?a=1&private%5ftoken=theirs", "X-Api-Key", "stand-in", foreign },
+        { "GET", "https://code.test/?a=1;private_token=theirs", "X-Api-Key", "stand-in", foreign },
     };
     CLEANUP(desk_close) struct desk desk;
     desk_open(&desk);
