@@ -55,7 +55,7 @@ static result resolve(struct visitor *visitor, const char *dns, struct problem *
     visitor->lookup.done = take_addresses;
     if (resolver_cached(resolver, &visitor->url.host, &known))
         take_addresses(&visitor->lookup, &known, NULL);
-    else if (!failed(resolver_lookup(resolver, &visitor->url.host, &visitor->lookup)))
+    else if (!failed(resolver_lookup(resolver, &visitor->url.host, visitor, &visitor->lookup)))
         visitor->problem = problem;
     while (visitor->problem)
         uv_run(loop, UV_RUN_ONCE);

@@ -116,7 +116,7 @@ static void look_up(struct dial *dial, const struct host *host,
         done(&dial->lookup, &answer, NULL);
         return;
     }
-    result outcome = resolver_lookup(dial->worker->resolver, host, &dial->lookup);
+    result outcome = resolver_lookup(dial->worker->resolver, host, dial->route->task, &dial->lookup);
     if (failed(outcome))
         fail_for_room(dial, outcome.code == ERR_LIMIT ? "too many lookups are under way"
                                                       : error_text(outcome.code));

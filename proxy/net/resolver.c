@@ -9,25 +9,28 @@
 
 #define SETS 1024
 #define WAYS 4
-#define QUERIES_MAX 1024
+#define QUERIES_MAX 4096
+#define QUERIES_PER_OWNER 1024
 #define ADDRESSES_MAX 256
 #define TTL_MIN 1 /* seconds; /etc/hosts gives 0 */
 #define TTL_MAX 300
 #define TTL_WITHOUT_IPV4 5
-#define TRY_MS 1000
+#define FIRST_TRY_MS 1000
+#define LONGEST_TRY_MS 2000
 #define TRIES 3
-#define DEADLINE_MS 10000
+#define SHORT_TRIES 7
 #define TICK_MS 100
 
 /* A name that is being looked up, and then its answer. */
 struct entry {
     struct resolver *resolver;
     struct host host;
-    struct list link; /* in `pending`, while it has waiters to call */
+    const void *owner; /* whose lookup began it */
+    struct list link;  /* in `pending`, until its waiters are called */
     struct list waiters;
     bool in_ares; /* c-ares has yet to call back */
     int status;
-    uint64_t expiry; /* on the loop's clock: of the lookup, then of the answer */
+    uint64_t expiry; /* of the answer, on the loop's clock */
     uint64_t used;
     struct address *addresses;
     size_t count;
@@ -45,7 +48,6 @@ struct resolver {
     ares_channel channel;
     struct list watches;
     struct list pending;
-    size_t queries;
     struct entry *cache[SETS][WAYS];
 };
 
@@ -118,22 +120,20 @@ static const char *cause_of(int status)
     }
 }
 
-/* An entry that c-ares still holds is freed when it calls back. */
 static void deliver(struct resolver *resolver, struct entry *entry)
 {
     list_remove(&entry->link);
-    int status = entry->in_ares ? ARES_ETIMEOUT : entry->status;
+    int status = entry->status;
     struct resolved answer = { entry->addresses, entry->count };
     char failure[HOST_NAME_MAX_LEN + 128];
     snprintf(failure, sizeof failure, "the DNS lookup of %s failed: %s", entry->host.name, cause_of(status));
-    if (status == ARES_SUCCESS)
-        cache_store(resolver, entry);
-    bool is_ours = status != ARES_SUCCESS && !entry->in_ares;
     struct list waiters;
     list_init(&waiters);
     while (!list_is_empty(&entry->waiters))
         list_append(&waiters, entry->waiters.next);
-    if (is_ours)
+    if (status == ARES_SUCCESS)
+        cache_store(resolver, entry);
+    else
         entry_free(entry);
     while (!list_is_empty(&waiters)) {
         struct lookup *lookup = CONTAINER_OF(waiters.next, struct lookup, link);
@@ -152,12 +152,12 @@ static void deliver_ready(struct resolver *resolver)
     while (node != &resolver->pending) {
         struct entry *entry = CONTAINER_OF(node, struct entry, link);
         node = node->next;
-        if (!entry->in_ares || now(resolver) >= entry->expiry)
+        if (!entry->in_ares)
             deliver(resolver, entry);
         if (!resolver->channel)
             return;
     }
-    if (resolver->queries == 0 && list_is_empty(&resolver->pending))
+    if (list_is_empty(&resolver->pending))
         uv_timer_stop(&resolver->timer);
 }
 
@@ -261,12 +261,8 @@ static void on_answer(void *self, int status, int timeouts, struct ares_addrinfo
 {
     (void)timeouts;
     struct entry *entry = self;
-    entry->resolver->queries--;
     entry->in_ares = false;
-    if (!list_is_linked(&entry->link))
-        entry_free(entry);
-    else
-        entry->status = status == ARES_SUCCESS ? take_answer(entry, answer) : status;
+    entry->status = status == ARES_SUCCESS ? take_answer(entry, answer) : status;
     if (answer)
         ares_freeaddrinfo(answer);
 }
@@ -279,20 +275,31 @@ static struct entry *find_pending(struct resolver *resolver, const struct host *
     return NULL;
 }
 
-result resolver_lookup(struct resolver *resolver, const struct host *host, struct lookup *lookup)
+/* A query goes on when its waiters leave, so it costs its owner nothing else. */
+static bool has_room_for(struct resolver *resolver, const void *owner)
+{
+    size_t all = 0, own = 0;
+    LIST_FOR_EACH (node, &resolver->pending) {
+        all++;
+        own += CONTAINER_OF(node, struct entry, link)->owner == owner;
+    }
+    return all < QUERIES_MAX && own < QUERIES_PER_OWNER;
+}
+
+result resolver_lookup(struct resolver *resolver, const struct host *host, const void *owner,
+                       struct lookup *lookup)
 {
     INVARIANT(host->address.family == 0);
     struct entry *entry = find_pending(resolver, host);
     if (!entry) {
-        if (resolver->queries >= QUERIES_MAX)
+        if (!has_room_for(resolver, owner))
             return FAIL(ERR_LIMIT);
         entry = NEW(struct entry);
         if (!entry)
             return FAIL(ERR_MEMORY);
-        *entry = (struct entry){ resolver, *host, .in_ares = true, .expiry = now(resolver) + DEADLINE_MS };
+        *entry = (struct entry){ resolver, *host, owner, .in_ares = true };
         list_init(&entry->waiters);
         list_append(&resolver->pending, &entry->link);
-        resolver->queries++;
         /* Sorting would connect a socket to each address, before any has been judged. */
         struct ares_addrinfo_hints hints = { .ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC };
         ares_getaddrinfo(resolver->channel, entry->host.name, NULL, &hints, on_answer, entry);
@@ -308,7 +315,7 @@ static int channel_open(struct resolver *resolver, const struct endpoint *server
     char files_then_dns[] = "fb";
     struct ares_options options = {
         .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
-        .timeout = TRY_MS,
+        .timeout = FIRST_TRY_MS,
         .tries = TRIES,
         .ndomains = 0, /* c-ares 1.18 searches in spite of the flag, unless given none */
         .lookups = files_then_dns,
@@ -320,7 +327,15 @@ static int channel_open(struct resolver *resolver, const struct endpoint *server
 #ifdef ARES_OPT_QUERY_CACHE
     mask |= ARES_OPT_QUERY_CACHE; /* with a TTL of 0: later versions' own cache would outlast TTL_MAX */
 #endif
-    int status = ares_init_options(&resolver->channel, &options, mask);
+#ifdef ARES_OPT_MAXTIMEOUTMS
+    /* Later versions cut the first try to 250 ms once a server has been quick, as a local cache mostly is. */
+    mask |= ARES_OPT_MAXTIMEOUTMS;
+    options.maxtimeout = LONGEST_TRY_MS;
+    options.tries = SHORT_TRIES;
+#endif
+    int status = ares_library_init(ARES_LIB_INIT_ALL);
+    if (status == ARES_SUCCESS)
+        status = ares_init_options(&resolver->channel, &options, mask);
     if (status != ARES_SUCCESS || !server)
         return status;
     char text[ADDRESS_TEXT_SIZE];

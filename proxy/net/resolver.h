@@ -35,9 +35,10 @@ void resolver_close(struct resolver *resolver);
 bool resolver_cached(struct resolver *resolver, const struct host *host, struct resolved *out);
 
 /* For a name that resolver_cached() missed. Calls `lookup->done` once, from the loop and never before
- * returning, within about ten seconds. Waiters for one name share one query. On failure (ERR_LIMIT: too many
- * names at once) it never calls. */
-MUST_USE result resolver_lookup(struct resolver *resolver, const struct host *host, struct lookup *lookup);
+ * returning. Waiters for one name share one query. On failure it never calls. ERR_LIMIT: too many names at
+ * once, in all or for `owner`, which is only compared. */
+MUST_USE result resolver_lookup(struct resolver *resolver, const struct host *host, const void *owner,
+                                struct lookup *lookup);
 
 static inline void lookup_cancel(struct lookup *lookup) /* does nothing unless it is waiting */
 {

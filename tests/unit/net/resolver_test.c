@@ -11,6 +11,7 @@ struct scene {
     struct resolver *resolver;
     size_t queries;
     size_t longest_name;
+    uint64_t slow_until;
 };
 
 struct waiter {
@@ -41,13 +42,14 @@ static void on_query(uv_udp_t *server, ssize_t len, const uv_buf_t *in, const st
     uint8_t code = kind == 'n' ? 3 : kind == 'f' || (kind == 'h' && !wants_six) ? 2 : 0;
     scene->queries++;
     scene->longest_name = size_max(scene->longest_name, name_len);
-    if (kind == 's')
+    if (kind == 's' || uv_now(&scene->loop) < scene->slow_until)
         return;
     CLEANUP(buf_free) struct buf reply = { 0 };
     CHECK_OK(buf_put(&reply, slice_at(in->base, end)));
     memcpy(reply.ptr + 2, (uint8_t[]){ 0x81, 0x80 | code, 0, 1, 0, code == 0, 0, 0, 0, 0 }, 10);
     if (code == 0) {
-        uint8_t head[] = { 0xc0, 12, 0, wants_six ? 28 : 1, 0, 1, 0, 0, 0, kind == 'z' ? 0 : 60 };
+        uint8_t head[] = { 0xc0, 12, 0, wants_six ? 28 : 1,  0,
+                           1,    0,  0, kind == 'l' ? 9 : 0, kind == 'z' ? 0 : 60 };
         CHECK_OK(buf_put(&reply, slice_at(head, sizeof head)));
         CHECK_OK(buf_put(&reply, wants_six ? S("\0\x10\x20\1\x0d\xb8\0\0\0\0\0\0\0\0\0\0\0\1")
                                            : S("\0\4\xc0\0\2\1")));
@@ -103,7 +105,7 @@ static void ask(struct scene *scene, const char *name, struct waiter *waiter)
 {
     struct host host = parsed(name);
     *waiter = (struct waiter){ .lookup.done = on_done, .loop = &scene->loop };
-    CHECK_OK(resolver_lookup(scene->resolver, &host, &waiter->lookup));
+    CHECK_OK(resolver_lookup(scene->resolver, &host, scene, &waiter->lookup));
     CHECK_NUMBER(waiter->calls, 0);
 }
 
@@ -119,6 +121,15 @@ static bool is_cached(struct scene *scene, const char *name)
     struct host host = parsed(name);
     struct resolved answer;
     return resolver_cached(scene->resolver, &host, &answer);
+}
+
+static bool is_cached_at(struct scene *scene, const char *name, uint64_t when)
+{
+    uint64_t now = scene->loop.time;
+    scene->loop.time = when;
+    bool is_there = is_cached(scene, name);
+    scene->loop.time = now;
+    return is_there;
 }
 
 TEST(waiters_share_a_query_and_may_cancel_each_other)
@@ -143,9 +154,51 @@ TEST(an_answer_expires)
     scene_open(&scene);
     ask(&scene, "zero.test", &waiter);
     CHECK_TEXT(await(&scene, &waiter), "192.0.2.1 2001:db8::1 ");
-    uv_sleep(1100);
-    uv_update_time(&scene.loop);
-    CHECK(!is_cached(&scene, "zero.test"));
+    uint64_t answered = uv_now(&scene.loop);
+    CHECK(is_cached_at(&scene, "zero.test", answered + 900) &&
+          !is_cached_at(&scene, "zero.test", answered + 1000));
+    ask(&scene, "long.test", &waiter);
+    await(&scene, &waiter);
+    answered = uv_now(&scene.loop);
+    CHECK(is_cached_at(&scene, "long.test", answered + 299000) &&
+          !is_cached_at(&scene, "long.test", answered + 300000));
+}
+
+TEST(a_server_that_has_been_quick_may_take_its_time)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    scene_open(&scene);
+    static const char *const names[] = { "a.test", "b.test", "c.test", "d.test" };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        scene.slow_until = i + 1 == COUNT_OF(names) ? uv_now(&scene.loop) + 2000 : 0;
+        ask(&scene, names[i], &waiter);
+        CHECK(slice_starts(await(&scene, &waiter), S("192.0.2.1 ")));
+    }
+}
+
+static result ask_and_leave(struct scene *scene, size_t owner, size_t number)
+{
+    static const char owners[5];
+    char name[32];
+    snprintf(name, sizeof name, "s%zu-%zu.test", owner, number);
+    struct host host = parsed(name);
+    struct lookup lookup = { 0 };
+    result outcome = resolver_lookup(scene->resolver, &host, &owners[owner], &lookup);
+    lookup_cancel(&lookup);
+    return outcome;
+}
+
+TEST(one_owner_may_have_1024_names_in_flight_and_all_4096)
+{
+    CLEANUP(scene_close) struct scene scene;
+    scene_open(&scene);
+    for (size_t owner = 0; owner < 4; owner++) {
+        for (size_t number = 0; number < 1024; number++)
+            CHECK_OK(ask_and_leave(&scene, owner, number));
+        CHECK_FAILS(ask_and_leave(&scene, owner, 1024), ERR_LIMIT);
+    }
+    CHECK_FAILS(ask_and_leave(&scene, 4, 0), ERR_LIMIT);
 }
 
 TEST(a_failure_names_the_lookup_and_is_not_kept)
