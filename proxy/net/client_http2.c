@@ -86,7 +86,12 @@ static void turn(struct client *client)
     bool is_broken = failed(http2_link_read(connection, serve));
     if (client->worker->is_draining || client->is_excess)
         http2_go_away(connection->session);
-    if (is_broken || link->ended || failed(http2_link_write(connection)) || link->cannot_send)
+    is_broken = is_broken || link->ended || failed(http2_link_write(connection));
+    if (!is_broken && link->cannot_send) { /* what it sent before it went may hold a request to log */
+        link_look_again(link);
+        (void)failed(http2_link_read(connection, serve));
+    }
+    if (is_broken || link->cannot_send)
         client_close(client, "the client closed its connection");
     else if (http2_is_finished(connection->session))
         client_finish(client);

@@ -200,6 +200,23 @@ def test_a_post_takes_no_pooled_connection_that_is_known_to_have_closed(proxy, o
     assert client.response().status == 200
 
 
+def test_a_request_that_is_reset_before_it_is_read_is_logged_once(proxy, origin, tls_origin):
+    def post(path, to):
+        return request_bytes("POST", path, to.authority, {"Content-Length": 9}, b"half")
+
+    with settles(proxy.allow(origin, tls_origin), 5) as events:
+        accepted, plain, secure, http2 = proxy.client(), *map(proxy.tunnel, [origin, tls_origin, origin])
+        with stopped(proxy):
+            for client in [accepted.send(post(origin.url + "/accepted", origin)),
+                           proxy.client().send(post(origin.url + "/unaccepted", origin)),
+                           plain.send(post("/plain", origin)), secure.send(post("/secure", tls_origin)),
+                           http2.send(OPENING + get_frame(1, origin.authority, flags=4))]:
+                reset(client.socket)
+    paths = sorted(event["url"]["path"] for event in events)
+    assert paths == ["/", "/accepted", "/plain", "/secure", "/unaccepted"]
+    assert origin.requests == tls_origin.requests == []
+
+
 def test_a_reset_that_a_send_meets_first_is_still_no_proper_end(proxy):
     with bare_listener() as listener:
         authority = f"ok.test:{listener.getsockname()[1]}"
