@@ -258,11 +258,17 @@ static void accept_stream(struct port *listener, size_t most)
     struct sockaddr_storage from;
     int descriptor =
         accept4(listener->descriptor, (struct sockaddr *)&from, &(socklen_t){ sizeof from }, SOCK_CLOEXEC);
-    if (descriptor >= 0 && names->stream_count == STREAMS_MAX)
+    if (descriptor < 0) {
+        if (errno != EAGAIN && errno != ECONNABORTED) /* out of descriptors: until the next second */
+            uv_poll_stop(&listener->poll);
+        keep_ticking(names);
+        return;
+    }
+    if (names->stream_count == STREAMS_MAX) {
         close(descriptor);
-    struct port *port = descriptor < 0 || names->stream_count == STREAMS_MAX
-                            ? NULL
-                            : open_port(names, descriptor, read_stream);
+        return;
+    }
+    struct port *port = open_port(names, descriptor, read_stream);
     if (!port)
         return;
     port->peer = endpoint_from_socket(&from);
@@ -276,7 +282,9 @@ static void on_second(uv_timer_t *timer)
     struct names *names = CONTAINER_OF(timer, struct names, second);
     LIST_FOR_EACH (node, &names->ports) {
         struct port *port = CONTAINER_OF(node, struct port, node);
-        if (port->seconds_left == 1)
+        if (port->read == accept_stream)
+            uv_poll_start(&port->poll, UV_READABLE, on_readable);
+        else if (port->seconds_left == 1)
             close_port(port);
         else if (port->seconds_left > 1)
             port->seconds_left--;
