@@ -60,9 +60,9 @@ static void note_failure(struct errand *errand, result outcome)
                              "try again with fewer calls at once" };
 }
 
-static void write_in_pool(uv_work_t *work)
+static void write_in_pool(struct chore *chore)
 {
-    struct errand *errand = CONTAINER_OF(work, struct errand, work);
+    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     struct scanner *scanner = NULL;
     result outcome = scanner_new(&scanner);
     if (!failed(outcome) && errand->tool->kind == TOOL_READ_FILE)
@@ -73,15 +73,14 @@ static void write_in_pool(uv_work_t *work)
 
 static void begin_answer(struct errand *errand)
 {
-    errand->stage = ERRAND_ANSWERING;
+    errand->stage = ERRAND_REPORTING;
     if (errand->gate)
         scheduler_soon(&errand->worker->scheduler, &errand->job);
 }
 
-static void on_written(uv_work_t *work, int status)
+static void on_written(struct chore *chore)
 {
-    (void)status;
-    struct errand *errand = CONTAINER_OF(work, struct errand, work);
+    struct errand *errand = CONTAINER_OF(chore, struct errand, chore);
     begin_answer(errand);
     errand_release(errand);
 }
@@ -96,7 +95,8 @@ void errand_gathered(struct errand *errand, result outcome)
     }
     errand->stage = ERRAND_WRITING;
     errand->holders++;
-    INVARIANT(uv_queue_work(&errand->worker->scheduler.loop, &errand->work, write_in_pool, on_written) == 0);
+    errand->chore = (struct chore){ write_in_pool, on_written, errand->task };
+    chore_start(&errand->worker->chores, &errand->chore);
 }
 
 static void start(struct errand *errand)
@@ -119,12 +119,13 @@ static void report(struct errand *errand)
 {
     struct gate *gate = errand->gate;
     struct harvest *harvest = &errand->harvest;
+    errand->stage = ERRAND_ANSWERING;
     if (harvest->has_finding)
         screen_add_finding(gate, &harvest->finding, "result");
     if (harvest->denial.reason == REASON_NONE) {
         gate->redacted |= harvest->has_finding;
-        gate->verdict.treatment.untrusted |=
-            harvest->is_untrusted; /* the exchange taints, and waits for the disk */
+        /* The exchange taints, and waits for the disk. */
+        gate->verdict.treatment.untrusted |= harvest->is_untrusted;
         return;
     }
     if (harvest->did_nothing)
@@ -151,12 +152,12 @@ static void on_turn(struct job *job)
 {
     struct errand *errand = CONTAINER_OF(job, struct errand, job);
     errand->holders++;
-    if (errand->stage == ERRAND_NEW) {
+    if (errand->stage == ERRAND_NEW)
         start(errand);
-    } else if (errand->stage == ERRAND_ANSWERING) {
+    else if (errand->stage == ERRAND_REPORTING)
         report(errand);
+    if (errand->stage == ERRAND_ANSWERING)
         deliver(errand);
-    }
     errand_release(errand);
 }
 
@@ -186,6 +187,8 @@ static void release(struct side *side)
     errand->gate = NULL;
     job_cancel(&errand->job);
     fetch_stop(errand);
+    if (chore_cancel(&errand->chore))
+        errand->holders--;
     errand_release(errand);
 }
 

@@ -28,6 +28,7 @@ struct errand {
         ERRAND_NEW,
         ERRAND_GATHERING,
         ERRAND_WRITING,
+        ERRAND_REPORTING,
         ERRAND_ANSWERING,
     } stage;
     struct answer answer;
@@ -40,7 +41,7 @@ struct errand {
     struct harvest harvest;
     size_t charged; /* to the task's memory */
     struct fetch *fetch;
-    uv_work_t work;
+    struct chore chore;
     uv_async_t launched;
 };
 

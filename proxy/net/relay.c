@@ -24,8 +24,8 @@ struct relay {
     const struct upstream *upstream; /* that it went through */
     bool client_waits, origin_waits;
 
-    struct aside *aside; /* while libuv's pool has it, the exchange and the relay are not freed */
-    uv_work_t work;
+    struct aside *aside; /* until its chore is done, the exchange and the relay are not freed */
+    struct chore chore;
 };
 
 static struct relay *relay_of(struct exchange_port *port)
@@ -124,17 +124,21 @@ static void free_unless_aside(struct relay *relay)
     memory_free(relay);
 }
 
-static void work_in_pool(uv_work_t *work)
+static void work_aside(struct chore *chore)
 {
-    aside_run(CONTAINER_OF(work, struct relay, work)->aside);
+    aside_run(CONTAINER_OF(chore, struct relay, chore)->aside);
 }
 
-static void on_worked(uv_work_t *work, int status)
+static void take_back_aside(struct relay *relay)
 {
-    (void)status;
-    struct relay *relay = CONTAINER_OF(work, struct relay, work);
     aside_return(relay->aside);
     relay->aside = NULL;
+}
+
+static void on_worked(struct chore *chore)
+{
+    struct relay *relay = CONTAINER_OF(chore, struct relay, chore);
+    take_back_aside(relay);
     if (relay->client)
         scheduler_soon(&relay->worker->scheduler, &relay->job);
     else
@@ -145,7 +149,7 @@ static void run_aside(struct exchange_port *port, struct aside *aside)
 {
     struct relay *relay = relay_of(port);
     relay->aside = aside;
-    INVARIANT(uv_queue_work(&relay->worker->scheduler.loop, &relay->work, work_in_pool, on_worked) == 0);
+    chore_start(&relay->worker->chores, &relay->chore);
 }
 
 static const struct exchange_actions actions = {
@@ -203,6 +207,8 @@ static void destroy(struct relay *relay)
     deadline_cancel(&relay->idle);
     list_remove(&relay->node);
     list_remove(&relay->log_node);
+    if (chore_cancel(&relay->chore))
+        take_back_aside(relay);
     free_unless_aside(relay);
 }
 
@@ -286,6 +292,7 @@ result relay_open(struct worker *worker, struct side *client, const struct arriv
         .job.run = on_turn,
         .idle.expire = on_idle,
         .dialler.done = on_dialled,
+        .chore = { work_aside, on_worked, task },
     };
     if (failed(exchange_new(&relay->port, arrival, task, &relay->exchange))) {
         memory_free(relay);

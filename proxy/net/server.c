@@ -10,7 +10,16 @@
 
 enum {
     DEFAULT_CONNECTIONS = 20000,
-    SPARE_DESCRIPTORS = 64
+    SPARE_DESCRIPTORS = 64,
+    DEFAULT_HEAD_SECONDS = 30,
+    DEFAULT_CONNECT_SECONDS = 30,
+    DEFAULT_IDLE_SECONDS = 900,
+    DEFAULT_DRAIN_SECONDS = 25,
+    NEXT_ADDRESS_MS = 250,
+    POOLED_MS = 50000, /* under the minute that most load balancers allow */
+    EXCESS_MS = 2000,
+    POLL_MS = 100,
+    BATCH_MS = 2,
 };
 #define MEMORY_BUDGET (1024 * MIB)
 #define DISK_BUDGET (8192 * MIB)
@@ -95,20 +104,20 @@ static void fill_defaults(struct server *server)
     struct server_settings *settings = &server->settings;
     struct commons *commons = &server->commons;
     settings->workers = or_default(settings->workers, uv_available_parallelism());
-    settings->drain_seconds = or_default(settings->drain_seconds, 25);
+    settings->drain_seconds = or_default(settings->drain_seconds, DEFAULT_DRAIN_SECONDS);
     commons->max_connections = or_default(settings->max_connections, connections_that_fit());
     commons->state = settings->roster.state;
     commons->dns = settings->dns;
     commons->upstream = settings->upstream;
-    commons->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, 30);
-    commons->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, 900);
-    commons->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, 30);
+    commons->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, DEFAULT_HEAD_SECONDS);
+    commons->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, DEFAULT_IDLE_SECONDS);
+    commons->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, DEFAULT_CONNECT_SECONDS);
     commons->wait_ms[WAIT_DRAIN] = commons->wait_ms[WAIT_HEAD];
-    commons->wait_ms[WAIT_NEXT_ADDRESS] = 250;
-    commons->wait_ms[WAIT_POOLED] = 50000; /* under the minute that most load balancers allow */
-    commons->wait_ms[WAIT_EXCESS] = 2000;
-    commons->wait_ms[WAIT_POLL] = 100;
-    commons->wait_ms[WAIT_BATCH] = 2;
+    commons->wait_ms[WAIT_NEXT_ADDRESS] = NEXT_ADDRESS_MS;
+    commons->wait_ms[WAIT_POOLED] = POOLED_MS;
+    commons->wait_ms[WAIT_EXCESS] = EXCESS_MS;
+    commons->wait_ms[WAIT_POLL] = POLL_MS;
+    commons->wait_ms[WAIT_BATCH] = BATCH_MS;
     settings->roster.memory_bytes = MEMORY_BUDGET;
     settings->roster.disk_bytes = DISK_BUDGET;
     settings->roster.connections = commons->max_connections;
@@ -180,6 +189,7 @@ static result start_workers(struct server *server, struct problem *problem)
 result server_start(struct server *server, const struct endpoint *shown, struct problem *problem)
 {
     signal(SIGPIPE, SIG_IGN);
+    chores_size_pool(server->settings.workers);
     /* Buffers come and go with every read, and must not cost a system call and fresh pages each time. */
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);

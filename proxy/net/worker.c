@@ -2,6 +2,7 @@
 
 #include "proxy/net/client.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@ log_ticket worker_record(struct worker *worker, const struct event *event)
     return log_append(worker->commons->log, event);
 }
 
+/* True, too, if that cannot be told. */
 static bool is_local(const struct address *address)
 {
     struct sockaddr_storage place;
@@ -18,9 +20,9 @@ static bool is_local(const struct address *address)
     int probe = socket(place.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return true;
-    bool can_bind = bind(probe, (struct sockaddr *)&place, size) == 0;
+    bool is_foreign = bind(probe, (struct sockaddr *)&place, size) != 0 && errno == EADDRNOTAVAIL;
     close(probe);
-    return can_bind;
+    return !is_foreign;
 }
 
 bool commons_is_own(const struct commons *commons, const struct endpoint *endpoint)
@@ -120,6 +122,7 @@ result worker_start(struct worker *worker, struct commons *commons, struct meter
     list_init(&worker->relays);
     list_init(&worker->awaiting_log);
     pool_init(&worker->pool);
+    chores_init(&worker->chores, &worker->scheduler.loop);
     for (size_t order = 0; order < ORDER_COUNT; order++)
         worker->orders[order] = (struct worker_order){ { obey }, worker };
     if (failed(scheduler_init(&worker->scheduler, commons->wait_ms)))

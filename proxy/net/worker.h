@@ -2,6 +2,7 @@
 #pragma once
 #include "proxy/audit/metrics.h"
 #include "proxy/gate/task_table.h"
+#include "proxy/net/chore.h"
 #include "proxy/net/link.h"
 #include "proxy/net/pool.h"
 #include "proxy/net/resolver.h"
@@ -50,6 +51,7 @@ struct worker {
     struct scanner *scanner;
     struct meter *meter;
     struct pool pool;
+    struct chores chores;
     struct conduit conduit;
     struct list listeners, clients, relays;
     struct list awaiting_log; /* relays */
