@@ -27,7 +27,21 @@ extern const struct codec_kind codec_gzip, codec_zlib, codec_zstd, codec_xz, cod
 extern const struct codec_kind codec_deflate; /* with no header */
 extern const struct codec_kind codec_lzma;    /* xz's forerunner, with its header of 13 bytes */
 
+#define CODEC_ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+#define CODEC_ZSTD_MAX_HEADER 18
+
 bool codec_is_zlib_header(slice head);
+size_t codec_zstd_header_len(slice head); /* of a frame, as its fifth byte tells */
+
+/* Bytes that are missing count as zeros. */
+static inline uint64_t little_endian(slice bytes, size_t at, size_t len)
+{
+    slice field = slice_take(slice_skip(bytes, at), len);
+    uint64_t number = 0;
+    for (size_t i = field.len; i > 0; i--)
+        number = number << 8 | field.ptr[i - 1];
+    return number;
+}
 
 struct codec {
     const struct codec_kind *kind;

@@ -20,28 +20,15 @@ struct coding {
     size_t count;
 };
 
-static const struct layer_kind *kind_declared_as(slice name)
-{
-    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
-        for (size_t i = 0; i < COUNT_OF((*kind)->codings); i++)
-            if (slice_equal_folded(name, slice_of((*kind)->codings[i])))
-                return *kind;
-    return NULL;
-}
-
 result coding_new(slice declared, struct quota *quota, struct coding **out)
 {
     struct coding coding = { .means = { .quota = quota, .decoded_limit = UINT64_MAX } };
+    const struct layer_kind *kinds[MAX_STAGES];
     *out = NULL;
-    while (declared.len > 0) {
-        slice name = slice_trim(slice_split(&declared, ','));
-        if (name.len == 0 || slice_equal_folded(name, S("identity")))
-            continue;
-        const struct layer_kind *kind = kind_declared_as(name);
-        if (!kind || coding.count == MAX_STAGES)
-            return FAIL(ERR_UNSCANNABLE);
-        coding.stages[coding.count++].kind = kind;
-    }
+    if (failed(layer_read_codings(declared, kinds, MAX_STAGES, &coding.count)))
+        return FAIL(ERR_UNSCANNABLE);
+    for (size_t i = 0; i < coding.count; i++)
+        coding.stages[i].kind = kinds[i];
     if (coding.count == 0)
         return OK;
     *out = NEW(struct coding);

@@ -7,6 +7,7 @@
 
 #define LAYER_MEMBER_SIZE 256
 #define LAYER_HEAD_MAX 1024 /* on `head_len`, and on what a step may leave in `in` while it waits */
+#define LAYER_OFFSET_MAX 257
 
 enum layer_status {
     LAYER_WANTS_INPUT, /* it can do nothing until there is more input; with `ended`, the same as broken */
@@ -17,10 +18,11 @@ enum layer_status {
 };
 
 struct layer_step {
-    slice in;   /* advance it past what is used; the rest is offered again, with whatever follows it */
-    bool ended; /* nothing follows `in` */
+    slice in;         /* advance it past what is used; the rest is offered again, with whatever follows it */
+    bool ended;       /* nothing follows `in` */
+    bool is_flushing; /* `in` is about to be released, so no output may be kept back */
     uint8_t *out;
-    size_t room;     /* at least 4 KiB */
+    size_t room;     /* at least 4 KiB, unless the layer is in place */
     size_t produced; /* starts at 0 */
     size_t unseen;   /* starts at 0: bytes unpacked but not put out, which count as decoded and as work */
     enum layer_status status;
@@ -45,14 +47,14 @@ struct layer_means {
 };
 
 struct layer_magic {
-    slice bytes;   /* 2 or more; the first 3 should be rare */
-    size_t offset; /* from the layer's first byte, within `head_len` */
+    slice bytes;   /* the first 3 should be rare; zlib's have 1, since the kernels know its header */
+    size_t offset; /* from the layer's first byte, within `head_len` and LAYER_OFFSET_MAX */
 };
 
 struct layer_kind {
     const char *name;             /* as findings list it */
     const char *codings[2];       /* the Content-Encoding names that declare it, if any */
-    struct layer_magic magics[4]; /* none for a layer that is only ever declared */
+    struct layer_magic magics[8]; /* none for a layer that is only ever declared */
     size_t head_len;
 
     /* The members lie unencoded in the input (tar, multipart), where the scan sees them anyway. Such a layer
@@ -60,6 +62,7 @@ struct layer_kind {
      * layers are recognised inside it. Inside any other layer's input none is, so that must put out all of
      * its payload, stored members too. */
     bool is_in_place;
+    bool is_archive; /* and none of it is to be masked, as checksums may cover it */
 
     /* It is recognised only at the first byte of a view, or of an in-place layer's member. */
     bool is_leading;
@@ -80,3 +83,6 @@ struct layer_kind {
 
 /* Every kind, ending with NULL; 32 at most. */
 extern const struct layer_kind *const layer_kinds[];
+
+/* Reads a Content-Encoding's list into `kinds`. ERR_MISSING for an unknown name, ERR_LIMIT past `room`. */
+MUST_USE result layer_read_codings(slice list, const struct layer_kind **kinds, size_t room, size_t *count);

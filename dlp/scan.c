@@ -3,6 +3,7 @@
 #include "dlp/view/view.h"
 
 #define DEFAULT_DECODED_LIMIT (512 * MIB)
+#define DECODED_AS_INPUT (32 * MIB) /* so that what would pass as it is passes compressed too */
 #define RELEASE_BYTES (256 * KIB)
 #define STREAM_WORK 20000000 /* allowed whatever the size */
 #define WORK_PER_CALL 10000  /* and for each piece, however small */
@@ -18,8 +19,8 @@ struct scan {
     enum scan_state state;
     result failure;
     struct view *stream;
-    /* The current message alone, from the second on. In `stream` its first word runs into the last word of
-     * the message before, which could hide a secret's edge. */
+    /* The current message alone. In `stream` its first word runs into the last word of the message before,
+     * which could hide a secret's edge; and there a false start may wait for more, and hide a layer. */
     struct view *message;
     uint64_t received;
     uint64_t clear_until;
@@ -29,29 +30,13 @@ struct scan {
     struct problem cause;
 };
 
-static const struct layer_kind *coding_named(slice name)
-{
-    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
-        for (size_t i = 0; i < COUNT_OF((*kind)->codings); i++)
-            if ((*kind)->codings[i] && slice_equal_folded(name, slice_of((*kind)->codings[i])))
-                return *kind;
-    return NULL;
-}
-
 static result read_codings(struct search *search, slice list)
 {
-    while (list.len > 0) {
-        slice name = slice_trim(slice_split(&list, ','));
-        if (name.len == 0 || slice_equal_folded(name, S("identity")))
-            continue;
-        if (search->coding_count == SCAN_MAX_LAYERS)
-            return search_refuse_depth(search);
-        search->codings[search->coding_count] = coding_named(name);
-        if (!search->codings[search->coding_count++])
-            return problem_set(search->cause, ERR_UNSCANNABLE,
-                               "its Content-Encoding is unknown; use gzip, deflate, br or zstd");
-    }
-    return OK;
+    result outcome = layer_read_codings(list, search->codings, SCAN_MAX_LAYERS, &search->coding_count);
+    if (outcome.code == ERR_MISSING)
+        return problem_set(search->cause, ERR_UNSCANNABLE,
+                           "its Content-Encoding is unknown; use gzip, deflate, br or zstd");
+    return failed(outcome) ? search_refuse_depth(search) : OK;
 }
 
 result scan_new(struct scanner *scanner, const struct scan_options *options, struct scan **out)
@@ -68,6 +53,7 @@ result scan_new(struct scanner *scanner, const struct scan_options *options, str
         .goes_on = options->mode == SCAN_SURVEY,
         .means = { options->quota, options->spooler, decoded_limit },
         .work_limit = STREAM_WORK,
+        .decoded_as_input = DECODED_AS_INPUT,
         .cause = &scan->cause,
     };
     scan->input.recent.limit = scan->decoded.recent.limit = SIZE_MAX / 2;
@@ -247,16 +233,24 @@ static void end_message(struct scan *scan)
     scan->stream->is_busy = true;
 }
 
+/* Only its end shows the first message to be one. The stream still has all of it that a layer could hide. */
+static result reread_first_message(struct scan *scan)
+{
+    struct search *search = &scan->search;
+    slice kept = buf_slice(&scan->stream->bytes);
+    search->has_messages = true;
+    search->work_limit += kept.len * WORK_PER_INPUT_BYTE;
+    TRY(view_open_input(search, scan->stream->base, &scan->message));
+    return view_append(scan->message, kept);
+}
+
 result scan_boundary(struct scan *scan, struct buf *cleared)
 {
     TRY(scan->failure);
     INVARIANT(scan->state == SCAN_OPEN);
-    if (may_recode(scan)) { /* what has left in one coding cannot go on in another */
-        scan->search.is_refused = scan->search.is_masked;
-        scan->search.canvas = NULL;
-        hold_free(&scan->decoded);
-    }
-    scan->search.has_messages = scan->search.coding_count == 0;
+    INVARIANT(scan->search.coding_count == 0);
+    if (!scan->search.has_messages)
+        scan->failure = reread_first_message(scan);
     scan->search.work_limit += WORK_PER_CALL;
     scan->state = SCAN_AT_BOUNDARY;
     scan->stream->must_flush = true;

@@ -65,8 +65,8 @@ void scan_free(struct scan *scan); /* wipes held bytes; accepts NULL */
 MUST_USE result scan_feed(struct scan *scan, slice in, struct buf *cleared); /* takes all of `in` */
 MUST_USE result scan_resume(struct scan *scan, struct buf *cleared);
 
-/* The end of one message of a two-way stream. It releases everything and keeps the state, so the message that
- * completes a split secret is refused. */
+/* The end of one message of a two-way stream, which has no Content-Encoding. It releases everything and keeps
+ * the state, so the message that completes a split secret is refused. */
 MUST_USE result scan_boundary(struct scan *scan, struct buf *cleared);
 
 /* The end of the stream. The verdict is in once it has succeeded and nothing is pending. */

@@ -6,8 +6,8 @@
 
 #define GZIP_MAGIC "\x1f\x8b\x08"
 #define GZIP_HEADER_BYTES 10 /* with none of its optional fields */
-#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 #define XZ_MAGIC "\3757zXZ\0"
+#define LZMA_HEADER_BYTES 13
 #define BZIP2_MAGIC "BZh"
 
 struct compressed {
@@ -76,29 +76,25 @@ static bool gzip_recognise(slice head)
     return head.ptr[3] > 1 || deflate_may_start(slice_skip(head, GZIP_HEADER_BYTES));
 }
 
-/* Programs that handle zstd hold its signature as a constant, and what follows there may read as a window
- * too large to open. So that is believed only in a header as an encoder writes it (RFC 8878, 3.1.1). */
+/* The first block's header must be sound (RFC 8878, 3.1.1.2). */
 static bool zstd_recognise(slice head)
 {
     enum {
-        SINGLE_SEGMENT = 0x20,
-        UNUSED_OR_DICTIONARY = 0x1b,
         RESERVED_TYPE = 3,
         MAX_BLOCK = 128 * 1024
     };
-    static const uint8_t id_bytes[] = { 0, 1, 2, 4 }, size_bytes[] = { 0, 2, 4, 8 };
-    uint64_t flags = little_endian(head, 4, 1), descriptor = little_endian(head, 5, 1);
-    bool is_single = flags & SINGLE_SEGMENT;
-    size_t size_at = (is_single ? 5 : 6) + id_bytes[flags & 3];
-    size_t size_len = size_max(size_bytes[flags >> 6], is_single);
-    uint64_t block = little_endian(head, size_at + size_len, 3);
-    if (head.len < size_at + size_len + 3 || (block >> 1 & 3) == RESERVED_TYPE || block >> 3 > MAX_BLOCK)
-        return false;
-    uint64_t window = is_single ? little_endian(head, size_at, size_len)
-                                : (8 + (descriptor & 7)) << (7 + (descriptor >> 3));
-    bool is_usual =
-        !(flags & UNUSED_OR_DICTIONARY) && window <= 2048 * MIB && (is_single || (descriptor & 7) == 0);
-    return window <= CODEC_MAX_WINDOW || (is_usual && block >> 3 > 0);
+    size_t header_len = codec_zstd_header_len(head);
+    uint64_t block = little_endian(head, header_len, 3);
+    return head.len >= header_len + 3 && (block >> 1 & 3) != RESERVED_TYPE && block >> 3 <= MAX_BLOCK;
+}
+
+/* The format has no signature, but encoders write one set of properties, a round window and a likely size. */
+static bool lzma_recognise(slice head)
+{
+    uint64_t window = little_endian(head, 1, 4), size = little_endian(head, 5, 8);
+    bool is_round = window > 0 && window >> __builtin_ctzll(window) <= 3;
+    bool is_likely = size == UINT64_MAX || (size > 0 && size >> 38 == 0);
+    return head.len > LZMA_HEADER_BYTES && is_round && is_likely && head.ptr[LZMA_HEADER_BYTES] == 0;
 }
 
 static bool bzip2_recognise(slice head)
@@ -114,8 +110,9 @@ static bool bzip2_recognise(slice head)
 
 OPENER(gzip_open, &codec_gzip, GZIP_MAGIC)
 OPENER(deflate_open, NULL, "")
-OPENER(zstd_open, &codec_zstd, ZSTD_MAGIC)
+OPENER(zstd_open, &codec_zstd, CODEC_ZSTD_MAGIC)
 OPENER(xz_open, &codec_xz, XZ_MAGIC)
+OPENER(lzma_open, &codec_lzma, "")
 OPENER(bzip2_open, &codec_bzip2, BZIP2_MAGIC)
 OPENER(brotli_open, &codec_brotli, "")
 
@@ -141,8 +138,8 @@ const struct layer_kind layer_deflate = {
 const struct layer_kind layer_zstd = {
     .name = "zstd",
     .codings = { "zstd" },
-    .magics = { { MAGIC(ZSTD_MAGIC) } },
-    .head_len = 21,
+    .magics = { { MAGIC(CODEC_ZSTD_MAGIC) } },
+    .head_len = CODEC_ZSTD_MAX_HEADER + 3,
     .recognise = zstd_recognise,
     .open = zstd_open,
     .step = compressed_step,
@@ -155,6 +152,17 @@ const struct layer_kind layer_xz = {
     .magics = { { MAGIC(XZ_MAGIC) } },
     .head_len = 6,
     .open = xz_open,
+    .step = compressed_step,
+    .close = compressed_close,
+};
+
+const struct layer_kind layer_lzma = {
+    .name = "lzma",
+    .magics = { { MAGIC("\x5d\0") } },
+    .head_len = LZMA_HEADER_BYTES + 1,
+    .is_leading = true,
+    .recognise = lzma_recognise,
+    .open = lzma_open,
     .step = compressed_step,
     .close = compressed_close,
 };

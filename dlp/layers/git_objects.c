@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "dlp/layers/shelf.h"
 
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -12,8 +13,9 @@ enum {
     FIRST_ROOM = 64,
     KEY_WORDS = GIT_SHA256_BYTES / 4,
     MAX_INSTRUCTION = 128,
-    READ_COST = 256, /* what a copy's read of the spool counts as, in decoded bytes */
-    PAGE_BYTES = 4096,
+    MAX_SIZES_BYTES = 18, /* of the two sizes that a delta starts with */
+    SCRIPT_BYTES = 4096,
+    MISS_COST = 256, /* what a short copy's read of the spool counts as, in decoded bytes */
 };
 
 /* What a delta waits for: an object's id, or its offset in the pack. */
@@ -25,7 +27,7 @@ struct key {
 struct row {
     struct key base;
     uint64_t offset;   /* in the pack */
-    uint64_t at, size; /* in the spool: a delta's instructions, until it is built */
+    uint64_t at, size; /* on the shelf: a delta's instructions, until it is built */
     uint32_t next;     /* among the ready, or in a bucket of the waiting */
     uint32_t base_row;
     enum git_type type;
@@ -33,7 +35,8 @@ struct row {
 
 struct git_objects {
     struct layer_means means;
-    struct spool *spool;
+    struct shelf shelf;
+    uint64_t total; /* the shelf's size once every delta so far is built */
     struct row *rows;
     uint32_t count, room, finished;
     uint32_t *buckets; /* `room` of them, of the deltas that wait */
@@ -51,10 +54,7 @@ struct git_objects {
     struct row *row;
     uint64_t done, built_at, built_size;
     uint64_t copy_at, copy_left;
-    uint8_t page[PAGE_BYTES]; /* of the spool, for short copies */
-    uint64_t page_at;
-    size_t page_len;
-    uint8_t script[PAGE_BYTES]; /* a window on a delta's instructions */
+    uint8_t script[SCRIPT_BYTES]; /* a window on a delta's instructions */
     slice unread;
     size_t id_len;
     SHA_CTX sha1;
@@ -81,6 +81,7 @@ result git_objects_new(const struct layer_means *means, struct git_objects **out
     if (!*out)
         return FAIL(ERR_MEMORY);
     (*out)->means = *means;
+    (*out)->shelf.means = &(*out)->means;
     return OK;
 }
 
@@ -88,39 +89,67 @@ void git_objects_free(struct git_objects *objects)
 {
     if (!objects)
         return;
-    if (objects->spool)
-        objects->spool->close(objects->spool);
+    shelf_free(&objects->shelf);
     quota_give(objects->means.quota, table_bytes(objects->room));
     memory_free(objects->rows);
     memory_free(objects->buckets);
-    explicit_bzero(objects->page, sizeof objects->page);
     explicit_bzero(objects->script, sizeof objects->script);
     memory_free(objects);
 }
 
-static uint64_t spooled(const struct git_objects *self)
+static result count_bytes(struct git_objects *self, uint64_t more, struct problem *problem)
 {
-    return self->spool ? self->spool->size : 0;
+    if (more > self->means.decoded_limit - self->total)
+        return problem_set(problem, ERR_UNSCANNABLE, "a git pack unpacks to more than limits.decoded_bytes");
+    self->total += more;
+    return OK;
 }
 
-static result check_size(const struct git_objects *self, uint64_t more, struct problem *problem)
+static result shelve(struct git_objects *self, slice bytes, struct problem *problem)
 {
-    if (more > self->means.decoded_limit - spooled(self))
-        return problem_set(problem, ERR_UNSCANNABLE, "a git pack unpacks to more than limits.decoded_bytes");
-    return OK;
+    result outcome = shelf_append(&self->shelf, bytes);
+    if (outcome.code == ERR_MISSING)
+        return problem_set(problem, ERR_UNSCANNABLE, "a git pack of this size is opened only in a body");
+    return outcome;
 }
 
 result git_objects_append(struct git_objects *objects, slice bytes, struct problem *problem)
 {
-    if (bytes.len == 0)
-        return OK;
-    TRY(check_size(objects, bytes.len, problem));
-    struct spooler *spooler = objects->means.spooler;
-    if (!spooler)
-        return problem_set(problem, ERR_UNSCANNABLE, "a git pack is opened only in a body");
-    if (!objects->spool)
-        TRY(spooler->open(spooler, &objects->spool));
-    return objects->spool->append(objects->spool, bytes);
+    TRY(count_bytes(objects, bytes.len, problem));
+    return shelve(objects, bytes, problem);
+}
+
+static bool take_byte(slice *bytes, uint8_t *byte)
+{
+    if (bytes->len == 0)
+        return false;
+    *byte = bytes->ptr[0];
+    *bytes = slice_skip(*bytes, 1);
+    return true;
+}
+
+static bool take_size(slice *bytes, uint64_t *size)
+{
+    *size = 0;
+    uint8_t byte = 0;
+    for (unsigned shift = 0; shift < 63 && take_byte(bytes, &byte); shift += 7) {
+        *size |= (uint64_t)(byte & 0x7f) << shift;
+        if (!(byte & 0x80))
+            return true;
+    }
+    return false;
+}
+
+/* A delta says what it will build, so a pack that is too large is refused before any is built. */
+static result count_delta(struct git_objects *self, const struct row *row, struct problem *problem)
+{
+    uint8_t start[MAX_SIZES_BYTES];
+    slice sizes = slice_at(start, size_min(sizeof start, row->size));
+    uint64_t base_size = 0, size = 0;
+    TRY(shelf_read(&self->shelf, row->at, start, sizes.len));
+    if (!take_size(&sizes, &base_size) || !take_size(&sizes, &size))
+        return refuse_delta(problem);
+    return count_bytes(self, size, problem);
 }
 
 static struct key offset_key(uint64_t offset)
@@ -142,19 +171,19 @@ static result grow(struct git_objects *self)
     return OK;
 }
 
-result git_objects_add(struct git_objects *objects, const struct git_entry *entry)
+result git_objects_add(struct git_objects *objects, const struct git_entry *entry, struct problem *problem)
 {
     if (objects->count == objects->room)
         TRY(grow(objects));
     struct row *row = &objects->rows[objects->count++];
     *row = (struct row){ .base = offset_key(entry->base_offset),
                          .offset = entry->offset,
-                         .at = spooled(objects) - entry->size,
+                         .at = objects->shelf.size - entry->size,
                          .size = entry->size,
                          .type = entry->type };
     if (entry->type == GIT_ID_DELTA)
         memcpy(&row->base, entry->base_id, sizeof row->base);
-    return OK;
+    return entry->type >= GIT_OFFSET_DELTA ? count_delta(objects, row, problem) : OK;
 }
 
 /* The sender chooses the keys, so the hash is seeded. */
@@ -244,12 +273,11 @@ static void announce(struct git_objects *self, struct layer *layer, struct layer
     self->done = 0;
 }
 
-/* Reads up to `room` more bytes of what the row in hand has in the spool. */
+/* Reads up to `room` more bytes of what the row in hand has on the shelf. */
 static result read_on(struct git_objects *self, uint8_t *out, size_t room, size_t *len)
 {
     *len = size_min(room, self->row->size - self->done);
-    if (*len > 0)
-        TRY(self->spool->read(self->spool, self->row->at + self->done, out, *len));
+    TRY(shelf_read(&self->shelf, self->row->at + self->done, out, *len));
     self->done += *len;
     return OK;
 }
@@ -268,27 +296,6 @@ static result refill(struct git_objects *self, struct layer_step *step)
     return OK;
 }
 
-static bool take_byte(slice *bytes, uint8_t *byte)
-{
-    if (bytes->len == 0)
-        return false;
-    *byte = bytes->ptr[0];
-    *bytes = slice_skip(*bytes, 1);
-    return true;
-}
-
-static bool take_size(slice *bytes, uint64_t *size)
-{
-    *size = 0;
-    uint8_t byte = 0;
-    for (unsigned shift = 0; shift < 63 && take_byte(bytes, &byte); shift += 7) {
-        *size |= (uint64_t)(byte & 0x7f) << shift;
-        if (!(byte & 0x80))
-            return true;
-    }
-    return false;
-}
-
 static result start_delta(struct git_objects *self, struct layer_step *step)
 {
     const struct row *base = &self->rows[self->row->base_row - 1];
@@ -298,9 +305,8 @@ static result start_delta(struct git_objects *self, struct layer_step *step)
     if (!take_size(&self->unread, &base_size) || !take_size(&self->unread, &self->built_size) ||
         base_size != base->size)
         return refuse_delta(step->problem);
-    TRY(check_size(self, self->built_size, step->problem));
     self->row->type = base->type;
-    self->built_at = spooled(self);
+    self->built_at = self->shelf.size;
     self->phase = BUILDING;
     hash_start(self, self->built_size);
     return OK;
@@ -325,27 +331,16 @@ static result start_copy(struct git_objects *self, uint8_t code, struct layer_st
     return OK;
 }
 
-static result read_base(struct git_objects *self, struct layer_step *step, uint8_t *out, size_t len)
-{
-    if (len >= READ_COST)
-        return self->spool->read(self->spool, self->copy_at, out, len);
-    if (self->copy_at < self->page_at || self->copy_at + len > self->page_at + self->page_len) {
-        self->page_at = self->copy_at;
-        self->page_len = size_min(PAGE_BYTES, spooled(self) - self->page_at);
-        TRY(self->spool->read(self->spool, self->page_at, self->page, self->page_len));
-        step->unseen += READ_COST - len;
-    }
-    memcpy(out, self->page + (self->copy_at - self->page_at), len);
-    return OK;
-}
-
 /* Carries out one instruction, or some of a long copy, at `step->out + *made`. */
 static result apply_instruction(struct git_objects *self, struct layer_step *step, size_t *made)
 {
     uint8_t code = 0;
     if (self->copy_left > 0) {
         size_t len = size_min(self->copy_left, step->room - *made);
-        TRY(read_base(self, step, step->out + *made, len));
+        uint64_t misses = self->shelf.misses;
+        TRY(shelf_read(&self->shelf, self->copy_at, step->out + *made, len));
+        if (self->shelf.misses > misses && len < MISS_COST)
+            step->unseen += MISS_COST - len;
         self->copy_at += len;
         self->copy_left -= len;
         *made += len;
@@ -372,8 +367,8 @@ static result build(struct git_objects *self, struct layer *layer, struct layer_
         is_whole = self->unread.len == 0 && self->copy_left == 0;
     }
     hash_more(self, slice_at(step->out, made));
-    TRY(git_objects_append(self, slice_at(step->out, made), step->problem));
-    uint64_t built = spooled(self) - self->built_at;
+    TRY(shelve(self, slice_at(step->out, made), step->problem));
+    uint64_t built = self->shelf.size - self->built_at;
     if (built > self->built_size || (is_whole && built < self->built_size))
         return refuse_delta(step->problem);
     if (is_whole) {

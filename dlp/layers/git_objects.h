@@ -1,4 +1,4 @@
-/* The objects of one git pack (gitformat-pack(5)). They lie inflated in a spool, so memory holds only a row
+/* The objects of one git pack (gitformat-pack(5)). They lie inflated on a shelf, so memory holds only a row
  * for each. Once all are in, they are put out one by one, each delta after its base. */
 #pragma once
 #include "dlp/layer.h"
@@ -31,7 +31,8 @@ void git_objects_free(struct git_objects *objects); /* accepts NULL */
 
 /* Each entry is added after all of its bytes have been appended. */
 MUST_USE result git_objects_append(struct git_objects *objects, slice bytes, struct problem *problem);
-MUST_USE result git_objects_add(struct git_objects *objects, const struct git_entry *entry);
+MUST_USE result git_objects_add(struct git_objects *objects, const struct git_entry *entry,
+                                struct problem *problem);
 
 /* One step of putting them out, as members of `layer`. `id_len` tells the repository's hash. */
 MUST_USE result git_objects_step(struct git_objects *objects, size_t id_len, struct layer *layer,

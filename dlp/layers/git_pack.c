@@ -25,7 +25,7 @@ struct pack {
     struct codec *codec;
     struct git_entry entry;
     uint64_t consumed, inflated;
-    uint32_t entries_left;
+    uint32_t entry_count, entries_left;
     bool is_certain; /* something was inflated, so this is no false start */
     bool is_damaged;
     size_t id_len;        /* 0 until it is known */
@@ -59,7 +59,7 @@ static result give_up(struct pack *self, struct layer_step *step)
     self->id_len = self->id_len ? self->id_len : GIT_SHA1_BYTES;
     self->state = PUTTING_OUT;
     struct git_entry part = { .type = GIT_BLOB, .offset = self->entry.offset, .size = self->inflated };
-    return has_part && self->is_certain ? git_objects_add(self->objects, &part) : OK;
+    return has_part && self->is_certain ? git_objects_add(self->objects, &part, step->problem) : OK;
 }
 
 static result wait_for_input(struct pack *self, struct layer_step *step)
@@ -150,7 +150,7 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
     if (self->inflated < self->entry.size)
         return give_up(self, step);
     self->state = --self->entries_left > 0 ? AT_ENTRY : AT_CHECKSUM;
-    return git_objects_add(self->objects, &self->entry);
+    return git_objects_add(self->objects, &self->entry, step->problem);
 }
 
 /* The checksum tells the repository's hash. It is left in the input, to be scanned as it is. */
@@ -175,12 +175,12 @@ static result pack_step(struct layer *layer, struct layer_step *step)
     case AT_HEADER:
         if (step->in.len < HEADER_BYTES)
             return wait_for_input(self, step);
-        self->entries_left = entry_count(step->in);
+        self->entries_left = self->entry_count = entry_count(step->in);
         consume(self, step, HEADER_BYTES);
         self->state = AT_ENTRY;
         return OK;
     case AT_ENTRY:
-        if (self->is_certain && self->entries_left > GIT_MAX_OBJECTS)
+        if (self->is_certain && self->entry_count > GIT_MAX_OBJECTS)
             return problem_set(step->problem, ERR_UNSCANNABLE, "a git pack has more than %d objects",
                                GIT_MAX_OBJECTS);
         return read_entry_header(self, step);

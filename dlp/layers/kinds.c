@@ -6,6 +6,7 @@ const struct layer_kind *const layer_kinds[] = {
     &layer_deflate,
     &layer_zstd,
     &layer_xz,
+    &layer_lzma,
     &layer_bzip2,
     &layer_brotli,
     &layer_multipart,
@@ -18,3 +19,28 @@ const struct layer_kind *const layer_kinds[] = {
     &layer_unopened_stream,
     NULL,
 };
+
+static const struct layer_kind *kind_declared_as(slice name)
+{
+    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
+        for (size_t i = 0; i < COUNT_OF((*kind)->codings) && (*kind)->codings[i]; i++)
+            if (slice_equal_folded(name, slice_of((*kind)->codings[i])))
+                return *kind;
+    return NULL;
+}
+
+result layer_read_codings(slice list, const struct layer_kind **kinds, size_t room, size_t *count)
+{
+    for (*count = 0; list.len > 0;) {
+        slice name = slice_trim(slice_split(&list, ','));
+        if (name.len == 0 || slice_equal_folded(name, S("identity")))
+            continue;
+        if (*count == room)
+            return FAIL(ERR_LIMIT);
+        kinds[*count] = kind_declared_as(name);
+        if (!kinds[*count])
+            return FAIL(ERR_MISSING);
+        ++*count;
+    }
+    return OK;
+}

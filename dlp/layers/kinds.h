@@ -5,7 +5,7 @@
 /* A slice that can initialise static data. */
 #define MAGIC(literal) { (const uint8_t *)(literal), sizeof(literal) - 1 }
 
-extern const struct layer_kind layer_gzip, layer_zlib, layer_deflate, layer_zstd, layer_xz, layer_bzip2,
-    layer_brotli;
+extern const struct layer_kind layer_gzip, layer_zlib, layer_deflate, layer_zstd, layer_xz, layer_lzma,
+    layer_bzip2, layer_brotli;
 extern const struct layer_kind layer_multipart, layer_tar, layer_zip_packed, layer_zip_stored, layer_git_pack;
 extern const struct layer_kind layer_unopened_inner, layer_unopened_archive, layer_unopened_stream;

@@ -154,6 +154,7 @@ const struct layer_kind layer_tar = {
     .magics = { { MAGIC("ustar"), MAGIC_AT } },
     .head_len = BLOCK,
     .is_in_place = true,
+    .is_archive = true,
     .recognise = tar_recognise,
     .open = tar_open,
     .step = tar_step,

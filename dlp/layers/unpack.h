@@ -12,15 +12,6 @@ struct unpacker {
 /* Sets the step's status: LAYER_DONE at the stream's end, LAYER_BROKEN for damage. */
 MUST_USE result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_step *step);
 
-static inline uint64_t little_endian(slice bytes, size_t at, size_t len)
-{
-    slice field = slice_take(slice_skip(bytes, at), len);
-    uint64_t number = 0;
-    for (size_t i = field.len; i > 0; i--)
-        number = number << 8 | field.ptr[i - 1];
-    return number;
-}
-
 /* A name is never cut: the scan could not mask a secret of which only a part was left. */
 static inline void layer_name_member(struct layer *layer, slice name)
 {

@@ -234,6 +234,7 @@ const struct layer_kind layer_zip_stored = {
     .magics = { { MAGIC("PK\3\4") } },
     .head_len = HEAD_BYTES,
     .is_in_place = true,
+    .is_archive = true,
     .recognise = stored_recognise,
     .open = zip_open,
     .step = zip_step,

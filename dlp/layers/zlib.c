@@ -1,12 +1,13 @@
 /* A zlib stream that nothing declares. Its signature is so short that machine code holds it by chance, even
  * with a sound header of a stored block after it. Such a block would put out the next 64 KiB unchanged, with
  * the next false start in them, until the limit on layers refused an honest file. So a first block that is
- * stored is kept back until the stream goes on or ends well. If it does neither, nothing is lost: the scan
- * has those same bytes in the input. */
+ * stored is kept back until the stream goes on or ends well, or a message ends. Otherwise nothing is lost:
+ * the scan has those same bytes in the input. */
 #include "base/memory.h"
 #include "dlp/layers/deflate.h"
 #include "dlp/layers/kinds.h"
 #include "dlp/layers/unpack.h"
+#include "dlp/match/kernels.h"
 
 struct zlib {
     struct layer layer;
@@ -25,7 +26,7 @@ struct zlib {
 /* Two bytes are a weak signature, so the first block's header is checked before a decoder is made. */
 static bool zlib_recognise(slice head)
 {
-    return deflate_may_start(slice_skip(head, 2));
+    return head.len > 2 && kernels_is_zlib_header(head.ptr) && deflate_may_start(slice_skip(head, 2));
 }
 
 static result keep_back(struct zlib *self, struct layer_step *step)
@@ -34,7 +35,8 @@ static result keep_back(struct zlib *self, struct layer_step *step)
     TRY(buf_put(&self->kept, slice_at(step->out, step->produced)));
     step->produced = 0;
     self->layer.settled = 0;
-    if (step->status == LAYER_DONE || self->kept.len > self->stored_len) {
+    bool is_due = step->is_flushing && step->status == LAYER_WANTS_INPUT && !step->ended;
+    if (step->status == LAYER_DONE || self->kept.len > self->stored_len || is_due) {
         self->status = step->status == LAYER_WANTS_INPUT ? LAYER_HAS_MORE : step->status;
         self->state = CATCHING_UP;
         step->status = LAYER_HAS_MORE;
@@ -93,7 +95,14 @@ static void zlib_close(struct layer *layer)
 
 const struct layer_kind layer_zlib = {
     .name = "zlib",
-    .magics = { { MAGIC("\x78\x01") }, { MAGIC("\x78\x5e") }, { MAGIC("\x78\x9c") }, { MAGIC("\x78\xda") } },
+    .magics = { { MAGIC("\x08") },
+                { MAGIC("\x18") },
+                { MAGIC("\x28") },
+                { MAGIC("\x38") },
+                { MAGIC("\x48") },
+                { MAGIC("\x58") },
+                { MAGIC("\x68") },
+                { MAGIC("\x78") } }, /* by window size */
     .head_len = 2 + DEFLATE_HEAD_BYTES,
     .recognise = zlib_recognise,
     .open = zlib_open,

@@ -93,7 +93,7 @@ static bool erode(const uint64_t *bitmap, size_t words, size_t count, uint64_t *
 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
 {
     size_t at = 0;
-    while (at < len && !sieve_passes(sieve, bytes + at))
+    while (at < len && !sieve_passes(sieve, bytes + at) && !kernels_is_zlib_header(bytes + at))
         at++;
     return at;
 }

@@ -35,7 +35,8 @@ struct kernels {
     /* bitmap_erode() on each word, which reads one more. Returns whether any bit is left. */
     bool (*erode)(const uint64_t *bitmap, size_t words, size_t count, uint64_t *starts);
 
-    /* The first of `len` positions that passes, or `len`. Quicker than `sift` where few pass two places. */
+    /* The first of `len` positions that passes or starts a zlib header, or `len`. Quicker than `sift` where
+     * few pass two places. */
     size_t (*seek)(const struct sieve *sieve, const uint8_t *bytes, size_t len);
 
     /* The first word in which 16 members of `class` in a row end, or `words`. */
@@ -66,6 +67,12 @@ void sieve_add_byte(struct sieve *sieve, unsigned bucket, size_t place, uint8_t 
 static inline bool sieve_passes(const struct sieve *sieve, const uint8_t *bytes)
 {
     return sieve->buckets[0][bytes[0]] & sieve->buckets[1][bytes[1]] & sieve->buckets[2][bytes[2]];
+}
+
+/* One with no preset dictionary (RFC 1950, 2.2). There are 32, too scattered for a sieve. */
+static inline bool kernels_is_zlib_header(const uint8_t *bytes)
+{
+    return (bytes[0] & 0x8f) == 8 && !(bytes[1] & 0x20) && (bytes[0] << 8 | bytes[1]) % 31 == 0;
 }
 
 /* The same in any letter case, and few enough for a table in the first-level cache. */

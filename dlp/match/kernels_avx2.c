@@ -128,16 +128,32 @@ AVX2 static bool erode(const uint64_t *bitmap, size_t words, size_t count, uint6
     return has_any;
 }
 
+/* Modulo 31, the first three nibbles of a header weigh 4, 8 and 16. With the fourth, a sound one sums to 31
+ * or
+ * 62. A large weight rules a nibble out. */
+AVX2 static inline __m256i zlib_headers(const uint8_t *bytes)
+{
+    static const uint8_t windows[16] = { 2, 6, 10, 14, 18, 22, 26, 30, 64, 64, 64, 64, 64, 64, 64, 64 };
+    static const uint8_t flags[16] = { 0, 16, 64, 64, 2, 18, 64, 64, 4, 20, 64, 64, 6, 22, 64, 64 };
+    __m256i first = load(bytes), second = load(bytes + 1);
+    __m256i sum = _mm256_add_epi8(_mm256_shuffle_epi8(table(windows), high_nibbles(first)),
+                                  _mm256_shuffle_epi8(table(flags), high_nibbles(second)));
+    sum = _mm256_add_epi8(sum, keep(second, 15));
+    return _mm256_cmpeq_epi8(keep(first, 15), _mm256_set1_epi8(8)) &
+           (_mm256_cmpeq_epi8(sum, _mm256_set1_epi8(31)) | _mm256_cmpeq_epi8(sum, _mm256_set1_epi8(62)));
+}
+
 AVX2 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
 {
     struct tables tables = tables_of(sieve);
     for (size_t at = 0; at < len; at += 64) {
-        __m256i first = pair_buckets(&tables, bytes + at);
-        __m256i second = pair_buckets(&tables, bytes + at + 32);
-        if (_mm256_testz_si256(first | second, first | second))
+        __m256i first = pair_buckets(&tables, bytes + at), first_zlib = zlib_headers(bytes + at);
+        __m256i second = pair_buckets(&tables, bytes + at + 32), second_zlib = zlib_headers(bytes + at + 32);
+        __m256i any = first | second | first_zlib | second_zlib;
+        if (_mm256_testz_si256(any, any))
             continue;
-        uint64_t bits = nonzero_bits(first & buckets_at(&tables, bytes + at, 2),
-                                     second & buckets_at(&tables, bytes + at + 32, 2));
+        uint64_t bits = nonzero_bits((first & buckets_at(&tables, bytes + at, 2)) | first_zlib,
+                                     (second & buckets_at(&tables, bytes + at + 32, 2)) | second_zlib);
         if (bits)
             return size_min(at + (size_t)__builtin_ctzll(bits), len);
     }

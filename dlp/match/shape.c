@@ -82,7 +82,9 @@ static result read_escape(struct reader *reader, struct span *out)
         return refuse(reader, "a stream has no start or end to anchor at; use \\b for a token's edges");
     else if (strchr("KX", letter))
         return refuse(reader, "\\K and \\X are not supported; name the secret with (?<secret>...)");
-    else if (strchr("bBQE", letter))
+    else if (letter == 'E' || (letter == 'Q' && take(reader, "\\E")))
+        return refuse(reader, "a \\E ends no quoted text");
+    else if (strchr("bBQ", letter))
         *out = (struct span){ 0, 0 };
     else
         read_byte_escape(reader, letter);
@@ -91,22 +93,37 @@ static result read_escape(struct reader *reader, struct span *out)
     return OK;
 }
 
-static void read_class(struct reader *reader)
+/* As in [[:alpha:]]. Any other [: is two members. */
+static bool take_named_class(struct reader *reader)
+{
+    if (strncmp(reader->at, "[:", 2) != 0)
+        return false;
+    const char *end = reader->at + 2 + strspn(reader->at + 2, "^abcdefghijklmnopqrstuvwxyz");
+    if (strncmp(end, ":]", 2) != 0)
+        return false;
+    reader->at = end + 2;
+    return true;
+}
+
+static result read_class(struct reader *reader)
 {
     reader->prefix_is_over = true;
+    if (take(reader, "[:<:]") || take(reader, "[:>:]"))
+        return refuse(reader, "[[:<:]] and [[:>:]] are not supported; use \\b");
     if (take(reader, "^"))
         reader->shape->is_text = false;
     take(reader, "]");
     while (*reader->at && !take(reader, "]")) {
-        if (take(reader, "[:")) {
+        if (take(reader, "\\Q") || take(reader, "\\E"))
+            return refuse(reader, "\\Q and \\E are not supported in [...]; put a \\ before each sign");
+        if (take_named_class(reader))
             reader->shape->is_text = false;
-            skip_past(reader, ']');
-        } else if (take(reader, "\\") && ascii_is_alnum((uint8_t)*reader->at)) {
+        else if (take(reader, "\\") && ascii_is_alnum((uint8_t)*reader->at))
             read_byte_escape(reader, *reader->at++);
-        } else {
+        else
             note_literal(reader, *reader->at++);
-        }
     }
+    return OK;
 }
 
 static result read_lookaround(struct reader *reader, size_t *total)
@@ -126,7 +143,7 @@ static result read_lookaround(struct reader *reader, size_t *total)
 static result read_group(struct reader *reader, struct span *out)
 {
     *out = (struct span){ 0, 0 };
-    if (take(reader, "*"))
+    if (take(reader, "*") || take(reader, "?<*"))
         return refuse(reader, "it has a (*VERB)");
     if (take(reader, "?=") || take(reader, "?!"))
         return read_lookaround(reader, &reader->shape->lookahead);
@@ -157,8 +174,7 @@ static result read_atom(struct reader *reader, struct span *out)
     case '$':
         return refuse(reader, "a stream has no start or end for ^ and $; use \\b for a token's edges");
     case '[':
-        read_class(reader);
-        break;
+        return read_class(reader);
     case '.':
         reader->prefix_is_over = true;
         reader->shape->is_text = false;

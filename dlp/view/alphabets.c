@@ -56,13 +56,12 @@ static size_t pairs_with(const struct sieve *sieve, unsigned bucket, slice magic
     return pairs;
 }
 
-/* Magics of two bytes open the third place, so they share the first bucket. Each other one goes where it lets
- * the fewest pairs by. */
+/* Each magic goes where it lets the fewest pairs by. */
 static void add_magic(struct sieve *sieve, slice magic)
 {
     unsigned best = 0;
     size_t least = SIZE_MAX;
-    for (unsigned bucket = 1; magic.len > 2 && bucket < 8; bucket++) {
+    for (unsigned bucket = 0; bucket < 8; bucket++) {
         size_t added = pairs_with(sieve, bucket, magic) - pairs_with(sieve, bucket, S(""));
         best = added < least ? bucket : best;
         least = size_min(least, added);
@@ -79,7 +78,7 @@ static void add_magics(void)
 {
     for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++) {
         const struct layer_magic *magics = (*kind)->magics;
-        for (size_t i = 0; i < COUNT_OF((*kind)->magics) && magics[i].bytes.len > 0; i++)
+        for (size_t i = 0; i < COUNT_OF((*kind)->magics) && magics[i].bytes.len > 1; i++)
             add_magic((*kind)->is_leading ? &alphabets.leading_magics : &alphabets.magics, magics[i].bytes);
     }
 }

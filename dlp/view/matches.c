@@ -135,20 +135,27 @@ static result try_in_member(struct view *view, const struct keyword_hit *hit, si
 {
     uint64_t from = view->base;
     uint64_t to = view->base + end;
-    packed_clip(view, hit->offset, &from, &to);
+    containers_clip(view, hit->offset, &from, &to);
     size_t shift = from - view->base;
     if (to == view->base + end && (shift == 0 || shift + SHAPE_MAX_LOOKBEHIND < first))
         return OK;
     return try_between(view, hit, first, from, to, is_found);
 }
 
-/* A pattern may read to the end of its token before it fails, and again from each keyword in that token. */
-static size_t cost_of_reading(struct view *view, uint64_t offset, uint64_t end)
+/* How many bytes of a token lie between `offset` and `end`. */
+static size_t token_len(struct view *view, uint64_t offset, uint64_t end)
 {
     view->token_until = size_max(view->token_until, offset);
     while (view->token_until < end && alphabets.token.has[*view_at(view, view->token_until)])
         view->token_until++;
     return size_min(view->token_until, end) - offset;
+}
+
+/* A pattern may read to the end of its token before it fails, and again from each keyword in that token. */
+static size_t cost_of_reading(struct view *view, const struct keyword_hit *hit, uint64_t end)
+{
+    slice token = slice_at(view_at(view, hit->offset), token_len(view, hit->offset, end));
+    return hit->pattern->shape.is_token ? slice_split(&token, '\n').len : token.len;
 }
 
 /* Values on consecutive lines read as one wrapped run. Then the ends of a line are edges. */
@@ -157,7 +164,7 @@ static result try_in_line(struct view *view, const struct keyword_hit *hit, size
 {
     const struct pattern *pattern = hit->pattern;
     size_t least = pattern->lead > 0 ? hit->len : size_min(pattern->shape.shortest, CANARY_RUN_BYTES);
-    if (cost_of_reading(view, hit->offset, view->base + end) < least)
+    if (token_len(view, hit->offset, view->base + end) < least)
         return OK;
     uint64_t from = 0, to = 0;
     result line = runs_find_line(view, hit->offset, &from, &to);
@@ -177,7 +184,7 @@ static result confirm(struct view *view, const struct keyword_hit *hit)
     size_t end = size_min(view->bytes.len, at + pattern->reach);
     bool is_found = first > last;
     if (pattern->reach > LONG_REACH && !is_found)
-        TRY(search_charge(view->search, cost_of_reading(view, hit->offset, view->base + end)));
+        TRY(search_charge(view->search, cost_of_reading(view, hit, view->base + end)));
     if (!is_found && view->containers)
         TRY(try_in_member(view, hit, first, end, &is_found));
     if (!is_found)

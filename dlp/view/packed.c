@@ -1,43 +1,23 @@
 /* Recognises the layers of dlp/layer.h by their magics, and runs their decoders. */
-#include "base/memory.h"
 #include "dlp/view/stages.h"
 
 #define OUTPUT_ROOM (16 * KIB)
-#define PROBATION_BYTES (66 * KIB) /* a false start may swallow one stored deflate block before it breaks */
+#define PROBATION_BYTES (132 * KIB) /* a false start may swallow a zstd block, or a zip's name and fields */
 #define WORK_PER_OPENING 500
+#define WORK_PER_GUESS 20
 #define WORK_PER_CALL 100
 #define WORK_PER_OUTPUT_BYTE 3
 #define WORK_PER_READ_BYTE 4
 
-/* From `offset` on, the bytes belong to this member, or to none. */
-struct label {
-    uint64_t offset;
-    char name[LAYER_MEMBER_SIZE];
-};
-
-/* One in-place kind in a view. It serves each layer of that kind in turn. */
-struct container {
-    struct unpacking unpacking;
-    struct buf labels;
-    size_t labels_sought; /* how many were tried as the start of a leading layer */
-    struct container *next;
-};
-
-static size_t labels_of(const struct container *container, const struct label **labels)
-{
-    *labels = (const void *)container->labels.ptr;
-    return container->labels.len / sizeof **labels;
-}
-
-static void close_layer(struct unpacking *unpacking)
+void unpacking_close(struct unpacking *unpacking)
 {
     if (unpacking->layer)
         unpacking->kind->close(unpacking->layer);
     unpacking->layer = NULL;
 }
 
-static result open_layer(struct view *view, struct unpacking *unpacking, const struct layer_kind *kind,
-                         uint64_t start)
+result unpacking_open(struct view *view, struct unpacking *unpacking, const struct layer_kind *kind,
+                      uint64_t start)
 {
     *unpacking =
         (struct unpacking){ .kind = kind, .start = start, .cursor = start, .child = unpacking->child };
@@ -45,55 +25,18 @@ static result open_layer(struct view *view, struct unpacking *unpacking, const s
     return kind->open(&view->search->means, &unpacking->layer);
 }
 
-static result call_decoder(struct view *view, struct unpacking *unpacking, struct layer_step *step)
+result unpacking_step(struct view *view, struct unpacking *unpacking, struct layer_step *step)
 {
     step->in = slice_at(view_at(view, unpacking->cursor), view_end(view) - unpacking->cursor);
     step->ended = view->has_ended;
+    /* Not within the same kind, or false starts in a row would each open inside the last. */
+    step->is_flushing = view->must_flush && view->layer != unpacking->kind->name;
     step->problem = view->search->cause;
     TRY(unpacking->kind->step(unpacking->layer, step));
     unpacking->cursor = view_end(view) - step->in.len;
     if (step->status == LAYER_WANTS_INPUT && step->ended)
         step->status = LAYER_BROKEN;
     return search_charge(view->search, WORK_PER_CALL);
-}
-
-static result read_container(struct view *view, struct container *container)
-{
-    struct unpacking *unpacking = &container->unpacking;
-    while (unpacking->layer) {
-        struct layer_step step = { .room = OUTPUT_ROOM };
-        TRY(call_decoder(view, unpacking, &step));
-        if (step.status == LAYER_WANTS_INPUT)
-            break;
-        if (step.status == LAYER_HAS_MORE)
-            continue;
-        struct label label = { unpacking->cursor };
-        if (step.status == LAYER_MEMBER)
-            memcpy(label.name, unpacking->layer->member, sizeof label.name);
-        else
-            close_layer(unpacking);
-        TRY(buf_put(&container->labels, slice_at(&label, sizeof label)));
-    }
-    return OK;
-}
-
-static struct container **container_link(struct view *view, const struct layer_kind *kind)
-{
-    struct container **link = &view->containers;
-    while (*link && (*link)->unpacking.kind != kind)
-        link = &(*link)->next;
-    return link;
-}
-
-static result open_container(struct view *view, const struct layer_kind *kind, uint64_t start)
-{
-    struct container **link = container_link(view, kind);
-    if (!*link)
-        *link = NEW(struct container);
-    if (!*link)
-        return FAIL(ERR_MEMORY);
-    TRY(open_layer(view, &(*link)->unpacking, kind, start));
-    return read_container(view, *link);
 }
 
 static result open_member(struct view *view)
@@ -115,8 +58,14 @@ static result end_declared(struct view *view, enum layer_status status)
             view->search->cause, ERR_UNSCANNABLE,
             "its Content-Encoding says %s, but the data is damaged, cut short or something else",
             packed->kind->codings[0]);
-    close_layer(packed);
+    unpacking_close(packed);
     return OK;
+}
+
+/* Where the search for magics would go on if the open layer broke now. */
+static uint64_t rewind_point(const struct view *view)
+{
+    return offset_before(view->packed.cursor, PROBATION_BYTES, view->packed.start);
 }
 
 /* What a false start swallowed may hold a real layer. An archive that broke after some members was real. */
@@ -126,8 +75,10 @@ static result end_recognised(struct view *view, enum layer_status status)
     bool was_real = packed->was_real = status == LAYER_DONE || packed->members > 1;
     if (was_real && view->depth >= SCAN_MAX_LAYERS && packed->produced > 0)
         return search_refuse_depth(view->search);
-    view->sought = size_max(view->sought, was_real ? packed->cursor : view->base);
-    close_layer(packed);
+    uint64_t next = was_real ? packed->cursor : rewind_point(view);
+    view->sought = size_max(view->sought, next);
+    unpacking_close(packed);
+    TRY(search_charge(view->search, packed->cursor - next));
     return view_end_child(&packed->child);
 }
 
@@ -140,7 +91,7 @@ static result decode_some(struct view *view, struct layer_step *step)
     struct view *child = packed->child;
     TRY(view_reserve(child, step->room, &step->out));
     uint64_t cursor = packed->cursor;
-    TRY(call_decoder(view, packed, step));
+    TRY(unpacking_step(view, packed, step));
     if (child->is_body && search->canvas)
         TRY(buf_put(&search->canvas->recent, slice_at(step->out, step->produced)));
     view_commit(child, step->produced);
@@ -181,7 +132,7 @@ static result decode_declared(struct view *view)
     struct unpacking *packed = &view->packed;
     do {
         if (!packed->layer && packed->cursor < view_end(view))
-            TRY(open_layer(view, packed, view->search->codings[view->codings_left - 1], packed->cursor));
+            TRY(unpacking_open(view, packed, view->search->codings[view->codings_left - 1], packed->cursor));
         TRY(decode(view));
     } while (!packed->layer && packed->cursor < view_end(view) && !view->is_busy);
     view->sought = packed->cursor;
@@ -201,9 +152,11 @@ static enum guess guess(struct view *view, const struct layer_kind *kind, const 
     if (offset < view->base + magic->offset || !slice_starts(rest, slice_take(magic->bytes, rest.len)))
         return GUESS_NO;
     uint64_t start = offset - magic->offset;
-    const struct container *container = kind->is_in_place ? *container_link(view, kind) : NULL;
-    if (container && (container->unpacking.layer || start < container->unpacking.cursor))
+    const struct unpacking *container = kind->is_in_place ? containers_latest(view, kind) : NULL;
+    if (container && start < container->cursor)
         return GUESS_NO;
+    if (container && container->layer) /* it has yet to say whether these bytes are its own */
+        return GUESS_LATER;
     slice head = slice_take(slice_at(view_at(view, start), view_end(view) - start), kind->head_len);
     bool is_short = !view->has_ended && (head.len < kind->head_len || rest.len < magic->bytes.len);
     if (is_short && !view->must_flush)
@@ -231,27 +184,11 @@ static result try_kinds(struct view *view, uint64_t offset, bool is_leading, enu
                 return OK;
             if (view->depth > SCAN_MAX_LAYERS) /* so it was a real layer that this view came from */
                 return search_refuse_depth(view->search);
-            return kind->is_in_place ? open_container(view, kind, offset - magic->offset)
-                                     : open_layer(view, &view->packed, kind, offset - magic->offset);
+            return kind->is_in_place ? containers_open(view, kind, offset - magic->offset)
+                                     : unpacking_open(view, &view->packed, kind, offset - magic->offset);
         }
     }
-    return search_charge(view->search, 20);
-}
-
-/* The next place where a leading layer may start. */
-static uint64_t next_leading(struct view *view)
-{
-    uint64_t next = view->sought == 0 ? 0 : UINT64_MAX;
-    for (struct container *container = view->containers; container; container = container->next) {
-        const struct label *labels = NULL;
-        size_t count = labels_of(container, &labels);
-        size_t *at = &container->labels_sought;
-        while (*at < count && (labels[*at].offset < view->sought || !*labels[*at].name))
-            ++*at;
-        if (*at < count)
-            next = size_min(next, labels[*at].offset);
-    }
-    return next;
+    return search_charge(view->search, WORK_PER_GUESS);
 }
 
 /* Looks for magics until a decoder opens or the bytes run out. */
@@ -259,14 +196,15 @@ static result seek(struct view *view)
 {
     uint64_t limit = offset_before(view_end(view), view->has_ended ? 0 : 2, 0); /* the sieve reads three */
     while (!view->packed.layer && view->sought < limit) {
-        uint64_t leading = next_leading(view);
+        uint64_t leading = view->sought == 0 ? 0 : containers_next_member(view);
         view->sought += alphabets.kernels.seek(&alphabets.magics, view_at(view, view->sought),
                                                size_min(limit, leading) - view->sought);
         if (view->sought == limit)
             break;
         enum guess best = GUESS_NO;
         const uint8_t *at = view_at(view, view->sought);
-        if (sieve_passes(&alphabets.magics, at) || sieve_passes(&alphabets.leading_magics, at))
+        if (kernels_is_zlib_header(at) || sieve_passes(&alphabets.magics, at) ||
+            sieve_passes(&alphabets.leading_magics, at))
             TRY(try_kinds(view, view->sought, view->sought == leading, &best));
         if (best == GUESS_LATER)
             break;
@@ -279,8 +217,7 @@ result packed_advance(struct view *view)
 {
     if (view->codings_left > 0)
         return decode_declared(view);
-    for (struct container *container = view->containers; container; container = container->next)
-        TRY(read_container(view, container));
+    TRY(containers_read(view));
     for (;;) {
         TRY(decode(view));
         if (view->packed.layer || view->is_busy)
@@ -291,51 +228,21 @@ result packed_advance(struct view *view)
     }
 }
 
-static bool is_on_probation(const struct view *view)
+/* From here on, more layers may yet be recognised. */
+static uint64_t first_unsure(const struct view *view)
 {
-    const struct unpacking *packed = &view->packed;
-    return view->codings_left == 0 && packed->cursor - packed->start < PROBATION_BYTES;
+    return view->packed.layer && view->codings_left == 0 ? rewind_point(view) : view->sought;
 }
 
 uint64_t packed_hold(const struct view *view)
 {
     const struct unpacking *packed = &view->packed;
-    if (!packed->layer)
-        return view->sought;
-    return packed->start + (is_on_probation(view) ? 0 : packed->layer->settled);
+    return size_min(first_unsure(view), packed->layer ? packed->start + packed->layer->settled : UINT64_MAX);
 }
 
 uint64_t packed_first_needed(const struct view *view)
 {
-    const struct unpacking *packed = &view->packed;
-    uint64_t first = !packed->layer ? view->sought : is_on_probation(view) ? packed->start : packed->cursor;
-    for (const struct container *container = view->containers; container; container = container->next)
-        if (container->unpacking.layer)
-            first = size_min(first, container->unpacking.cursor);
-    return first;
-}
-
-void packed_forget(struct view *view)
-{
-    for (struct container *container = view->containers; container; container = container->next) {
-        const struct label *labels = NULL;
-        while (labels_of(container, &labels) > 1 && labels[1].offset <= view->base) {
-            buf_consume(&container->labels, sizeof *labels);
-            container->labels_sought -= container->labels_sought > 0;
-        }
-    }
-}
-
-void packed_close(struct view *view)
-{
-    close_layer(&view->packed);
-    while (view->containers) {
-        struct container *container = view->containers;
-        view->containers = container->next;
-        close_layer(&container->unpacking);
-        buf_wipe(&container->labels);
-        memory_free(container);
-    }
+    return size_min(first_unsure(view), containers_first_needed(view));
 }
 
 bool packed_is_open_below(const struct view *view)
@@ -351,42 +258,4 @@ bool packed_covers(const struct view *view, uint64_t offset)
 {
     const struct unpacking *packed = &view->packed;
     return offset >= packed->start && (packed->layer || (packed->was_real && offset < packed->cursor));
-}
-
-/* How many of a container's labels start at or before `offset`. */
-static size_t labels_until(const struct container *container, uint64_t offset, const struct label **labels)
-{
-    size_t low = 0;
-    for (size_t high = labels_of(container, labels); low < high;) {
-        size_t middle = (low + high) / 2;
-        if ((*labels)[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-void packed_clip(const struct view *view, uint64_t offset, uint64_t *from, uint64_t *to)
-{
-    for (const struct container *container = view->containers; container; container = container->next) {
-        const struct label *labels = NULL;
-        size_t count = labels_until(container, offset, &labels);
-        if (count > 0)
-            *from = size_max(*from, labels[count - 1].offset);
-        if (count < labels_of(container, &labels))
-            *to = size_min(*to, labels[count].offset);
-    }
-}
-
-void packed_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member)
-{
-    for (const struct container *container = view->containers; container; container = container->next) {
-        const struct label *labels = NULL;
-        size_t count = labels_until(container, offset, &labels);
-        if (count == 0 || !*labels[count - 1].name || finding->layer_count == FINDING_MAX_LAYERS)
-            continue;
-        finding->layers[finding->layer_count++] = container->unpacking.kind->name;
-        *member = slice_of(labels[count - 1].name);
-    }
 }

@@ -19,7 +19,9 @@ result search_charge(struct search *search, uint64_t work)
 result search_count_decoded(struct search *search, uint64_t bytes)
 {
     search->decoded += bytes;
-    search->work_limit += bytes * WORK_PER_DECODED_BYTE;
+    uint64_t as_input = size_min(bytes, search->decoded_as_input);
+    search->decoded_as_input -= as_input;
+    search->work_limit += as_input * WORK_PER_INPUT_BYTE + (bytes - as_input) * WORK_PER_DECODED_BYTE;
     if (search->decoded / (search->has_messages ? 2 : 1) <= search->means.decoded_limit)
         return OK;
     return problem_set(search->cause, ERR_UNSCANNABLE,

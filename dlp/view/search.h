@@ -7,7 +7,7 @@
 
 /* Work is counted in units of about a nanosecond, so that no clock is needed. */
 #define WORK_PER_TURN 180000
-#define WORK_PER_INPUT_BYTE 40
+#define WORK_PER_INPUT_BYTE 80
 #define WORK_PER_DECODED_BYTE 12
 
 struct scanner {
@@ -39,7 +39,8 @@ struct search {
     uint64_t work, work_limit;
     uint64_t turn_end; /* the value of `work` at which to pause */
     uint64_t decoded;
-    bool has_messages; /* so each byte is read twice: in its message, and in the stream */
+    uint64_t decoded_as_input; /* how many more decoded bytes earn as much work as sent ones */
+    bool has_messages;         /* so each byte is read twice: in its message, and in the stream */
 
     struct buf findings;
     bool is_refused;   /* the turn runs on after that, in case a graver finding is near */

@@ -84,7 +84,7 @@ static void locate(struct view *view, uint64_t offset, struct finding *finding, 
     } else {
         finding->offset = view->start + offset;
     }
-    packed_describe(view, offset, finding, member);
+    containers_describe(view, offset, finding, member);
 }
 
 /* Stars over a secret, but for the bytes that JSON or a text's lines need in order to stay what they are. */
@@ -130,9 +130,12 @@ static result paint(const struct view *body, uint64_t offset, slice patch)
     return OK;
 }
 
-/* ERR_MISSING if the bytes cannot be changed. */
+/* ERR_MISSING if the bytes cannot be changed. A decoder's input can: if the secret is part of what that puts
+ * out, it is found there too. */
 static result write_through(struct view *view, uint64_t offset, slice patch)
 {
+    if (!view->search->masks_all && containers_is_archived(view, offset))
+        return FAIL(ERR_MISSING);
     if (view->is_body)
         return paint(view, offset, patch);
     if (!view->parent || view->codings_left > 0)
@@ -143,21 +146,10 @@ static result write_through(struct view *view, uint64_t offset, slice patch)
     return write_through(view->parent, source, buf_slice(&outer));
 }
 
-/* Changing an archive would break its checksums. A multipart body has none. */
-static bool is_in_archive(const struct finding *finding)
-{
-    for (size_t i = 0; i < finding->layer_count; i++)
-        for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++)
-            if ((*kind)->name == finding->layers[i] && (*kind)->is_in_place && !(*kind)->is_leading)
-                return true;
-    return false;
-}
-
-static result mask(struct view *view, const struct sighting *sighting, const struct finding *finding)
+static result mask(struct view *view, const struct sighting *sighting)
 {
     struct search *search = view->search;
-    if (!search->canvas ||
-        (!search->masks_all && (finding->kind == FINDING_CANARY || is_in_archive(finding))))
+    if (!search->canvas || (!search->masks_all && sighting->canary && !sighting->canary->is_credential))
         return FAIL(ERR_MISSING);
     CLEANUP(buf_wipe) struct buf patch = { 0 };
     TRY(make_mask(view, sighting->match.secret_from, sighting->match.secret_to, &patch));
@@ -202,7 +194,7 @@ result sighting_report(struct view *view, const struct sighting *sighting, bool 
         memcpy(finding.member, member.ptr, member.len);
         scanner_mask(search->scanner, search->patterns, (uint8_t *)finding.member, member.len, NULL);
     }
-    result masked = search->goes_on ? OK : mask(view, sighting, &finding);
+    result masked = search->goes_on ? OK : mask(view, sighting);
     if (masked.code != ERR_MISSING)
         TRY(masked);
     search->is_refused |= failed(masked);

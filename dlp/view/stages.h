@@ -7,16 +7,30 @@
 MUST_USE result packed_advance(struct view *view);
 uint64_t packed_hold(const struct view *view);
 uint64_t packed_first_needed(const struct view *view);
-void packed_forget(struct view *view); /* what lies before the view's base */
-void packed_close(struct view *view);
 bool packed_is_open_below(const struct view *view);           /* a decoder here or below is amid its output */
 bool packed_covers(const struct view *view, uint64_t offset); /* it lies in the latest decoder's input */
 
+MUST_USE result unpacking_open(struct view *view, struct unpacking *unpacking, const struct layer_kind *kind,
+                               uint64_t start);
+MUST_USE result unpacking_step(struct view *view, struct unpacking *unpacking, struct layer_step *step);
+void unpacking_close(struct unpacking *unpacking);
+
+MUST_USE result containers_open(struct view *view, const struct layer_kind *kind, uint64_t start);
+MUST_USE result containers_read(struct view *view);
+const struct unpacking *containers_latest(struct view *view, const struct layer_kind *kind); /* or NULL */
+uint64_t containers_next_member(struct view *view); /* its start, from `sought` on; or UINT64_MAX */
+uint64_t containers_first_needed(const struct view *view);
+void containers_forget(struct view *view); /* what lies before the view's base */
+void containers_close(struct view *view);
+
+/* Whether `offset` lies in an in-place layer that a change would corrupt. */
+bool containers_is_archived(const struct view *view, uint64_t offset);
+
 /* Narrows a range to the in-place member that holds `offset`. */
-void packed_clip(const struct view *view, uint64_t offset, uint64_t *from, uint64_t *to);
+void containers_clip(const struct view *view, uint64_t offset, uint64_t *from, uint64_t *to);
 
 /* Adds to a finding's layers the in-place ones that hold `offset`, and sets `*member` if there are any. */
-void packed_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member);
+void containers_describe(const struct view *view, uint64_t offset, struct finding *finding, slice *member);
 
 MUST_USE result matches_step(struct view *view, struct step *step);
 uint64_t matches_first_waiting(const struct view *view);

@@ -81,7 +81,8 @@ void view_free(struct view *view)
         view->children = child->next;
         view_free(child);
     }
-    packed_close(view);
+    unpacking_close(&view->packed);
+    containers_close(view);
     struct scanner *scanner = view->search->scanner;
     if (scanner->spare_count == MAX_SPARES || view_memory(view) > MAX_SPARE_BYTES ||
         view->search->findings.len > 0) {
@@ -344,10 +345,18 @@ static size_t skip_noise(struct view *view, size_t len)
     return size_min(len - noise, view->stride);
 }
 
+/* Whether a secret may be masked depends on the archive that holds it, so that must be known first. */
+static uint64_t searchable_end(const struct view *view)
+{
+    if (!view->search->canvas || view->has_ended || view->must_flush)
+        return view_end(view);
+    return size_min(view_end(view), offset_before(packed_first_needed(view), LAYER_OFFSET_MAX, view->seen));
+}
+
 static result take_steps(struct view *view)
 {
-    while (!view->is_busy) {
-        size_t left = view_end(view) - view->seen;
+    for (uint64_t end = searchable_end(view); !view->is_busy;) {
+        size_t left = end - view->seen;
         bool is_last = view->has_ended && left <= STEP_BYTES;
         size_t len = is_last ? left : size_min(left - size_min(left, STEP_LOOKAHEAD), STEP_BYTES);
         if (!is_last && len == 0)
@@ -385,7 +394,7 @@ static void settle(struct view *view)
     if (keep > view->base) {
         buf_consume(&view->bytes, keep - view->base);
         view->base = keep;
-        packed_forget(view);
+        containers_forget(view);
     }
     if (view->parent)
         buf_consume(&view->marks, mark_index(view, size_min(view->base, view->hold)) * sizeof(struct mark));

@@ -2,17 +2,20 @@
 import base64
 import gzip
 import json
+import lzma
 import os
 import pty
 import re
 import subprocess
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 
 from harness import BAILIFF, ROOT, bailiff, clean_environment, fresh_github_token, fresh_private_key, run
 from harness.archives import tar_of, zip_of
+from harness.process import Cap
 from harness.proxy import write_policy
 
 
@@ -129,6 +132,24 @@ def test_every_delta_of_a_real_pack_is_resolved(tmp_path, object_format, deltas)
     assert "blob " + git("rev-parse", "HEAD:big.txt")[:7] in members
     thin = git("pack-objects", "--revs", "--stdout", "--thin", *options, input=b"HEAD\n^HEAD~\n")
     assert "thin" in scan(input=thin)["unscannable"][0]["cause"]
+
+
+def test_lzma_and_zlib_with_a_small_window_are_opened(tmp_path):
+    text = f"{'a line of text; ' * 9}{fresh_github_token()}\n".encode()
+    small = zlib.compressobj(wbits=12)
+    (tmp_path / "a").write_bytes(tar_of({"notes.lzma": lzma.compress(text, lzma.FORMAT_ALONE)}))
+    (tmp_path / "b").write_bytes(b"%PDF-1.4\nstream\r\n" + small.compress(text) + small.flush())
+    assert [found["layers"] for found in scan(tmp_path)["findings"]] == [["tar", "lzma"], ["zlib"]]
+
+
+@pytest.mark.parametrize("size, cause", [((512 << 20) - 7, "damaged"), ((512 << 20) - 6, "decoded_bytes")])
+def test_with_no_policy_a_small_file_may_unpack_to_512_mib(tmp_path, size, cause):
+    """The pack holds one byte, and a delta of six that says it builds `size` and builds nothing."""
+    blob = b"\x31" + zlib.compress(b"a")
+    delta = b"\1" + bytes(size >> shift & 127 | (shift < 28) << 7 for shift in range(0, 35, 7))
+    pack = b"PACK\0\0\0\2\0\0\0\2" + blob + bytes([0x66, len(blob)]) + zlib.compress(delta) + bytes(20)
+    (tmp_path / "pack").write_bytes(pack)
+    assert cause in bailiff("scan", tmp_path, cap=Cap()).stdout
 
 
 def test_the_manual_lists_every_kind():

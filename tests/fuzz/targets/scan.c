@@ -56,11 +56,10 @@ static void run(slice input)
     CLEANUP(trial_free) struct trial cut = trial_even(options, input, size);
     check_released(&whole, options, input);
     check_released(&cut, options, input);
-    if (is_clean(&whole) != is_clean(&cut))
+    if (is_clean(&whole) != is_clean(&cut) || (whole.code == ERR_NONE) != (cut.code == ERR_NONE))
         check_fail(__FILE__, __LINE__, "whole: %s %s; in pieces of %zu: %s %s", error_text(whole.code),
                    whole.cause.text, size, error_text(cut.code), cut.cause.text);
-    /* Among bytes that only start like a layer, a secret is masked or refused as the cuts fall. */
-    if (whole.code == ERR_NONE && cut.code == ERR_NONE)
+    if (whole.code == ERR_NONE)
         CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole.released));
 }
 

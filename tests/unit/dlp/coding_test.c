@@ -1,7 +1,7 @@
 #include "dlp/coding.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
-#include "tests/unit/dlp/wrap.h"
+#include "tests/unit/dlp/trial.h"
 
 static const struct {
     const char *name;
@@ -65,4 +65,29 @@ TEST(lists_are_undone_last_to_first_and_every_member_is_read)
     CHECK_FAILS(decode("zstd, gzip", buf_slice(&body), 3, NULL, &out), ERR_INVALID);
     CHECK_FAILS(decode("snappy", buf_slice(&body), 3, NULL, &out), ERR_UNSCANNABLE);
     CHECK_OK(decode("gzip", S(""), 3, NULL, &out));
+}
+
+TEST(four_codings_are_undone_and_five_refused)
+{
+    CLEANUP(buf_free) struct buf body = { 0 }, out = { 0 };
+    CHECK_OK(buf_put(&body, S("text")));
+    for (int i = 0; i < 4; i++)
+        rewrap(wrap_gzip, &body);
+    CHECK_OK(decode("gzip,gzip,gzip,gzip", buf_slice(&body), 9, NULL, &out));
+    CHECK_TEXT(buf_slice(&out), "text");
+    rewrap(wrap_gzip, &body);
+    CHECK_FAILS(decode("gzip,gzip,gzip,gzip,gzip", buf_slice(&body), 9, NULL, &out), ERR_UNSCANNABLE);
+}
+
+TEST(zstd_is_read_past_skippable_frames_and_not_in_its_old_formats)
+{
+    for (size_t cut = 1; cut < 100; cut *= 9) {
+        CLEANUP(buf_free) struct buf body = { 0 }, out = { 0 };
+        wrap_zstd(S("one "), &body);
+        CHECK_OK(buf_put(&body, S("\x5a\x2a\x4d\x18\4\0\0\0skip")));
+        wrap_zstd(S("two"), &body);
+        CHECK_OK(decode("zstd", buf_slice(&body), cut, NULL, &out));
+        CHECK_TEXT(buf_slice(&out), "one two");
+        CHECK_FAILS(decode("zstd", S("\x27\xb5\x2f\xfd\0\0\x40\0\1x\xc0\0\0"), cut, NULL, &out), ERR_INVALID);
+    }
 }

@@ -253,7 +253,6 @@ TEST(what_is_recognised_and_cannot_be_read_is_refused_with_its_cause)
     check_unscannable(S("7z\xbc\xaf\x27\x1c\0\4 and so on"), "7z");
     check_unscannable(S("Rar!\x1a\x07\x01\x00 and so on"), "rar");
     check_unscannable(S("stub Rar!\x1a\x07\x00\xcf\x90\x73\0\0\x0d\0\0\0\0\0\0\0"), "rar");
-    check_unscannable(S("\x28\xb5\x2f\xfd\x00\xa8\x09\0\0x"), "window");
     CLEANUP(buf_free) struct buf zip = { 0 };
     wrap_zip(S("text"), &zip);
     zip.ptr[8] = 98;

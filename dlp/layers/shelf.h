@@ -1,0 +1,20 @@
+/* A spool for many small pieces: appends are gathered and short reads cached, since each call of a spool is a
+ * system call. Little data never reaches the spool. `{ .means = ... }` is empty. */
+#pragma once
+#include "dlp/layer.h"
+
+#define SHELF_SHORT_READ 512 /* the longest that is cached */
+
+struct shelf {
+    const struct layer_means *means;
+    uint64_t size;
+    uint64_t misses; /* how many short reads had to go to the spool */
+    struct spool *spool;
+    struct buf tail; /* what follows the spool's bytes */
+    struct pages *pages;
+};
+
+/* ERR_MISSING if that takes a spool and there is no spooler. */
+MUST_USE result shelf_append(struct shelf *shelf, slice bytes);
+MUST_USE result shelf_read(struct shelf *shelf, uint64_t offset, uint8_t *out, size_t len);
+void shelf_free(struct shelf *shelf); /* wipes its memory */

@@ -1,0 +1,236 @@
+/* Each limit of the scan, just under and just over. A refusal comes within a cap on memory and on turns. */
+#include "dlp/codec.h"
+#include "dlp/layers/git_objects.h"
+#include "dlp/match/shape.h"
+#include "tests/unit/check.h"
+#include "tests/unit/dlp/sample.h"
+#include "tests/unit/dlp/trial.h"
+
+#define BYTES CLEANUP(buf_free) struct buf
+#define PLAIN ((struct scan_options){ 0 })
+#define MOST_TURNS 400
+
+static void check_verdict(struct scan_options options, const struct buf *body, const char *cause)
+{
+    CLEANUP(trial_free) struct trial trial = trial_even(options, buf_slice(body), 64 * KIB);
+    if (!cause) {
+        CHECK_TEXT(slice_of(trial.cause.text), "");
+        CHECK_SLICE(buf_slice(&trial.released), buf_slice(body));
+        return;
+    }
+    CHECK_NUMBER(trial.code, ERR_UNSCANNABLE);
+    CHECK(strstr(trial.cause.text, cause));
+    CHECK(trial.calls < MOST_TURNS && trial.most_memory < 4 * MIB);
+}
+
+static void put_copies(slice part, size_t count, struct buf *out)
+{
+    out->limit = 64 * MIB;
+    while (count-- > 0)
+        CHECK_OK(buf_put(out, part));
+}
+
+TEST(decoded_bytes)
+{
+    wrapper *const wraps[] = { wrap_gzip, wrap_zstd, wrap_xz, wrap_bzip2, wrap_zip, wrap_git_pack };
+    for (size_t i = 0; i < COUNT_OF(wraps); i++) {
+        check_case("row %zu", i);
+        BYTES body = { 0 };
+        put_copies(S(" "), 40000, &body);
+        rewrap(wraps[i], &body);
+        check_verdict((struct scan_options){ .decoded_limit = 40000 }, &body, NULL);
+        check_verdict((struct scan_options){ .decoded_limit = 39999 }, &body, "limits.decoded_bytes");
+    }
+}
+
+TEST(decoded_bytes_of_a_short_text)
+{
+    for (size_t over = 0; over <= 1; over++) {
+        BYTES text = { 0 };
+        struct finding found;
+        put_copies(S(" "), MIB + over, &text);
+        rewrap(wrap_zstd, &text);
+        CHECK_FAILS(scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&text), NULL, &found, NULL),
+                    over ? ERR_UNSCANNABLE : ERR_NONE);
+    }
+}
+
+TEST(declared_codings)
+{
+    BYTES body = { 0 }, header = { 0 };
+    put_prose(100, &body);
+    for (int count = 1; count <= SCAN_MAX_LAYERS + 1; count++) {
+        rewrap(wrap_brotli, &body);
+        CHECK_OK(buf_put(&header, S("br,")));
+        check_verdict((struct scan_options){ .content_encoding = buf_slice(&header) }, &body,
+                      count > SCAN_MAX_LAYERS ? "nested" : NULL);
+    }
+}
+
+TEST(a_zstd_window)
+{
+    for (uint8_t over = 0; over <= 1; over++) {
+        BYTES body = { 0 };
+        CHECK_OK(buf_put(&body, S(CODEC_ZSTD_MAGIC "\0")));
+        CHECK_OK(buf_put_byte(&body, (__builtin_ctzll(CODEC_MAX_WINDOW) - 10) * 8 + over));
+        put_copies(S("\2\0\x10 "), 8, &body); /* blocks of 128 KiB of one byte */
+        check_verdict(PLAIN, &body, NULL);
+        CHECK_OK(buf_put(&body, S("\x0b\0\0 ")));
+        check_verdict(PLAIN, &body, over ? "window" : NULL);
+    }
+}
+
+TEST(a_short_zstd_stream_is_read_whatever_its_window)
+{
+    const slice headers[] = { S("\0\xf8"), S("\xa1\0\0\0\0\x40") }; /* the second gives a size of 1 GiB */
+    for (size_t i = 0; i < COUNT_OF(headers); i++) {
+        BYTES text = { 0 }, packed = { 0 }, body = { 0 };
+        put_prose(2000, &text);
+        sample_make("github-token", &text);
+        wrap_zstd(buf_slice(&text), &packed);
+        CHECK_OK(buf_put(&body, S(CODEC_ZSTD_MAGIC)));
+        CHECK_OK(buf_put(&body, headers[i]));
+        CHECK_OK(buf_put(&body, slice_skip(buf_slice(&packed), codec_zstd_header_len(buf_slice(&packed)))));
+        CLEANUP(trial_free) struct trial trial = trial_run(PLAIN, buf_slice(&body), 5);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+    }
+}
+
+TEST(an_lzma_window)
+{
+    for (uint8_t over = 0; over <= 1; over++) {
+        BYTES body = { 0 };
+        CHECK_OK(buf_put(&body, S("\x5d\0\0\0\x08\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0")));
+        body.ptr[4] += 4 * over; /* the next size that encoders write */
+        check_verdict(PLAIN, &body, over ? "window" : NULL);
+    }
+}
+
+TEST(objects_in_a_pack)
+{
+    for (uint32_t count = GIT_MAX_OBJECTS; count <= GIT_MAX_OBJECTS + 1; count++) {
+        BYTES body = { 0 };
+        wrap_git_pack(S("the first of many"), &body);
+        memcpy(body.ptr + 9, (uint8_t[]){ count >> 16, count >> 8, count }, 3);
+        check_verdict(PLAIN, &body, count > GIT_MAX_OBJECTS ? "objects" : NULL);
+    }
+}
+
+TEST(a_pack_whose_deltas_add_up_to_too_much_is_refused_before_any_is_built)
+{
+    BYTES base = { 0 }, delta = { 0 }, body = { 0 };
+    put_copies(S(" "), 64 * KIB, &base);
+    CHECK_OK(buf_put(&delta, S("\x80\x80\4\x80\x80\x80\x60"))); /* from 64 KiB to 192 MiB */
+    put_copies(S("\x80"), 3 * KIB, &delta);
+    wrap_pack_header(4, &body);
+    size_t start = body.len;
+    wrap_pack_entry(GIT_BLOB, S(""), buf_slice(&base), &body);
+    for (int i = 0; i < 3; i++) {
+        size_t distance = body.len - start;
+        uint8_t number[] = { 0x80 | (distance / 128 - 1), distance % 128 };
+        wrap_pack_entry(GIT_OFFSET_DELTA, slice_skip(slice_at(number, 2), distance < 128), buf_slice(&delta),
+                        &body);
+    }
+    put_copies(S("."), 60, &body);
+    check_verdict(PLAIN, &body, "limits.decoded_bytes");
+}
+
+/* The costliest lines of logs, tables and fixtures that were found. */
+TEST(work_on_what_people_send)
+{
+    const char *const lines[] = {
+        "postgres://user:password@localhost:5432/db\n",
+        "mysql://root:********@db/{digit:5}\n",
+        "{digit:4},eyJhbGciOiJI...\n",
+        "-----BEGIN CERTIFICATE-----\n{base64:64}\n-----END CERTIFICATE-----\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        check_case("%s", lines[i]);
+        BYTES line = { 0 }, body = { 0 };
+        sample_fill(lines[i], &line);
+        put_copies(buf_slice(&line), (i == 1 ? 4 * MIB : 512 * KIB) / line.len, &body);
+        check_verdict(PLAIN, &body, NULL);
+        if (i == 0) {
+            put_copies(buf_slice(&line), 512 * KIB / line.len, &body);
+            rewrap(wrap_gzip, &body);
+            check_verdict(PLAIN, &body, NULL);
+        }
+    }
+}
+
+/* Each keyword is read to the end of its token, so the cost of a byte grows with the token's length. */
+TEST(work)
+{
+    for (size_t count = 130; count <= 180; count += 50) {
+        BYTES line = { 0 }, body = { 0 };
+        put_copies(S("eyJhbGci"), count, &line);
+        CHECK_OK(buf_put(&line, S(" ")));
+        put_copies(buf_slice(&line), 2 * MIB / line.len, &body);
+        check_case("%zu keywords in a token", count);
+        CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), 64 * KIB);
+        CHECK_NUMBER(strstr(trial.cause.text, "limit on work") != NULL, count == 180);
+        CHECK(trial.most_memory < 4 * MIB && trial.calls < 1200);
+    }
+}
+
+static struct patterns *with_regex(const char *regex, enum error code)
+{
+    struct patterns *patterns = NULL;
+    CHECK_OK(patterns_new(&patterns));
+    CHECK_FAILS(patterns_add(patterns, &(struct team_pattern){ "team", regex }, NULL), code);
+    CHECK_OK(patterns_seal(patterns));
+    return patterns;
+}
+
+/* Each a doubles the steps. How many make 100,000 depends on PCRE2's version, and on its JIT. */
+TEST(backtracking)
+{
+    struct patterns *patterns = with_regex("key_(?:a|a){1,30}b", ERR_NONE);
+    for (size_t count = 13; count <= 18; count += 5) {
+        BYTES body = { 0 };
+        CHECK_OK(buf_put(&body, S("key_")));
+        put_copies(S("a"), count, &body);
+        check_verdict((struct scan_options){ patterns }, &body, count == 18 ? "backtracks" : NULL);
+    }
+    patterns_free(patterns);
+}
+
+TEST(the_longest_match_and_look_behind)
+{
+    patterns_free(with_regex("key_[a-z]{16381}", ERR_INVALID));
+    patterns_free(with_regex("(?<=[a-z]{65})key_", ERR_INVALID));
+    struct patterns *patterns = with_regex("(?<=[a-z]{64})key_[a-z]{16380}", ERR_NONE);
+    BYTES body = { 0 };
+    put_prose(20000, &body);
+    put_copies(S("q"), SHAPE_MAX_LOOKBEHIND, &body);
+    size_t start = body.len;
+    CHECK_OK(buf_put(&body, S("key_")));
+    put_copies(S("q"), PATTERN_MAX_BYTES - 4, &body);
+    CLEANUP(trial_free) struct trial trial =
+        trial_run((struct scan_options){ patterns }, buf_slice(&body), 500);
+    CHECK_NUMBER(trial.code, ERR_SECRET);
+    CHECK(trial.released.len <= start);
+    patterns_free(patterns);
+}
+
+TEST(the_largest_canary)
+{
+    BYTES value = { 0 };
+    struct patterns *patterns = NULL;
+    put_copies(S("q"), CANARY_MAX_BYTES + 1, &value);
+    CHECK_OK(patterns_new(&patterns));
+    CHECK_FAILS(patterns_add_canary(patterns, "big", buf_slice(&value), false, NULL), ERR_INVALID);
+    CHECK_OK(patterns_add_canary(patterns, "big", slice_skip(buf_slice(&value), 1), false, NULL));
+    patterns_free(patterns);
+}
+
+TEST(a_long_hold_moves_to_a_spool)
+{
+    BYTES body = { 0 };
+    while (body.len < 3 * MIB)
+        CHECK_OK(buf_put(&body, slice_at(&(uint64_t){ check_random(UINT64_MAX) }, 8)));
+    rewrap(wrap_git_pack, &body);
+    CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), 64 * KIB);
+    CHECK_SLICE(buf_slice(&trial.released), buf_slice(&body));
+    CHECK(trial.most_memory < 2 * MIB);
+}
