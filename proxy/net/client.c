@@ -17,7 +17,7 @@ static void set_task(struct client *client, struct task *task)
 static void make_excess(struct client *client)
 {
     if (!client->is_excess)
-        atomic_fetch_sub(&client->worker->commons->connections, 1);
+        atomic_fetch_sub(&client->worker->crew->connections, 1);
     client->is_excess = true;
 }
 
@@ -94,7 +94,7 @@ struct task *client_identify(struct client *client, slice proxy_authorization)
     } else if (client->task && task_status(client->task, (uint64_t)wall_clock_ms()) != TASK_LIVE) {
         return client->task; /* so that it is told why */
     }
-    struct task *task = task_table_identify(client->worker->commons->tasks, &client->claim);
+    struct task *task = task_table_identify(client->worker->crew->tasks, &client->claim);
     if (client->arrival.takes_origin_form && client->task && task != client->task) {
         task_release(task); /* a tunnel does not change hands */
         return NULL;
@@ -170,7 +170,7 @@ void client_review(struct client *client)
     if (!client->task || client->is_bound || !client->phase->refuse ||
         task_status(client->task, (uint64_t)wall_clock_ms()) != TASK_LIVE)
         return;
-    struct task *task = task_table_identify(client->worker->commons->tasks, &client->claim);
+    struct task *task = task_table_identify(client->worker->crew->tasks, &client->claim);
     if (task != client->task)
         client->phase->refuse(client, &stranger);
     task_release(task);
@@ -222,7 +222,7 @@ struct job *client_new(struct worker *worker, int descriptor, const struct endpo
     client->kind = kind;
     client->task = task ? task_hold(task) : NULL;
     client->is_bound = task != NULL;
-    if (atomic_fetch_add(&worker->commons->connections, 1) >= worker->commons->max_connections)
+    if (atomic_fetch_add(&worker->crew->connections, 1) >= worker->crew->max_connections)
         make_excess(client);
     client->job.run = welcome;
     client->deadline.expire = on_deadline;

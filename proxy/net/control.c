@@ -178,7 +178,7 @@ static result start_listening(struct control *control, const char *state, bool i
     CLEANUP(descriptor_close) int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     /* The file takes the socket's mode, so it is never open to others. */
     if (listener < 0 || fchmod(listener, 0600) != 0 || reach(listener, state, file, true) != 0)
-        return problem_set(problem, ERR_SYSTEM, "%s: %s", control->path, strerror(errno));
+        return system_failed(control->path, problem);
     int status = uv_pipe_open(&control->pipe, listener);
     if (status == 0) {
         listener = -1;

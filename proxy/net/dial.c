@@ -309,7 +309,7 @@ static void on_upstream_resolved(struct lookup *lookup, const struct resolved *a
         return;
     }
     for (size_t i = 0; i < answer->count; i++) {
-        if (commons_is_own(dial->worker->commons, &(struct endpoint){ answer->addresses[i], port })) {
+        if (crew_is_own(dial->worker->crew, &(struct endpoint){ answer->addresses[i], port })) {
             fail(dial, "proxy_loop_detected", "reach",
                  "--upstream-proxy is this very proxy, which is a loop");
             return;
@@ -320,14 +320,14 @@ static void on_upstream_resolved(struct lookup *lookup, const struct resolved *a
 
 static void start_upstream(struct dial *dial)
 {
-    dial->reach.upstream = dial->worker->commons->upstream;
+    dial->reach.upstream = dial->worker->crew->upstream;
     dial->reach.address = dial->targets.items[dial->targets_tried];
     look_up(dial, &dial->reach.upstream->host, on_upstream_resolved);
 }
 
 static bool goes_upstream(const struct dial *dial, const struct resolved *answer)
 {
-    const struct upstream *upstream = dial->worker->commons->upstream;
+    const struct upstream *upstream = dial->worker->crew->upstream;
     if (!upstream || upstream_bypasses_name(upstream, dial->route->host))
         return false;
     for (size_t i = 0; answer && i < answer->count; i++)
@@ -361,7 +361,7 @@ static void on_resolved(struct lookup *lookup, const struct resolved *answer, co
 
 static void resolve(struct dial *dial)
 {
-    if (goes_upstream(dial, NULL) && dial->worker->commons->upstream->target == UPSTREAM_RESOLVES &&
+    if (goes_upstream(dial, NULL) && dial->worker->crew->upstream->target == UPSTREAM_RESOLVES &&
         !dial->route->host->address.family)
         on_resolved(&dial->lookup, &(struct resolved){ 0 }, NULL);
     else

@@ -48,7 +48,7 @@ static bool is_listed(const struct errand *errand, slice real)
 static bool holds_credential(const struct errand *errand, const struct stat *file)
 {
     CLEANUP(buf_free) struct buf paths = { 0 };
-    if (failed(task_table_credential_files(errand->worker->commons->tasks, &paths)))
+    if (failed(task_table_credential_files(errand->worker->crew->tasks, &paths)))
         return true;
     for (slice rest = buf_slice(&paths); rest.len > 0;)
         if (is_same_file((const char *)slice_split(&rest, '\0').ptr, file))
@@ -82,7 +82,7 @@ static result judge_open_file(struct errand *errand, int descriptor)
     if (status.st_nlink != 1)
         return refuse_path(errand, "names a file with several hard links, which may lie anywhere");
     if (file_path_is_for_keys(real) || holds_credential(errand, &status) ||
-        within(real, errand->worker->commons->state).len > 0)
+        within(real, errand->worker->crew->state).len > 0)
         return refuse_path(errand, "leads to where keys or credentials are kept");
     return OK;
 }

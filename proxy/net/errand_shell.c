@@ -36,7 +36,7 @@ static void on_done(void *context, const struct launch_outcome *outcome)
 
 result shell_start(struct errand *errand)
 {
-    struct launches *launches = errand->worker->commons->launches;
+    struct launches *launches = errand->worker->crew->launches;
     struct launch_order order = { errand->task, errand->target,
                                   tool_result_limit(errand->tool) + OVERLAP_BYTES, on_done, errand };
     errand->harvest.did_nothing = true;

@@ -79,8 +79,8 @@ static void drop_origin(struct exchange_port *port)
 static void record(struct exchange_port *port, const struct event *event)
 {
     struct relay *relay = relay_of(port);
-    if (!log_is_healthy(relay->worker->commons->log) && event->status == 503 && event_is_refusal(event)) {
-        log_turn_away(relay->worker->commons->log);
+    if (!log_is_healthy(relay->worker->crew->log) && event->status == 503 && event_is_refusal(event)) {
+        log_turn_away(relay->worker->crew->log);
         return;
     }
     struct event routed;
@@ -98,7 +98,7 @@ static bool is_recorded(struct exchange_port *port)
 {
     struct relay *relay = relay_of(port);
     struct worker *worker = relay->worker;
-    if (relay->ticket == 0 || log_await(worker->commons->log, relay->ticket, &worker->log_waiter))
+    if (relay->ticket == 0 || log_await(worker->crew->log, relay->ticket, &worker->log_waiter))
         return true;
     list_append(&worker->awaiting_log, &relay->log_node);
     return false;
@@ -113,7 +113,7 @@ static void call_later(struct exchange_port *port)
 
 static bool is_own(struct exchange_port *port, const struct endpoint *endpoint)
 {
-    return commons_is_own(relay_of(port)->worker->commons, endpoint);
+    return crew_is_own(relay_of(port)->worker->crew, endpoint);
 }
 
 static void free_unless_aside(struct relay *relay)
@@ -217,7 +217,7 @@ static void follow_up(struct relay *relay)
 {
     while (relay->permit && !exchange_is_over(relay->exchange))
         act_on_permit(relay);
-    if (!exchange_is_over(relay->exchange) && !log_is_healthy(relay->worker->commons->log))
+    if (!exchange_is_over(relay->exchange) && !log_is_healthy(relay->worker->crew->log))
         exchange_abandon(relay->exchange, "the audit log cannot be written");
     if (exchange_is_over(relay->exchange)) {
         destroy(relay);
@@ -288,7 +288,7 @@ result relay_open(struct worker *worker, struct side *client, const struct arriv
         .port = { &actions, worker->scanner, &relay->spooler.spooler },
         .worker = worker,
         .client = client,
-        .spooler = file_spooler_make(worker->commons->state, task ? task_disk(task) : NULL),
+        .spooler = file_spooler_make(worker->crew->state, task ? task_disk(task) : NULL),
         .job.run = on_turn,
         .idle.expire = on_idle,
         .dialler.done = on_dialled,
@@ -310,7 +310,7 @@ void relay_from_client(struct relay *relay, const struct flow_event *event)
                                           "the proxy's audit log cannot be written",
                                           "tell its operator; it recovers once the log has room" };
     deadline_set(&relay->worker->scheduler, &relay->idle, WAIT_IDLE);
-    if (event->kind == FLOW_HEAD && !log_is_healthy(relay->worker->commons->log))
+    if (event->kind == FLOW_HEAD && !log_is_healthy(relay->worker->crew->log))
         exchange_refuse(relay->exchange, event->head, &no_log);
     else
         exchange_from_client(relay->exchange, event);

@@ -5,19 +5,10 @@
 #include "proxy/store/log.h"
 #include "proxy/store/state.h"
 
-#include <time.h>
-
 enum {
     TICK_MS = 150,
     FILES_PER_TICK = 32, /* how often files are looked at with no word from the kernel */
 };
-
-uint64_t roster_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 void roster_log(struct roster *roster, enum event_action action, const struct source *source,
                 const char *format, ...)
@@ -264,7 +255,7 @@ static void on_taint(struct commons *commons)
 static void on_tick(uv_timer_t *timer)
 {
     struct roster *roster = timer->data;
-    uint64_t now = roster_now();
+    uint64_t now = (uint64_t)wall_clock_ms();
     bool is_recorded = true;
     for (size_t i = 0; i < roster->source_count; i++) {
         struct source *source = roster->sources[i];

@@ -24,7 +24,8 @@ static result list_pending(void *context, const json_t *request, json_t *answer,
         return FAIL(ERR_MEMORY);
     for (size_t i = 0; i < roster->source_count; i++)
         if (roster->sources[i]->task)
-            TRY(approvals_each(task_approvals(roster->sources[i]->task), roster_now(), list_call, calls));
+            TRY(approvals_each(task_approvals(roster->sources[i]->task), (uint64_t)wall_clock_ms(), list_call,
+                               calls));
     return OK;
 }
 
@@ -33,9 +34,9 @@ static result hand_to(struct roster *roster, const struct source *source, const 
 {
     const struct charter *charter = task_pin(source->task);
     const char *approver = NULL, *nonce = control_text(request, "nonce");
-    result outcome = approvals_hand_in(task_approvals(source->task), slice_of(nonce),
-                                       slice_of(control_text(request, "signature")),
-                                       &charter->toolbox->approvers, roster_now(), &approver, problem);
+    result outcome = approvals_hand_in(
+        task_approvals(source->task), slice_of(nonce), slice_of(control_text(request, "signature")),
+        &charter->toolbox->approvers, (uint64_t)wall_clock_ms(), &approver, problem);
     if (!failed(outcome))
         roster_log(roster, EVENT_APPROVAL, source, "%s approved the call %s", approver, nonce);
     charter_release(charter);

@@ -78,7 +78,7 @@ static result run_list(void *context, const json_t *request, json_t *answer, str
     const struct roster *roster = context;
     json_t *tasks = json_array();
     TRY(put(answer, "tasks", tasks));
-    uint64_t now = roster_now();
+    uint64_t now = (uint64_t)wall_clock_ms();
     for (size_t i = 0; i < roster->source_count; i++)
         if (roster->sources[i]->task && json_array_append_new(tasks, describe(roster->sources[i], now)) != 0)
             return FAIL(ERR_MEMORY);
@@ -178,7 +178,7 @@ static result run_remove(void *context, const json_t *request, json_t *answer, s
             id, source->path, id);
     TRY(added_path(roster, slice_of(id), path, problem));
     if (keeper_unlink(path) != 0 && errno != ENOENT)
-        return problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+        return system_failed(path, problem);
     keeper_unvouch(roster->options.state, id);
     roster_drop_task(roster, source, "it was removed");
     roster_remove_source(roster, source);
@@ -187,7 +187,7 @@ static result run_remove(void *context, const json_t *request, json_t *answer, s
     CLEANUP(descriptor_close) int folder = keeper_open(path, O_RDONLY | O_DIRECTORY, 0);
     result outcome = OK;
     if (folder < 0 || fsync(folder) != 0)
-        outcome = problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+        outcome = system_failed(path, problem);
     struct recorder *recorder = roster->commons.recorder;
     if (!failed(outcome) && !roster_source_of(roster, slice_of(id)) &&
         failed(recorder->forget(recorder, slice_of(id))))
@@ -216,7 +216,7 @@ static result keep_added(const struct roster *roster, const struct source *sourc
     char path[PATH_MAX], password[2 * sizeof source->password + 1];
     TRY(state_file(roster->options.state, ADDED_FOLDER, path, problem));
     if (keeper_mkdir(path, 0700) != 0 && errno != EEXIST)
-        return problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+        return system_failed(path, problem);
     TRY(added_path(roster, task_id(source->task), path, problem));
     hex_write(digest_slice(&source->password), password);
     json_t *kept = json_pack("{sissssss}", "format", 1, "path", source->path, "text",

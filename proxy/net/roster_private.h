@@ -1,9 +1,10 @@
-/* The inside of the roster, for roster.c, roster_reload.c and roster_commands.c. */
+/* The inside of the roster, for roster.c and the roster_*.c beside it. */
 #pragma once
 #include "proxy/audit/event.h"
 #include "proxy/gate/task_owner.h"
 #include "proxy/net/control.h"
 #include "proxy/net/roster.h"
+#include "proxy/net/scheduler.h"
 #include "proxy/store/charter_file.h"
 #include "proxy/store/watch.h"
 #include "rules/policy.h"
@@ -85,7 +86,6 @@ PRINTF_LIKE(4, 5) void roster_log(struct roster *roster, enum event_action actio
                                   const struct source *source, const char *format, ...);
 MUST_USE result roster_commit(struct roster *roster,
                               struct problem *problem); /* syncs, and tells the workers */
-uint64_t roster_now(void);
 
 /* roster_reload.c */
 MUST_USE result roster_load_all(struct roster *roster, struct problem *problem);

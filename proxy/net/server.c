@@ -26,7 +26,7 @@ enum {
 
 struct server {
     struct server_settings settings;
-    struct commons commons;
+    struct crew crew;
     struct roster *roster;
     struct metrics *metrics;
     struct admin *admin;
@@ -45,8 +45,8 @@ struct server {
 
 static void order_all(struct server *server, enum order order)
 {
-    for (size_t i = 0; i < server->commons.worker_count; i++)
-        worker_order(&server->commons.workers[i], order);
+    for (size_t i = 0; i < server->crew.worker_count; i++)
+        worker_order(&server->crew.workers[i], order);
 }
 
 static struct meter *main_meter(struct server *server)
@@ -57,13 +57,13 @@ static struct meter *main_meter(struct server *server)
 void server_record(struct server *server, const struct event *event)
 {
     meter_count_event(main_meter(server), event);
-    log_append(server->commons.log, event);
+    log_append(server->crew.log, event);
 }
 
 static void set_gauges(struct server *server)
 {
     metrics_set(server->metrics, GAUGE_TASKS, roster_count(server->roster));
-    metrics_set(server->metrics, GAUGE_CA_EXPIRY, (uint64_t)keyring_ca_expiry(server->commons.keyring));
+    metrics_set(server->metrics, GAUGE_CA_EXPIRY, (uint64_t)keyring_ca_expiry(server->crew.keyring));
 }
 
 static void on_task_changed(void *context)
@@ -102,25 +102,25 @@ static uint64_t or_default(uint64_t given, uint64_t fallback)
 static void fill_defaults(struct server *server)
 {
     struct server_settings *settings = &server->settings;
-    struct commons *commons = &server->commons;
+    struct crew *crew = &server->crew;
     settings->workers = or_default(settings->workers, uv_available_parallelism());
     settings->drain_seconds = or_default(settings->drain_seconds, DEFAULT_DRAIN_SECONDS);
-    commons->max_connections = or_default(settings->max_connections, connections_that_fit());
-    commons->state = settings->roster.state;
-    commons->dns = settings->dns;
-    commons->upstream = settings->upstream;
-    commons->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, DEFAULT_HEAD_SECONDS);
-    commons->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, DEFAULT_IDLE_SECONDS);
-    commons->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, DEFAULT_CONNECT_SECONDS);
-    commons->wait_ms[WAIT_DRAIN] = commons->wait_ms[WAIT_HEAD];
-    commons->wait_ms[WAIT_NEXT_ADDRESS] = NEXT_ADDRESS_MS;
-    commons->wait_ms[WAIT_POOLED] = POOLED_MS;
-    commons->wait_ms[WAIT_EXCESS] = EXCESS_MS;
-    commons->wait_ms[WAIT_POLL] = POLL_MS;
-    commons->wait_ms[WAIT_BATCH] = BATCH_MS;
+    crew->max_connections = or_default(settings->max_connections, connections_that_fit());
+    crew->state = settings->roster.state;
+    crew->dns = settings->dns;
+    crew->upstream = settings->upstream;
+    crew->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, DEFAULT_HEAD_SECONDS);
+    crew->wait_ms[WAIT_IDLE] = 1000 * or_default(settings->idle_seconds, DEFAULT_IDLE_SECONDS);
+    crew->wait_ms[WAIT_DIAL] = 1000 * or_default(settings->connect_seconds, DEFAULT_CONNECT_SECONDS);
+    crew->wait_ms[WAIT_DRAIN] = crew->wait_ms[WAIT_HEAD];
+    crew->wait_ms[WAIT_NEXT_ADDRESS] = NEXT_ADDRESS_MS;
+    crew->wait_ms[WAIT_POOLED] = POOLED_MS;
+    crew->wait_ms[WAIT_EXCESS] = EXCESS_MS;
+    crew->wait_ms[WAIT_POLL] = POLL_MS;
+    crew->wait_ms[WAIT_BATCH] = BATCH_MS;
     settings->roster.memory_bytes = MEMORY_BUDGET;
     settings->roster.disk_bytes = DISK_BUDGET;
-    settings->roster.connections = commons->max_connections;
+    settings->roster.connections = crew->max_connections;
     settings->roster.changed = on_task_changed;
     settings->roster.reloaded = on_reloaded;
     settings->roster.context = server;
@@ -129,10 +129,10 @@ static void fill_defaults(struct server *server)
 static result load(struct server *server, struct problem *problem)
 {
     TRY(roster_open(&server->settings.roster, &server->roster, problem));
-    server->commons.tasks = roster_table(server->roster);
-    if (failed(keyring_new(&server->commons.keyring)))
+    server->crew.tasks = roster_table(server->roster);
+    if (failed(keyring_new(&server->crew.keyring)))
         return problem_set(problem, ERR_MEMORY, "out of memory");
-    return authority_load(&server->settings.authority, server->commons.keyring, problem);
+    return authority_load(&server->settings.authority, server->crew.keyring, problem);
 }
 
 result server_open(const struct server_settings *settings, struct server **out, struct problem *problem)
@@ -152,10 +152,10 @@ result server_open(const struct server_settings *settings, struct server **out, 
 
 static result note_own(struct server *server, const struct endpoint *endpoint, struct problem *problem)
 {
-    INVARIANT(server->commons.worker_count == 0);
-    if (server->commons.own_count == MAX_OWN_ENDPOINTS)
+    INVARIANT(server->crew.worker_count == 0);
+    if (server->crew.own_count == MAX_OWN_ENDPOINTS)
         return problem_set(problem, ERR_LIMIT, "more than %d listeners", MAX_OWN_ENDPOINTS);
-    server->commons.own[server->commons.own_count++] = *endpoint;
+    server->crew.own[server->crew.own_count++] = *endpoint;
     return OK;
 }
 
@@ -174,15 +174,15 @@ static void on_drained(uv_async_t *handle)
 
 static result start_workers(struct server *server, struct problem *problem)
 {
-    struct commons *commons = &server->commons;
-    commons->workers = memory_zeroed(server->settings.workers, sizeof *commons->workers);
-    if (!commons->workers)
+    struct crew *crew = &server->crew;
+    crew->workers = memory_zeroed(server->settings.workers, sizeof *crew->workers);
+    if (!crew->workers)
         return problem_set(problem, ERR_MEMORY, "out of memory");
-    commons->worker_count = server->settings.workers;
-    commons->busy_workers = commons->worker_count;
-    commons->drained = &server->drained;
-    for (size_t i = 0; i < commons->worker_count; i++)
-        TRY(worker_start(&commons->workers[i], commons, metrics_meter(server->metrics, i), problem));
+    crew->worker_count = server->settings.workers;
+    crew->busy_workers = crew->worker_count;
+    crew->drained = &server->drained;
+    for (size_t i = 0; i < crew->worker_count; i++)
+        TRY(worker_start(&crew->workers[i], crew, metrics_meter(server->metrics, i), problem));
     return OK;
 }
 
@@ -198,14 +198,14 @@ result server_start(struct server *server, const struct endpoint *shown, struct 
         return problem_set(problem, ERR_SYSTEM, "cannot make the main loop");
     uv_timer_init(&server->loop, &server->drain_limit);
     server->stage = SERVER_LOOPING;
-    TRY(log_open(&server->settings.log, &server->commons.log, problem));
+    TRY(log_open(&server->settings.log, &server->crew.log, problem));
     if (server->settings.admin.address.family) {
-        TRY(admin_open(&server->loop, &server->settings.admin, server->metrics, server->commons.log,
+        TRY(admin_open(&server->loop, &server->settings.admin, server->metrics, server->crew.log,
                        &server->admin, problem));
         struct endpoint bound = admin_endpoint(server->admin);
         TRY(note_own(server, &bound, problem));
     }
-    TRY(roster_start(server->roster, &server->loop, server->commons.log, shown, problem));
+    TRY(roster_start(server->roster, &server->loop, server->crew.log, shown, problem));
     server->roster_started = true;
     TRY(start_workers(server, problem));
     set_gauges(server);
@@ -220,7 +220,7 @@ struct roster *server_roster(struct server *server)
 
 struct keyring *server_keyring(struct server *server)
 {
-    return server->commons.keyring;
+    return server->crew.keyring;
 }
 
 uv_loop_t *server_loop(struct server *server)
@@ -235,13 +235,13 @@ struct endpoint server_admin_endpoint(const struct server *server)
 
 struct log *server_log(struct server *server)
 {
-    return server->commons.log;
+    return server->crew.log;
 }
 
 result server_listen(struct server *server, int descriptor, enum listener_kind kind, struct task *task,
                      struct listener **out)
 {
-    return listener_open(&server->commons.workers[0], descriptor, kind, task, out);
+    return listener_open(&server->crew.workers[0], descriptor, kind, task, out);
 }
 
 void server_unlisten(struct server *server, struct listener *listener)
@@ -252,7 +252,7 @@ void server_unlisten(struct server *server, struct listener *listener)
 
 void server_set_launches(struct server *server, struct launches *launches)
 {
-    server->commons.launches = launches;
+    server->crew.launches = launches;
 }
 
 void server_run(struct server *server)
@@ -265,9 +265,9 @@ void server_run(struct server *server)
 
 void server_reload(struct server *server)
 {
-    log_reopen(server->commons.log);
+    log_reopen(server->crew.log);
     struct problem problem;
-    if (failed(authority_load(&server->settings.authority, server->commons.keyring, &problem)))
+    if (failed(authority_load(&server->settings.authority, server->crew.keyring, &problem)))
         server_record(server, &(struct event){ EVENT_BAD_POLICY, .message = slice_of(problem.text) });
     roster_reload(server->roster);
     set_gauges(server);
@@ -283,7 +283,7 @@ void server_stop(struct server *server, bool at_once)
     if (server->stage == SERVER_SERVING) {
         server->stage = SERVER_DRAINING;
         admin_set_ready(server->admin, false);
-        worker_order(&server->commons.workers[0], ORDER_UNLISTEN);
+        worker_order(&server->crew.workers[0], ORDER_UNLISTEN);
     } else {
         at_once = true;
     }
@@ -311,8 +311,8 @@ static void close_handle(uv_handle_t *handle, void *context)
 static void close_loop(struct server *server)
 {
     server->stage = SERVER_STOPPED;
-    for (size_t i = 0; i < server->commons.worker_count; i++)
-        worker_finish(&server->commons.workers[i]);
+    for (size_t i = 0; i < server->crew.worker_count; i++)
+        worker_finish(&server->crew.workers[i]);
     if (server->roster_started)
         roster_stop(server->roster);
     admin_close(server->admin);
@@ -331,11 +331,11 @@ result server_free(struct server *server)
         close_loop(server);
     if (has_served && !server->settings.roster.single)
         server_record(server, &(struct event){ EVENT_STOP, .message = S("the proxy stopped") });
-    result outcome = log_close(server->commons.log);
+    result outcome = log_close(server->crew.log);
     roster_free(server->roster);
-    keyring_free(server->commons.keyring);
+    keyring_free(server->crew.keyring);
     metrics_free(server->metrics);
-    memory_free(server->commons.workers);
+    memory_free(server->crew.workers);
     memory_free(server);
     return outcome;
 }

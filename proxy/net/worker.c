@@ -9,7 +9,7 @@
 log_ticket worker_record(struct worker *worker, const struct event *event)
 {
     meter_count_event(worker->meter, event);
-    return log_append(worker->commons->log, event);
+    return log_append(worker->crew->log, event);
 }
 
 /* True, too, if that cannot be told. */
@@ -25,9 +25,9 @@ static bool is_local(const struct address *address)
     return !is_foreign;
 }
 
-bool commons_is_own(const struct commons *commons, const struct endpoint *endpoint)
+bool crew_is_own(const struct crew *crew, const struct endpoint *endpoint)
 {
-    for (const struct endpoint *own = commons->own; own < commons->own + commons->own_count; own++)
+    for (const struct endpoint *own = crew->own; own < crew->own + crew->own_count; own++)
         if (own->port == endpoint->port &&
             (address_equal(&own->address, &endpoint->address) || address_is_any(&endpoint->address) ||
              (address_is_any(&own->address) && is_local(&endpoint->address))))
@@ -40,8 +40,8 @@ void worker_client_left(struct worker *worker)
     if (!worker->is_draining || worker->is_drained || !list_is_empty(&worker->clients))
         return;
     worker->is_drained = true;
-    if (atomic_fetch_sub(&worker->commons->busy_workers, 1) == 1)
-        uv_async_send(worker->commons->drained);
+    if (atomic_fetch_sub(&worker->crew->busy_workers, 1) == 1)
+        uv_async_send(worker->crew->drained);
 }
 
 static void review(struct worker *worker)
@@ -55,8 +55,8 @@ static void review(struct worker *worker)
 static void unlisten(struct worker *worker)
 {
     listener_close_all(worker);
-    for (size_t i = 0; i < worker->commons->worker_count; i++)
-        worker_order(&worker->commons->workers[i], ORDER_DRAIN);
+    for (size_t i = 0; i < worker->crew->worker_count; i++)
+        worker_order(&worker->crew->workers[i], ORDER_DRAIN);
 }
 
 static void drain(struct worker *worker)
@@ -80,7 +80,7 @@ static void quit(struct worker *worker)
     pool_shed(&worker->pool);
     conduit_close(&worker->conduit);
     resolver_close(worker->resolver);
-    log_forget(worker->commons->log, &worker->log_waiter);
+    log_forget(worker->crew->log, &worker->log_waiter);
     scheduler_stop(&worker->scheduler);
 }
 
@@ -112,8 +112,7 @@ static void *work(void *context)
     return NULL;
 }
 
-result worker_start(struct worker *worker, struct commons *commons, struct meter *meter,
-                    struct problem *problem)
+result worker_start(struct worker *worker, struct crew *crew, struct meter *meter, struct problem *problem)
 {
     worker->meter = meter;
     worker->log_waiter.wake = on_log_moved;
@@ -125,12 +124,12 @@ result worker_start(struct worker *worker, struct commons *commons, struct meter
     chores_init(&worker->chores, &worker->scheduler.loop);
     for (size_t order = 0; order < ORDER_COUNT; order++)
         worker->orders[order] = (struct worker_order){ { obey }, worker };
-    if (failed(scheduler_init(&worker->scheduler, commons->wait_ms)))
+    if (failed(scheduler_init(&worker->scheduler, crew->wait_ms)))
         return problem_set(problem, ERR_SYSTEM, "cannot make a worker's loop: too many open files?");
-    worker->commons = commons;
-    TRY(resolver_new(&worker->scheduler.loop, commons->dns.address.family ? &commons->dns : NULL,
-                     &worker->resolver, problem));
-    if (failed(tls_context_new(commons->keyring, &worker->tls)) || failed(scanner_new(&worker->scanner)))
+    worker->crew = crew;
+    TRY(resolver_new(&worker->scheduler.loop, crew->dns.address.family ? &crew->dns : NULL, &worker->resolver,
+                     problem));
+    if (failed(tls_context_new(crew->keyring, &worker->tls)) || failed(scanner_new(&worker->scanner)))
         return problem_set(problem, ERR_MEMORY, "out of memory");
     sigset_t all, before;
     sigfillset(&all);
@@ -142,7 +141,7 @@ result worker_start(struct worker *worker, struct commons *commons, struct meter
 
 void worker_finish(struct worker *worker)
 {
-    if (!worker->commons)
+    if (!worker->crew)
         return;
     worker_order(worker, ORDER_QUIT);
     if (worker->is_running)

@@ -12,7 +12,7 @@
 #define MAX_OWN_ENDPOINTS 64
 
 /* What all workers share. Only the atomics change once they run. */
-struct commons {
+struct crew {
     struct log *log;
     struct task_table *tasks;
     struct keyring *keyring;
@@ -45,7 +45,7 @@ enum order {
 
 struct worker {
     struct scheduler scheduler;
-    struct commons *commons;
+    struct crew *crew;
     struct resolver *resolver;
     struct tls_context *tls;
     struct scanner *scanner;
@@ -66,11 +66,11 @@ struct worker {
 };
 
 /* `worker` is zeroed. After success, or failure, it must be given to worker_finish(). */
-MUST_USE result worker_start(struct worker *worker, struct commons *commons, struct meter *meter,
+MUST_USE result worker_start(struct worker *worker, struct crew *crew, struct meter *meter,
                              struct problem *problem);
 void worker_order(struct worker *worker, enum order order); /* from any thread */
 void worker_finish(struct worker *worker);                  /* has it quit, and waits for that */
 
 void worker_client_left(struct worker *worker);
 log_ticket worker_record(struct worker *worker, const struct event *event);
-bool commons_is_own(const struct commons *commons, const struct endpoint *endpoint);
+bool crew_is_own(const struct crew *crew, const struct endpoint *endpoint);

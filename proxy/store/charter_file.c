@@ -11,9 +11,7 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define CREDENTIAL_MAX_BYTES (16 * KIB)
 
@@ -137,9 +135,8 @@ static result add_credential(struct patterns *patterns, const struct credential 
 
 static bool adds_nothing(const struct policy *policy)
 {
-    return !policy || policy->dlp.pattern_count + policy->dlp.canary_count + policy->dlp.ignore.count +
-                              policy->credential_count ==
-                          0;
+    return !policy || (policy->dlp.pattern_count == 0 && policy->dlp.canary_count == 0 &&
+                       policy->dlp.ignore.count == 0 && policy->credential_count == 0);
 }
 
 static result compile_patterns(struct charter *charter, const struct baseline *baseline,
@@ -310,16 +307,6 @@ result charter_rebase(const struct charter *charter, const struct baseline *base
     else
         *out = rebased;
     return explained(outcome, charter->policy->task_id, problem);
-}
-
-result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem)
-{
-    char here[PATH_MAX] = "";
-    if (path[0] != '/' && !getcwd(here, sizeof here))
-        return problem_set(problem, ERR_SYSTEM, "the current folder: %s", strerror(errno));
-    if (snprintf(out, PATH_MAX, "%s%s%s", here, here[0] ? "/" : "", path) >= PATH_MAX)
-        return problem_set(problem, ERR_LIMIT, "%s: the path is too long", path);
-    return OK;
 }
 
 /* Links are left as they are: Kubernetes swaps the folder that they lead to. */

@@ -3,8 +3,6 @@
 #include "base/buf.h"
 #include "proxy/gate/charter.h"
 
-#include <limits.h>
-
 struct baseline;
 
 struct charter_options {
@@ -64,6 +62,3 @@ MUST_USE result charter_from_rules(const char *const *rules, size_t count,
  * in order of name. Hidden files are passed over. Stops at the first failure. */
 MUST_USE result charter_each_file(const char *path, result (*found)(void *context, const char *file),
                                   void *context, struct problem *problem);
-
-/* From the current folder, following no link. */
-MUST_USE result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem);

@@ -15,6 +15,21 @@ static result path_failed(const char *path, struct problem *problem)
     return problem_set(problem, errno == ENOENT ? ERR_MISSING : ERR_SYSTEM, "%s: %s", path, strerror(errno));
 }
 
+result system_failed(const char *what, struct problem *problem)
+{
+    return problem_set(problem, ERR_SYSTEM, "%s: %s", what, strerror(errno));
+}
+
+result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem)
+{
+    char here[PATH_MAX] = "";
+    if (path[0] != '/' && !getcwd(here, sizeof here))
+        return system_failed("the current folder", problem);
+    if (snprintf(out, PATH_MAX, "%s%s%s", here, here[0] ? "/" : "", path) >= PATH_MAX)
+        return problem_set(problem, ERR_LIMIT, "%s: the path is too long", path);
+    return OK;
+}
+
 void descriptor_close(int *descriptor)
 {
     if (*descriptor >= 0)

@@ -5,6 +5,11 @@
 #include <limits.h>
 #include <sys/types.h>
 
+MUST_USE result system_failed(const char *what, struct problem *problem); /* ERR_SYSTEM, in errno's words */
+
+/* From the current folder, following no link. */
+MUST_USE result path_make_absolute(const char *path, char out[PATH_MAX], struct problem *problem);
+
 /* Appends the file to `out`; "-" is not special. ERR_MISSING if there is none, ERR_LIMIT past `limit`. */
 MUST_USE result file_read(const char *path, size_t limit, struct buf *out, struct problem *problem);
 

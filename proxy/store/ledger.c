@@ -44,11 +44,6 @@ struct ledger {
     bool rename_unsynced;
 };
 
-static result system_failed(const char *path, struct problem *problem)
-{
-    return problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
-}
-
 static int put_json(const char *bytes, size_t len, void *out)
 {
     return failed(buf_put(out, slice_at(bytes, len))) ? -1 : 0;

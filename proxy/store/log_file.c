@@ -35,11 +35,6 @@ struct log_file {
     struct buf sealed;
 };
 
-static result system_failed(const char *what, struct problem *problem)
-{
-    return problem_set(problem, ERR_SYSTEM, "%s: %s", what, strerror(errno));
-}
-
 static const char *name_of(const struct log_file *file)
 {
     return file->path ? file->path : "standard output";

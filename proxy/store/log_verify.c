@@ -79,7 +79,7 @@ static result add_checkpoints(struct verifier *verifier, const char *state, stru
     for (off_t at = 0, failed_at = -1;;) {
         ssize_t got = file < 0 ? -1 : pread(file, record, sizeof record, at);
         if (got <= 0)
-            return got == 0 ? OK : problem_set(problem, ERR_SYSTEM, "%s: %s", path, strerror(errno));
+            return got == 0 ? OK : system_failed(path, problem);
         result outcome = verifier_add_checkpoint(verifier, slice_at(record, (size_t)got), breach);
         if (failed(outcome) && failed_at == at)
             return outcome;

@@ -2,7 +2,6 @@
 
 #include "proxy/store/file.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -29,15 +28,12 @@ static const char *home_folder(void)
 result state_locate(const char *given, struct arena *arena, const char **path, struct problem *problem)
 {
     const char *base = getenv("XDG_STATE_HOME");
-    char here[PATH_MAX];
+    char absolute[PATH_MAX];
     if (given && given[0] == '\0')
         return problem_set(problem, ERR_INVALID, "--state needs a folder");
-    if (given && given[0] == '/') {
-        *path = arena_text(arena, slice_of(given));
-    } else if (given) {
-        if (!getcwd(here, sizeof here))
-            return problem_set(problem, ERR_SYSTEM, "the current folder: %s", strerror(errno));
-        *path = arena_format(arena, "%s/%s", here, given);
+    if (given) {
+        TRY(path_make_absolute(given, absolute, problem));
+        *path = arena_text(arena, slice_of(absolute));
     } else if (base && base[0] == '/') {
         *path = arena_format(arena, "%s/bailiff", base);
     } else {
