@@ -1,6 +1,9 @@
 """The fixtures of the end-to-end and heavy tests. docs/contributing.md shows them in use."""
 import contextlib
 import ipaddress
+import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,9 @@ from harness.git import GitServer, Repo
 from harness.network import own_network
 from harness.origin import Origin
 from harness.proxy import Proxy
+from harness.sandbox import Sandbox
+
+pytest.register_assert_rewrite("harness.sandbox_suite")
 
 
 @pytest.fixture(autouse=True)
@@ -105,3 +111,14 @@ def git_server(new_origin, tmp_path_factory):
 @pytest.fixture
 def repo(git_server, tmp_path_factory):
     return Repo(tmp_path_factory.mktemp("repo"), git_server)
+
+
+@pytest.fixture
+def sandbox(dns, authority):
+    """Runs `bailiff run` on the namespace back end, in a folder that another user can be given."""
+    if os.geteuid() != 0:
+        pytest.skip("the tests' own namespaces and cgroups need root")
+    with tempfile.TemporaryDirectory(prefix="bailiff-test-") as folder:
+        made = Sandbox(Path(folder), dns, authority, "--isolation", "namespace")
+        yield made
+        made.stop()

@@ -12,6 +12,7 @@
 
 #define JAIL_ID "task"
 #define VSOCK "vsock"
+#define FIRECRACKER_VCPUS_MAX 32
 
 static result check(struct problem *problem)
 {
@@ -64,6 +65,8 @@ static int listen_for_guest(const struct sandbox *sandbox, const char *jail)
 
 static void prepare(struct sandbox *sandbox)
 {
+    if (machine_vcpus(&sandbox->plan) > FIRECRACKER_VCPUS_MAX)
+        die("sandbox.vcpus can be at most %d on Firecracker", FIRECRACKER_VCPUS_MAX);
     const char *jail =
         lasting_text("%s/" JAIL_ID "/root", strrchr(backend_program(&backend_firecracker), '/'));
     view_start();

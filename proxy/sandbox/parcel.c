@@ -148,15 +148,14 @@ static bool take_entry(struct unpacking *state, struct frame *frame)
     return created;
 }
 
-static result unpack(struct channel *channel, struct unpacking *state, uint64_t *bytes_left,
+static result unpack(struct channel *channel, struct unpacking *state, struct parcel_room *room,
                      struct problem *problem)
 {
-    struct frame frame;
-    for (size_t entries = 0; channel_await(channel, &frame);) {
+    for (struct frame frame; channel_await(channel, &frame);) {
         if (frame.kind == FRAME_DATA && state->file >= 0) {
-            if (frame.body.len > *bytes_left)
+            if (frame.body.len > room->bytes)
                 return problem_set(problem, ERR_LIMIT, "they pass the size limit");
-            *bytes_left -= frame.body.len;
+            room->bytes -= frame.body.len;
             if (!write_all(state->file, frame.body))
                 return problem_set(problem, ERR_SYSTEM, "%s: %s", state->names, strerror(errno));
             continue;
@@ -166,18 +165,19 @@ static result unpack(struct channel *channel, struct unpacking *state, uint64_t 
             return OK;
         if (frame.kind != FRAME_ENTRY)
             return problem_set(problem, ERR_INVALID, "they are malformed");
-        if (++entries > PARCEL_ENTRIES_MAX)
+        if (room->entries == 0)
             return problem_set(problem, ERR_LIMIT, "they are more than %d files", PARCEL_ENTRIES_MAX);
+        room->entries--;
         if (!take_entry(state, &frame))
             return problem_set(problem, ERR_INVALID, "%.300s: %s", state->names, strerror(errno));
     }
     return problem_set(problem, ERR_INVALID, "they were cut short");
 }
 
-result parcel_unpack(struct channel *channel, int top, uint64_t *bytes_left, struct problem *problem)
+result parcel_unpack(struct channel *channel, int top, struct parcel_room *room, struct problem *problem)
 {
     struct unpacking state = { top, .file = -1 };
-    result outcome = unpack(channel, &state, bytes_left, problem);
+    result outcome = unpack(channel, &state, room, problem);
     finish_file(&state);
     return outcome;
 }

@@ -26,9 +26,13 @@ void parcel_put_file(struct channel *channel, const char *path, mode_t mode, sli
 void parcel_put_mark(struct channel *channel, enum parcel_kind kind, const char *path);
 void parcel_end(struct channel *channel);
 
+struct parcel_room {
+    uint64_t bytes, entries;
+};
+
 /* Unpacks one parcel into `top`, where nothing lands outside, follows a link or keeps a set-id bit. What was
  * removed becomes a whiteout, what is special a pipe, and what was oversize an empty file with only the
- * sticky bit. Fails if the parcel is malformed or cut short, or holds more than `*bytes_left`, which it
+ * sticky bit. Fails if the parcel is malformed or cut short, or does not fit in `*room`, which it
  * lessens. */
-MUST_USE result parcel_unpack(struct channel *channel, int top, uint64_t *bytes_left,
+MUST_USE result parcel_unpack(struct channel *channel, int top, struct parcel_room *room,
                               struct problem *problem);

@@ -105,7 +105,8 @@ static result check_share(const struct plan *plan, const struct share *share, st
         if (strcmp(plan->shares[i].guest, share->guest) == 0)
             return problem_set(problem, ERR_INVALID, "%s is mounted twice", share->guest);
     if (plan->share_count == PLAN_SHARES_MAX)
-        return problem_set(problem, ERR_LIMIT, "a sandbox takes at most %d mounts", PLAN_SHARES_MAX);
+        return problem_set(problem, ERR_LIMIT, "a sandbox takes at most %d mounts, its work folder included",
+                           PLAN_SHARES_MAX);
     return OK;
 }
 

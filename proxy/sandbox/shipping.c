@@ -96,10 +96,10 @@ static _Noreturn void unpack_all(struct sandbox *sandbox, const int *folders)
 {
     const struct plan *plan = &sandbox->plan;
     process_become(sandbox->user, sandbox->group);
-    uint64_t bytes_left = plan->return_bytes;
+    struct parcel_room room = { plan->return_bytes, PARCEL_ENTRIES_MAX };
     for (size_t i = 0; i < plan->share_count; i++) {
         struct problem problem;
-        if (folders[i] >= 0 && failed(parcel_unpack(&sandbox->channel, folders[i], &bytes_left, &problem)))
+        if (folders[i] >= 0 && failed(parcel_unpack(&sandbox->channel, folders[i], &room, &problem)))
             die("the changes to %s cannot come back: %s", plan->shares[i].host, problem.text);
     }
     _exit(0);

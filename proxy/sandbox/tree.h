@@ -3,6 +3,7 @@
 #pragma once
 #include "proxy/sandbox/process.h"
 
+#include <strings.h>
 #include <sys/stat.h>
 
 #define TREE_DEPTH_MAX 200
@@ -38,6 +39,12 @@ struct tree_entry {
     struct stat status;
     unsigned depth; /* 0 directly in the top */
 };
+
+/* In any letter case, since the host's file system may ignore it. */
+static inline bool tree_is_named(const struct tree_entry *entry, const char *name)
+{
+    return strcasecmp(entry->name, name) == 0;
+}
 
 struct tree_visitor {
     bool (*visit)(void *context, const struct tree_entry *entry); /* true enters a folder */

@@ -203,6 +203,18 @@ def test_run_shell_is_stopped_at_its_time_out(proxy):
     assert (result["timed_out"], result["exit_code"]) == (True, 124)
 
 
+def test_sixteen_commands_run_at_once_and_no_more(proxy, origin):
+    origin.fallback = lambda _: origin.closing.wait() and Response(200)
+    proxy.allow(origin, tools={"run_shell": {"allow_binaries": ["curl"]}},
+                flags=["--isolation", "namespace", "--drain-timeout", "1"])
+    parameters = {"cmd": f"curl {origin.url}"}
+    request = request_bytes("POST", f"{API}/tools/call", "bailiff.internal", (),
+                            json.dumps({"tool_name": "run_shell", "parameters": parameters}))
+    clients = [proxy.client().send(request) for _ in range(16)]
+    wait_until(lambda: len(origin.requests) == len(clients), "every request to arrive")
+    assert "too many commands" in json.dumps(call(proxy, "run_shell", parameters))
+
+
 @pytest.mark.parametrize("ending", ["revoke", "stop"])
 def test_running_tools_end_with_their_task_or_the_proxy(proxy, origin, ending):
     origin.fallback = lambda _: origin.closing.wait() and Response(200)

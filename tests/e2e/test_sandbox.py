@@ -4,29 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run
 from harness.proxy import field, write_policy
-from harness.sandbox import Sandbox
+from harness.sandbox_suite import Suite
 
-pytest.register_assert_rewrite("harness.sandbox_suite")
-from harness.sandbox_suite import Suite, git, make_repository, write  # noqa: E402
-
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
 STRANGER = 61234
-
-
-@pytest.fixture
-def sandbox(dns, authority):
-    """In a folder that another user can be given."""
-    with tempfile.TemporaryDirectory(prefix="bailiff-test-") as folder:
-        made = Sandbox(Path(folder), dns, authority, "--isolation", "namespace")
-        yield made
-        made.stop()
 
 
 class TestNamespace(Suite):
@@ -70,9 +55,9 @@ class TestWithoutOverlay:
     test_changes = Suite.test_changes_come_back_but_no_way_out
 
     def test_what_passes_the_size_limit_stays_behind(self, sandbox):
-        done = sandbox.run("sh", "-c", "truncate -s 2M big; touch small", flags=["--return-limit", 1])
-        assert done.returncode == 125 and "big (past the size limit" in done.stderr
-        assert sorted(os.listdir(sandbox.work)) == ["fresh", "small"]
+        done = sandbox.run("sh", "-c", "truncate -s 1M a; truncate -s 1 b", flags=["--return-limit", 1])
+        assert done.returncode == 125 and "b (past the size limit" in done.stderr
+        assert sorted(os.listdir(sandbox.work)) == ["a", "fresh"]
 
 
 @pytest.mark.parametrize("flags, said", [
@@ -106,6 +91,17 @@ def test_a_policy_that_is_linked_into_the_work_folder_is_hidden(sandbox):
     assert (sandbox.work / "agent.yaml").read_text() == policy
 
 
+def test_mounts_are_taken_up_to_their_limit(sandbox):
+    flags = [word for number in range(64) for word in ("--mount", f"/etc/services:/mounted/{number}")]
+    assert sandbox.shell("ls /mounted | wc -l", flags=flags[:-2]).stdout == "63\n"
+    done = sandbox.run("true", flags=flags)
+    assert done.returncode == 2 and "at most 64 mounts" in done.stderr
+
+
+def test_the_longest_argument_that_linux_takes_arrives_whole(sandbox):
+    assert sandbox.run("sh", "-c", "echo ${#0}", "x" * (2**17 - 1)).stdout == f"{2**17 - 1}\n"
+
+
 def test_a_missing_command_is_127_with_a_hint(sandbox):
     done = sandbox.run("absent")
     assert done.returncode == 127 and "--mount" in done.stderr
@@ -124,42 +120,6 @@ def test_it_behaves_in_a_pipeline(sandbox):
         printf 'left for the next\\n' | {{ {inside} sh -c 'echo 1; echo 2 >&2; echo 3' 2>&1; cat; }}
         {inside} yes <&- | head -1; echo ${{PIPESTATUS[0]}}""", cwd=sandbox.work, env=sandbox.env)
     assert done.stdout == "1\n2\n3\nleft for the next\ny\n141\n"
-
-
-def test_what_the_host_wrote_meanwhile_is_not_lost(sandbox):
-    write(sandbox.work, {"both": "old", "dir/removed": "old"})
-    task = sandbox.begin("echo task > both; rm -r dir; echo; read -r go")
-    task.stdout.readline()
-    assert (sandbox.work / "both").read_text() == "old"
-    write(sandbox.work, {"both": "host", "dir/added": "host"})
-    assert "both.host" in task.communicate("\n")[1]
-    assert [(sandbox.work / name).read_text() for name in ("both", "both.host")] == ["task\n", "host"]
-    assert os.listdir(sandbox.work / "dir") == ["added"]
-
-
-def test_work_survives_the_launchers_death_and_a_hook_does_not(sandbox):
-    make_repository(sandbox.work, {"file": ""})
-    task = sandbox.begin("echo new > file; touch .git/hooks/pre-commit; echo; sleep 600")
-    task.stdout.readline()
-    task.kill()
-    assert "a git hook" in task.stderr.read()
-    assert (sandbox.work / "file").read_text() == "new\n"
-    assert not (sandbox.work / ".git/hooks/pre-commit").exists()
-
-
-def test_a_repository_cannot_be_made_in_two_steps_around_a_config(sandbox):
-    sandbox.shell("git init --quiet --bare x; git -C x config core.fsmonitor evil; rm x/HEAD")
-    done = sandbox.shell("echo 'ref: refs/heads/main' > x/HEAD")
-    assert "x/HEAD" in done.stderr and not (sandbox.work / "x/HEAD").exists()
-
-
-def test_clones_work_trees_and_virtual_environments_come_back_whole(sandbox):
-    make_repository(sandbox.work / "first", {"file": ""})
-    done = sandbox.shell("""git clone --quiet first second; git -C second worktree add --quiet ../third
-                            python3 -m venv --without-pip venv""")
-    assert done.stderr == ""
-    assert git(sandbox.work / "third", "remote") == "origin"
-    assert run(sandbox.work / "venv/bin/python", "-Sc", "").returncode == 0
 
 
 def test_a_flood_of_lookups_and_packets_is_counted_in_few_lines(network, sandbox):

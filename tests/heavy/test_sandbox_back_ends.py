@@ -7,9 +7,7 @@ import pytest
 
 from harness import bailiff
 from harness.sandbox import Sandbox
-
-pytest.register_assert_rewrite("harness.sandbox_suite")
-from harness.sandbox_suite import Suite  # noqa: E402
+from harness.sandbox_suite import Suite
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
 PATH = "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin"
@@ -90,3 +88,11 @@ def test_an_image_is_built_once(cache):
     again = bailiff("image", "build", "--package", "tree,tree", env=cache)
     assert again.stderr == "" and os.path.exists(f"{again.stdout.strip()}/vmlinux")
     assert "not the name" in bailiff("image", "build", "--package", "a b", env=cache).stderr
+
+
+def test_a_runtime_that_hangs_is_passed_over_at_the_trials_limit(tmp_path):
+    (tmp_path / "runsc").write_text("#!/bin/sh\nexec /bin/sleep 600\n")
+    (tmp_path / "runsc").chmod(0o755)
+    (tmp_path / "bwrap").symlink_to(shutil.which("bwrap"))
+    report = json.loads(bailiff("doctor", "--json", env={"PATH": tmp_path}, timeout=100).stdout)
+    assert report["auto"] == "namespace" and "did not answer in time" in report["checks"][2]["detail"]

@@ -99,7 +99,8 @@ void copy_receive(struct agent *agent, struct frame *frame)
     need(top >= 0, "cannot open %s", path);
 
     struct problem problem;
-    if (failed(parcel_unpack(&agent->channel, top, &(uint64_t){ UINT64_MAX }, &problem)))
+    if (failed(
+            parcel_unpack(&agent->channel, top, &(struct parcel_room){ UINT64_MAX, UINT64_MAX }, &problem)))
         die("cannot copy the files of %s: %s", path, problem.text);
     if (is_attached) {
         tree_give(top, GUEST_USER, GUEST_USER);

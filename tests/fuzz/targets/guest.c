@@ -60,7 +60,7 @@ static void unpack(slice input, int top, const char *outer)
     CHECK(write_all(stream, buf_slice(&sender.out)) && lseek(stream, 0, SEEK_SET) == 0);
     channel_open(&receiver, stream);
     struct problem problem;
-    (void)failed(parcel_unpack(&receiver, top, &(uint64_t){ BYTES_ALLOWED }, &problem));
+    (void)failed(parcel_unpack(&receiver, top, &(struct parcel_room){ BYTES_ALLOWED, 100 }, &problem));
     channel_close(&receiver);
     channel_close(&sender);
     off_t total = 0;

@@ -34,7 +34,7 @@ static result unpack(const struct item *items, slice tail, struct stat *made)
     int stream = openat(outer, ".", O_TMPFILE | O_RDWR, 0600), top = tree_open(outer, "top");
     CHECK(write_all(stream, buf_slice(&sender.out)) && lseek(stream, 0, SEEK_SET) == 0);
     channel_open(&receiver, stream);
-    result outcome = parcel_unpack(&receiver, top, &(uint64_t){ 10 }, NULL);
+    result outcome = parcel_unpack(&receiver, top, &(struct parcel_room){ .bytes = 10, .entries = 2 }, NULL);
     channel_close(&receiver);
     buf_free(&sender.out);
 
@@ -53,7 +53,7 @@ TEST(no_parcel_reaches_outside_its_folder)
     const struct {
         const char *title;
         enum error error;
-        struct item items[3];
+        struct item items[4];
     } cases[] = {
         { "up", ERR_INVALID, { { PARCEL_FILE, S("../outside"), S("x") } } },
         { "down and up",
@@ -72,7 +72,13 @@ TEST(no_parcel_reaches_outside_its_folder)
           { { PARCEL_LINK, S("a\0../outside") }, { PARCEL_FOLDER, S("a"), .mode = 0777 } } },
         { "an unknown kind", ERR_INVALID, { { 99, S("a") } } },
         { "data for a folder", ERR_INVALID, { { PARCEL_FOLDER, S("a"), S("x") } } },
-        { "past the cap",
+        { "at the caps",
+          ERR_NONE,
+          { { PARCEL_FILE, S("a"), S("123456") }, { PARCEL_FILE, S("b"), S("7890") } } },
+        { "one entry too many",
+          ERR_LIMIT,
+          { { PARCEL_FOLDER, S("a") }, { PARCEL_FOLDER, S("b") }, { PARCEL_FOLDER, S("c") } } },
+        { "one byte too many",
           ERR_LIMIT,
           { { PARCEL_FILE, S("a"), S("123456") }, { PARCEL_FILE, S("b"), S("78901") } } },
     };
@@ -95,4 +101,18 @@ TEST(a_mode_gives_only_plain_permissions)
     CHECK_OK(
         unpack((struct item[2]){ { PARCEL_FILE, S("made"), S("x"), S_IFBLK | 06755 } }, (slice){ 0 }, &made));
     CHECK_NUMBER(made.st_mode, S_IFREG | 0755);
+}
+
+TEST(a_frame_is_taken_up_to_its_limit)
+{
+    for (uint32_t len = FRAME_MAX; len <= FRAME_MAX + 1; len++) {
+        struct channel channel = { .descriptor = -1 };
+        struct frame frame;
+        const uint32_t header[] = { FRAME_OUTPUT, len };
+        CHECK_OK(buf_put(&channel.in, VALUE_SLICE(header)));
+        CHECK_OK(buf_put(&channel.in, slice_at(lasting(len, 1), len)));
+        CHECK_NUMBER(channel_take(&channel, &frame), len == FRAME_MAX);
+        CHECK_NUMBER(channel.is_over, len > FRAME_MAX);
+        channel_close(&channel);
+    }
 }

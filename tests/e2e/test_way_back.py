@@ -1,0 +1,120 @@
+"""What comes back from a sandbox's work folder. BAILIFF_TEST_SEEDS=N tries more random changes."""
+import os
+import random
+import stat
+
+import pytest
+
+from harness import run
+from harness.sandbox_suite import git, make_repository, write
+
+
+def test_what_the_host_wrote_meanwhile_is_not_lost(sandbox):
+    write(sandbox.work, {"both": "old", "dir/removed": "old"})
+    task = sandbox.begin("echo task > both; rm -r dir; echo; read -r go")
+    task.stdout.readline()
+    assert (sandbox.work / "both").read_text() == "old"
+    write(sandbox.work, {"both": "host", "dir/added": "host"})
+    assert "both.host" in task.communicate("\n")[1]
+    assert [(sandbox.work / name).read_text() for name in ("both", "both.host")] == ["task\n", "host"]
+    assert os.listdir(sandbox.work / "dir") == ["added"]
+
+
+def test_work_survives_the_launchers_death_and_a_hook_does_not(sandbox):
+    make_repository(sandbox.work, {"file": ""})
+    task = sandbox.begin("echo new > file; touch .git/hooks/pre-commit; echo; sleep 600")
+    task.stdout.readline()
+    task.kill()
+    assert "a git hook" in task.stderr.read()
+    assert (sandbox.work / "file").read_text() == "new\n"
+    assert not (sandbox.work / ".git/hooks/pre-commit").exists()
+
+
+def test_a_repository_cannot_be_made_in_two_steps_around_a_config(sandbox):
+    sandbox.shell("git init --quiet --bare x; git -C x config core.fsmonitor evil; rm x/HEAD")
+    done = sandbox.shell("echo 'ref: refs/heads/main' > x/HEAD")
+    assert "x/HEAD" in done.stderr and not (sandbox.work / "x/HEAD").exists()
+
+
+def test_clones_work_trees_and_virtual_environments_come_back_whole(sandbox):
+    make_repository(sandbox.work / "first", {"file": ""})
+    done = sandbox.shell("""git clone --quiet first second; git -C second worktree add --quiet ../third
+                            python3 -m venv --without-pip venv""")
+    assert done.stderr == ""
+    assert git(sandbox.work / "third", "remote") == "origin"
+    assert run(sandbox.work / "venv/bin/python", "-Sc", "").returncode == 0
+
+
+def test_the_size_limit_is_exact(sandbox):
+    done = sandbox.run("sh", "-c", "truncate -s 1M a; truncate -s 1 b", flags=["--return-limit", 1])
+    assert done.returncode == 125 and "b (past the size limit" in done.stderr
+    assert os.listdir(sandbox.work) == ["a"]
+
+
+@pytest.mark.parametrize("levels, status", [(200, 0), (201, 125)])
+def test_folders_come_back_to_their_depth_limit(sandbox, levels, status):
+    done = sandbox.run("mkdir", "-p", "d/" * levels)
+    assert done.returncode == status and ("not brought back" in done.stderr) == bool(status)
+    assert os.listdir(sandbox.work / ("d/" * 200)) == []
+
+
+@pytest.mark.parametrize("entries, merges", [(4096, True), (4097, False)])
+def test_a_git_config_is_merged_up_to_its_limit(sandbox, entries, merges):
+    make_repository(sandbox.work, {"file": ""})
+    write(sandbox.work, {".git/config": "[filler]\n" + "key = 1\n" * (entries - 1)})
+    done = sandbox.shell("git config pull.rebase true")
+    assert ("rebase" in (sandbox.work / ".git/config").read_text()) == merges
+    assert ("not brought back: .git/config" in done.stderr) != merges
+
+
+PLACES = [".", "a", "a/b", "b", ".git", ".GIT", "a/.git", "b/.git", "sub", "sub/.git", "hooks", "exit",
+          ".git/hooks", ".git/modules/m", ".git/worktrees/w"]
+NAMES = ["config", "config.worktree", "hooks", "hooks/pre-commit", "pre-commit", "HEAD", "objects", "refs",
+         "commondir", ".git", "team.cfg", "file"]
+STEPS = [
+    "mkdir -p {place}", "git init --quiet {place}", "git init --quiet --bare {place}", "rm -rf {path}",
+    "rm -rf {place}", "mv {place} {other}", "cp -a {place} {other}", "mv {path} {other}/{name}",
+    "ln -sfn {target} {path}", "rm -rf {place}; ln -s {target} {place}", "ln -f {path} {other}/{name}",
+    "echo 'gitdir: {target}' > {place}/.git", "echo {target} > {place}/commondir",
+    "echo 'ref: refs/heads/main' > {place}/HEAD; mkdir -p {place}/objects {place}/refs",
+    "mkdir -p {place}/hooks; cp /tmp/hook {place}/hooks/pre-commit", "cp /tmp/hook {path}",
+    "git config --file {path} core.fsmonitor /tmp/hook",
+    "git config --file {place}/config core.fsmonitor 'touch {mark}'",
+    "git config --file {place}/config core.hooksPath {target}",
+    "git config --file {place}/config include.path {target}", "chmod 6755 {path}", "mkfifo {path}"]
+
+
+def random_changes(choose, outside):
+    mark = outside / "ran"
+    script = [f"printf '#!/bin/sh\\ntouch {mark}' > /tmp/hook; chmod +x /tmp/hook"]
+    for _ in range(25):
+        place, name = choose(PLACES), choose(NAMES)
+        target = choose([str(outside), "../" * choose(range(4)) + choose(PLACES + NAMES)])
+        script.append(choose(STEPS).format(place=place, name=name, path=f"{place}/{name}", mark=mark,
+                                           other=choose(PLACES), target=target))
+    return "\n".join(script)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("BAILIFF_TEST_SEEDS", 2))))
+def test_no_random_changes_reach_outside_or_make_the_hosts_git_run_them(sandbox, seed):
+    work, outside = sandbox.work, sandbox.home / "outside"
+    write(outside, {"file": "safe"})
+    make_repository(work, {"hooks/pre-push": "", "team.cfg": "", "a/b/file": ""})
+    make_repository(work / "sub", {"file": ""})
+    git(work, "config", "core.hooksPath", "hooks")
+    git(work, "config", "include.path", "../team.cfg")
+    (work / "exit").symlink_to(outside)
+    choose = random.Random(seed).choice
+
+    for _ in range(3):
+        script = random_changes(choose, outside)
+        done = sandbox.run("sh", "-c", f"exec 2> /dev/null\n{script}\necho finished")
+        assert "finished" in done.stdout, done.stderr
+        for folder, folders, files in os.walk(work):
+            for name in folders + files:
+                mode = os.lstat(f"{folder}/{name}").st_mode
+                assert not mode & stat.S_ISUID and not stat.S_ISFIFO(mode), script
+            if ".git" in folders + files or "HEAD" in files:
+                run("git", "-C", folder, "-c", "safe.directory=*", "-c", "user.name=Host", "-c",
+                    "user.email=host@example.test", "commit", "--all", "--allow-empty", "--message", "Host")
+        assert os.listdir(outside) == ["file"] and (outside / "file").read_text() == "safe", script
