@@ -252,3 +252,46 @@ TEST(an_allowed_request_that_ended_early_is_a_failure)
     CHECK_TEXT(text_at(whole, "event", "outcome"), "success");
     CHECK_TEXT(text_at(cut, "event", "outcome"), "failure");
 }
+
+TEST(nothing_steers_a_terminal_or_turns_the_text)
+{
+    struct event event = { EVENT_START, .message = S("\x7f\xc2\x9b\xe2\x80\xa8\xe2\x80\x8f\xef\xbb\xbf") };
+    struct line line;
+    CHECK_TEXT(line_console(&event, 0, false, &line), "00:00:00 \\u007f\\u009b\\u2028\\u200f\\ufeff");
+}
+
+TEST(severity_is_as_the_manual_gives_it)
+{
+    const struct event by_severity[] = {
+        { .decision = EVENT_ALLOW },
+        { .reason = REASON_HOST_NOT_ALLOWED },
+        { .reason = REASON_PRIVATE_ADDRESS },
+        { .reason = REASON_SECRET_FOUND },
+        { .decision = EVENT_REDACT, .findings = &finding, .finding_count = 1 },
+    };
+    for (size_t i = 0; i < COUNT_OF(by_severity); i++)
+        CHECK_NUMBER(event_severity(&by_severity[i]), i + 1);
+}
+
+/* Reads an event whose findings are `count` of `opening`, then `middle`, then as many of `closing`. */
+static result parse_with(const char *opening, size_t count, const char *middle, const char *closing)
+{
+    static struct buf text;
+    buf_truncate(&text, 0);
+    CHECK_OK(buf_put(&text, S("{\"event.action\":\"start\",\"bailiff.findings\":")));
+    for (size_t i = 0; i < 2 * count + 1; i++)
+        CHECK_OK(buf_put(&text, slice_of(i < count ? opening : i == count ? middle : closing)));
+    CHECK_OK(buf_put(&text, S("}")));
+    return event_parse(buf_slice(&text), &parsed);
+}
+
+TEST(a_line_that_is_read_has_limits)
+{
+    size_t room = PARSE_LINE_MAX - strlen("{\"event.action\":\"start\",\"bailiff.findings\":0}");
+    CHECK_OK(parse_with(" ", room, "0", ""));
+    CHECK_FAILS(parse_with(" ", room + 1, "0", ""), ERR_INVALID);
+    CHECK_OK(parse_with("[", 15, "0", "]"));
+    CHECK_FAILS(parse_with("[", 16, "0", "]"), ERR_INVALID);
+    CHECK_OK(parse_with("[0,0,0,0,", 10, "0", "]"));
+    CHECK_NUMBER(parsed.event.finding_count, COUNT_OF(parsed.findings));
+}

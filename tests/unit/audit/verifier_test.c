@@ -129,3 +129,62 @@ TEST(only_the_last_line_or_one_that_the_next_owns_up_to_may_be_torn)
     CHECK_NUMBER(verify(&log, false).place.line, 6);
     buf_free(&log.text);
 }
+
+/* Verifies the sample with a line of this head, under a true MAC, in place of its last line. */
+static const char *with_last_line(struct chain_head head)
+{
+    struct sample log;
+    struct line line;
+    CLEANUP(buf_free) struct buf sealed = { 0 };
+    write_sample(&log);
+    CHECK_OK(chain_seal(&log.key, &head, 0, line_json(&(struct event){ 0 }, S("gw1"), &line), &sealed));
+    log.lines[LINES - 1] = slice_trim(buf_slice(&sealed));
+    const char *kind = verify(&log, false).kind;
+    buf_free(&log.text);
+    return kind;
+}
+
+TEST(a_true_seal_must_also_link_to_the_line_before_it)
+{
+    CHECK_TEXT(slice_of(with_last_line((struct chain_head){ 22, 5, .link = 1 })), "changed");
+    CHECK_TEXT(slice_of(with_last_line((struct chain_head){ 33, 0, .link = 1 })), "removed");
+}
+
+TEST(an_added_line_shows_even_at_the_end)
+{
+    struct sample log;
+    write_sample(&log);
+    log.lines[log.count++] = S("{\"message\":\"all is well\"}");
+    CHECK_TEXT(slice_of(verify(&log, false).kind), "unsealed");
+    buf_free(&log.text);
+}
+
+TEST(a_process_of_which_no_line_is_left_shows)
+{
+    struct sample log;
+    write_sample(&log);
+    log.count = 4;
+    log.ends[0].head.sequence = 4;
+    CHECK_TEXT(slice_of(verify(&log, false).kind), "cut_tail");
+    log.ends[1].destination++; /* it wrote to another log */
+    CHECK_TEXT(slice_of(verify(&log, false).kind), "");
+    buf_free(&log.text);
+}
+
+TEST(any_changed_byte_of_a_checkpoint_shows)
+{
+    struct chain_key key;
+    struct verifier *verifier;
+    struct breach breach;
+    char record[CHECKPOINT_SIZE];
+    chain_key_init(&key, &secret);
+    checkpoint_write(&key, &(struct checkpoint){ { 11, 4, 5 }, 7 }, record);
+    CHECK_OK(verifier_new(&key, false, &verifier));
+    for (size_t at = 0; at < sizeof record - 1; at++) {
+        check_case("byte %zu", at);
+        record[at] ^= 1;
+        CHECK_FAILS(verifier_add_checkpoint(verifier, slice_at(record, sizeof record), &breach), ERR_DENIED);
+        record[at] ^= 1;
+    }
+    verifier_free(verifier);
+}
