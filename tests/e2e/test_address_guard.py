@@ -58,7 +58,7 @@ def test_a_failed_lookup_is_named_and_the_next_answer_is_checked(proxy, dns, ori
         assert (response.status, response.reason) == (502, "upstream_error")
         assert name in response.text and "error=dns_" in response.headers["Proxy-Status"]
         del dns.records[name]
-        assert proxy.get(f"http://{name}:{origin.port}/").reason in ("private_address", "upstream_error")
+        assert proxy.get(f"http://{name}:{origin.port}/").reason == "private_address"
     assert origin.connections == []
 
 

@@ -134,7 +134,8 @@ def test_an_allowed_redirect_is_handed_on_and_never_followed(proxy, origin, tls_
     for location, status in [(tls_origin.url + "/file", 307), ("next", 307), ("../shut", 403)]:
         origin.fallback = Response(307, headers={"Location": location})
         response = proxy.get(origin.url + "/open/a")
-        assert (response.status, response.headers.get("Location", location)) == (status, location)
+        assert response.status == status
+        assert response.headers.get("Location") == (location if status == 307 else None)
     assert tls_origin.connections == [] and len(origin.requests) == 3
 
 

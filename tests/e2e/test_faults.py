@@ -239,8 +239,8 @@ def test_term_closes_an_idle_connection_that_is_in_no_pool(proxy, authority, ope
 
     origin = start_http2_origin(authority, open_origins)
     origin.fallback = take_no_more
-    assert proxy.allow(origin).get(origin.url).status == 200
-    proxy.stop()
+    assert proxy.allow(origin, flags=["--drain-timeout", 600]).get(origin.url).status == 200
+    proxy.stop()  # which fails if the proxy waits for that connection
 
 
 def test_an_upstream_proxy_may_refuse_and_reset_at_once(proxy, dns):

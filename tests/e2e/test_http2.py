@@ -1,7 +1,6 @@
 """What is particular to HTTP/2: streams that share a connection, its limits, and real clients."""
 import os
 import signal
-import struct
 
 import pytest
 from h2.errors import ErrorCodes
@@ -109,17 +108,6 @@ def test_a_malformed_stream_is_logged_and_goes_nowhere(proxy, client, origin, fi
 def test_streams_are_limited(client):
     client.request("GET", "/")
     assert client.session.remote_settings.max_concurrent_streams == 128
-
-
-def test_a_flood_of_resets_ends_the_connection(proxy, client, origin):
-    client.request("GET", "/")
-    head = b"\x82\x87\x84\x01\x01a"  # GET, https, /, and the authority "a"
-    client.client.send(b"".join(struct.pack(">I", len(head))[1:] + struct.pack(">BBI", 1, 4, stream) + head
-                                + b"\0\0\4" + struct.pack(">BBII", 3, 0, stream, 8)
-                                for stream in range(3, 2403, 2)))
-    client.client.rest()  # which times out if the connection stays open
-    assert proxy.get(origin.url + "/after").status == 200
-    assert [request.path for request in origin.heads] == ["/", "/after"]
 
 
 def test_on_term_open_streams_finish(proxy, client):

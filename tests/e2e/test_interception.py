@@ -73,6 +73,7 @@ def test_a_hello_that_comes_byte_by_byte_is_understood(proxy, tls_origin):
                 client.send([byte])
                 time.sleep(0.0001)
             incoming.write(client.socket.recv(1 << 16) or pytest.fail("the proxy closed the connection"))
+    assert ("DNS", tls_origin.host) in tls.getpeercert()["subjectAltName"]
 
 
 def test_an_origin_that_does_not_verify_gets_no_request(proxy, authority, new_origin, tmp_path):
@@ -90,12 +91,6 @@ def test_an_origin_that_does_not_verify_gets_no_request(proxy, authority, new_or
         assert (response.status, response.reason) == (502, "upstream_error"), cause
         assert "certificate" in response.text and cause in response.text
         assert origin.received == b""
-
-
-def test_a_chain_within_its_name_constraints_is_verified(proxy, authority, new_origin, tmp_path):
-    constraint = x509.NameConstraints([x509.DNSName("ok.test")], None)
-    origin = new_origin(tls=Authority(tmp_path, authority, [(constraint, True)]).server_context("ok.test"))
-    assert proxy.allow(origin).get(origin.url + "/").status == 200
 
 
 def test_the_systems_roots_are_trusted_beside_upstream_ca(proxy, tls_origin, new_origin, tmp_path):

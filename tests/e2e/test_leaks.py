@@ -72,7 +72,7 @@ def test_a_secret_is_found_in_each_place_and_repeated_in_none(proxy, dns, any_or
 def test_a_chunk_extension_goes_no_further(proxy, origin):
     token = fresh_github_token()
     proxy.allow(origin).post(origin.url + "/", f"2;note={token}\r\nab\r\n0\r\n\r\n", CHUNKED)
-    assert token.encode() not in origin.received
+    assert origin.requests[0].body == b"ab" and token.encode() not in origin.received
 
 
 def test_a_secret_is_found_under_each_encoding_whatever_the_label(proxy, origin):

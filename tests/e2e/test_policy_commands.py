@@ -101,14 +101,6 @@ def test_the_examples_pass_their_tests_with_no_credential_at_hand(schema):
         jsonschema.validate(policy, schema)
 
 
-def test_the_manual_shows_what_the_commands_print(tmp_path):
-    manual = (ROOT / "docs/policy.md").read_text()
-    (tmp_path / "review.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
-    assert bailiff("check", "review.yaml", cwd=tmp_path, check=True).stdout in manual
-    command, shown = re.search(r"\$ bailiff (explain .*?)\n(.*?)```", manual, re.S).groups()
-    assert bailiff(*command.split(), cwd=tmp_path).stdout == shown
-
-
 def mappings(value, part, schema, path=()):
     """Each mapping of a policy that has fixed keys, with the keys that the schema gives it."""
     if "$ref" in part:

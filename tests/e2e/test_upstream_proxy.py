@@ -97,10 +97,10 @@ def test_unresolved_names_need_saying_and_show_in_the_log(new_proxy, squid, tls_
     dns.records["secure.test"] = []
     refusal = new_proxy().allow(tls_origin, flags=["--upstream-proxy", squid.url]).get(tls_origin.url)
     assert refusal.status == 502 and "--upstream-target unresolved" in refusal.text
-    asked = len(dns.names)
+    asked = len(dns.questions)
     flags = ["--upstream-proxy", squid.url, "--upstream-target", "unresolved"]
     proxy = new_proxy().allow(tls_origin, flags=flags)
-    assert proxy.get(tls_origin.url).status == 200 and len(dns.names) == asked
+    assert proxy.get(tls_origin.url).status == 200 and len(dns.questions) == asked
     event = proxy.event(action="request")
     assert re.search("unresolved': True", str(event)) and "ip" not in event["destination"]
 

@@ -54,7 +54,7 @@ class Client:
         """What comes until the peer closes or resets the connection."""
         with contextlib.suppress(ConnectionError):
             return self.reader.to_end()
-        return b""
+        return self.reader.buffered()
 
     def close(self):
         self.socket.close()

@@ -121,6 +121,10 @@ class Reader:
     def to_end(self):
         while data := self._receive():
             self._buffer += data
+        return self.buffered()
+
+    def buffered(self):
+        """Takes what has come and is still unread."""
         return self.exactly(len(self._buffer))
 
     def line(self):
