@@ -111,6 +111,7 @@ static bool start_keeper(const struct confinement *confinement)
     int sockets[2];
     rights.paths = confinement;
     rights.proxy_user = account.user;
+    rights.proxy_group = account.group;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) != 0)
         return false;
     pid_t keeper = fork();

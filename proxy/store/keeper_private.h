@@ -39,6 +39,7 @@ void keeper_connect(int socket); /* -1 for none */
 struct keeper_rights {
     const struct confinement *paths;
     uid_t proxy_user;
+    gid_t proxy_group;
     struct buf read_at_start; /* paths, each with its NUL */
     struct buf named;         /* what the operator's policies name, in a voucher's form */
 };

@@ -76,10 +76,29 @@ void keeper_unvouch(const char *state, const char *task_id)
         keeper_unlink(path);
 }
 
+/* In a sticky folder, such as /tmp, the proxy can add names but replace none. */
+static bool may_change(const struct keeper_rights *rights, const char *path, bool is_above)
+{
+    struct stat link, status;
+    if (lstat(path, &link) != 0 || stat(path, &status) != 0 || link.st_uid == rights->proxy_user ||
+        status.st_uid == rights->proxy_user)
+        return true;
+    mode_t writers = S_IWOTH | (status.st_gid == rights->proxy_group ? S_IWGRP : 0);
+    return (status.st_mode & writers) && !(is_above && (status.st_mode & S_ISVTX));
+}
+
+/* Whether the proxy can neither write it, nor put something in its place or in that of a folder above. */
 static bool is_beyond_proxy(const struct keeper_rights *rights, const char *path)
 {
-    struct stat status;
-    return stat(path, &status) == 0 && status.st_uid != rights->proxy_user && !(status.st_mode & S_IWOTH);
+    char step[PATH_MAX];
+    if (failed(path_make_absolute(path, step, NULL)))
+        return false;
+    for (bool is_above = false; step[0]; is_above = true) {
+        if (may_change(rights, step, is_above))
+            return false;
+        *strrchr(step, '/') = '\0';
+    }
+    return true;
 }
 
 static void learn_vouchers(struct keeper_rights *rights)

@@ -58,13 +58,16 @@ static void check_keeper(struct scratch *scratch)
 static void be_confined(struct scratch *scratch)
 {
     bool was_root = geteuid() == 0;
-    const char *policy = scratch_path(scratch, "policy.yaml");
+    const char *policies[] = { scratch_path(scratch, "policy.yaml"), scratch_path(scratch, "of-group.yaml"),
+                               scratch_path(scratch, "of-user.yaml"), scratch_path(scratch, "open") };
     confine_begin();
     CHECK(can_read(scratch, "read-at-start"));
-    CHECK_OK(confine_prepare(
-        &(struct confinement){
-            .state = scratch->state, .log = scratch->log, .policies = &policy, .policy_count = 1 },
-        NULL));
+    CHECK_OK(confine_prepare(&(struct confinement){ .state = scratch->state,
+                                                    .log = scratch->log,
+                                                    .policies = policies,
+                                                    .policy_count = COUNT_OF(policies),
+                                                    .user = was_root ? "4711:4712" : NULL },
+                             NULL));
     CHECK_OK(confine(NULL));
     CHECK(execl("/bin/false", "false", NULL) < 0 && errno == ENOSYS);
     CHECK(unshare(CLONE_NEWUSER) < 0 && errno == ENOSYS);
@@ -79,6 +82,19 @@ static void vouch_for(struct scratch *scratch, slice text)
     CHECK_OK(policy_parse(&(struct policy_text){ text, "added.yaml", scratch->folder }, NULL, &policy, NULL));
     CHECK_OK(keeper_vouch(scratch->state, policy, NULL));
     policy_release(policy);
+}
+
+/* Each names a private file, and the proxy could have written it or put it there. */
+static void plant_policies(struct scratch *scratch)
+{
+    slice text = slice_of(arena_format(&scratch->arena, "task_id: c\ndlp: {canaries: [{file: %s}]}\n",
+                                       scratch_path(scratch, "private")));
+    const char *of_group = scratch_file(scratch, "of-group.yaml", text),
+               *open = scratch_path(scratch, "open");
+    CHECK(chown(of_group, 0, 4712) == 0 && chmod(of_group, 0660) == 0);
+    CHECK(chown(scratch_file(scratch, "of-user.yaml", text), 4711, 0) == 0);
+    CHECK(mkdir(open, 0700) == 0 && chmod(open, 0777) == 0);
+    CHECK(symlink(scratch_file(scratch, "state/planted", text), scratch_path(scratch, "open/a.yaml")) == 0);
 }
 
 TEST(a_confined_process_reaches_its_own_files_and_no_others)
@@ -96,6 +112,8 @@ TEST(a_confined_process_reaches_its_own_files_and_no_others)
     CHECK(symlink("../private", scratch_path(&scratch, "state/link")) == 0);
     CHECK(symlink("../private", scratch_path(&scratch, "input/link")) == 0);
     CHECK(symlink("..", scratch_path(&scratch, "state/up")) == 0);
+    if (geteuid() == 0)
+        plant_policies(&scratch);
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
