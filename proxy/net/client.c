@@ -7,6 +7,7 @@ static void set_task(struct client *client, struct task *task)
     if (client->has_place && task != client->task) {
         task_leave(client->task);
         client->has_place = false;
+        list_append(&client->worker->strangers, &client->as_stranger);
     }
     task_release(client->task);
     client->task = task;
@@ -19,6 +20,7 @@ static void make_excess(struct client *client)
     if (!client->is_excess)
         atomic_fetch_sub(&client->worker->crew->connections, 1);
     client->is_excess = true;
+    list_remove(&client->as_stranger);
 }
 
 void client_close(struct client *client, const char *cause)
@@ -133,6 +135,8 @@ result client_open_relay(struct client *client, struct side *side, struct http_h
                      &(struct denial){ refusal.reason, 429, refusal.message, refusal.advice });
     } else {
         client->has_place |= task != NULL;
+        if (client->has_place)
+            list_remove(&client->as_stranger);
         relay_from_client(side->relay, &(struct flow_event){ FLOW_HEAD, head });
     }
     return OK;
@@ -191,6 +195,22 @@ static void on_deadline(struct deadline *deadline)
         client_close(client, NULL);
 }
 
+/* At the cap, the oldest stranger gives up its place. Else a task could pass its share with connections that
+ * say nothing, and lock the others out. */
+static void seat(struct client *client)
+{
+    struct list *strangers = &client->worker->strangers;
+    if (client->is_excess && !list_is_empty(strangers)) {
+        struct client *oldest = CONTAINER_OF(strangers->next, struct client, as_stranger);
+        list_remove(&oldest->as_stranger);
+        oldest->is_excess = true;
+        client_wait(oldest, WAIT_EXCESS);
+        client->is_excess = false;
+    }
+    if (!client->is_excess)
+        list_append(strangers, &client->as_stranger);
+}
+
 static void welcome(struct job *job)
 {
     struct client *client = CONTAINER_OF(job, struct client, job);
@@ -202,6 +222,7 @@ static void welcome(struct job *job)
         client_close(client, NULL);
         return;
     }
+    seat(client);
     client_wait(client, WAIT_HEAD);
     if (client->kind == LISTENER_PROXY_TLS)
         client_start_listener_tls(client);

@@ -20,7 +20,7 @@ struct client {
     struct link *link;
     struct job job;
     struct deadline deadline;
-    struct list node;
+    struct list node, as_stranger;
     const struct phase *phase;
     void *state;
 

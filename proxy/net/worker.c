@@ -118,6 +118,7 @@ result worker_start(struct worker *worker, struct crew *crew, struct meter *mete
     worker->log_waiter.wake = on_log_moved;
     list_init(&worker->listeners);
     list_init(&worker->clients);
+    list_init(&worker->strangers);
     list_init(&worker->relays);
     list_init(&worker->awaiting_log);
     pool_init(&worker->pool);

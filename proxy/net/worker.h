@@ -55,6 +55,7 @@ struct worker {
     struct conduit conduit;
     struct list listeners, clients, relays;
     struct list awaiting_log; /* relays */
+    struct list strangers;    /* clients that count against the cap and against no task, oldest first */
     struct log_waiter log_waiter;
     bool is_draining, is_drained, is_running;
 
