@@ -75,6 +75,20 @@ def test_a_bad_chain_is_a_502_that_says_why(proxy, origin_under, authority, tmp_
         assert cause in proxy.event_of(answer)["message"] and origin.received == b""
 
 
+def test_a_chain_may_have_16_certificates_and_16_kib(proxy, authority, new_origin):
+    def showing(extras, names=0):
+        leaf = authority.issue(HOST, *(f"{number:025}.test" for number in range(names)))
+        leaf.write_bytes(leaf.read_bytes() + authority.path.read_bytes() * extras)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(leaf)
+        return new_origin(HOST, tls=context)
+    origins = [showing(15), showing(0, names=490), showing(16), showing(0, names=510)]
+    proxy.capped().allow(*origins)
+    answers = [proxy.get(origin.url) for origin in origins]
+    assert [answer.status for answer in answers] == [200, 200, 502, 502]
+    assert "chain too long" in answers[2].text and "16 KiB" in answers[3].text
+
+
 def test_a_root_in_the_systems_store_alone_is_trusted(proxy, tls_origin, authority):
     proxy.defaults["--upstream-ca"] = None
     proxy.start({"egress": {"allow": [tls_origin.rule()]}}, env={"SSL_CERT_FILE": authority.path})

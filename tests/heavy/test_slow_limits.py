@@ -1,13 +1,19 @@
 """The time-outs and large limits in docs/limits.md, each just under and just over."""
 import contextlib
+import os
+import re
 import resource
+import socket
 import time
 
 import pytest
 
-from harness import PATIENCE, RELEASE_BAILIFF, Response, request_bytes, wait_until
+from harness import PATIENCE, RELEASE_BAILIFF, Response, bailiff, request_bytes, wait_until
+from harness.admin import ADMIN_FLAGS, admin_address
+from harness.client import Client
 from harness.faults import OPENING, bare_listener, frame, get_frame, open_connections
 from harness.origin import readable
+from harness.process import Cap
 
 SECONDS = 6  # each time-out's length here
 UNDER, OVER = SECONDS - 2, SECONDS + 2
@@ -138,3 +144,65 @@ def test_the_rest_of_a_refused_push(proxy, origin, mebibytes, status):
     response = client.response()
     assert (response.status, response.reason) == (status, "limit_exceeded")
     assert origin.connections == [] and proxy.memory("VmHWM") < 100 * MIB
+
+
+def test_short_visits(proxy, origin):
+    """To --admin and to DNS they last 10 s, and with no room 2 s."""
+    proxy.allow(origin, flags=[*ADMIN_FLAGS, "--transparent-dns", "127.0.0.1:0", "--max-connections", 1])
+    assert proxy.client().request("GET", origin.url + "/", origin.authority).status == 200
+    dns = "127.0.0.1", int(re.search(r"DNS on \S+:(\d+)", proxy.stderr)[1])
+    started = time.monotonic()
+    with Client(admin_address(proxy)) as admin, Client(dns) as asker:
+        for client, seconds in [(proxy.client(), 2), (asker, 10), (admin, 10)]:
+            assert client.rest() == b"" and seconds - 1.1 < time.monotonic() - started < seconds + 2
+
+
+@pytest.mark.parametrize("flag, most", [("--listen", 48), ("--workers", 256)])
+def test_listeners_and_workers(proxy, flag, most):
+    def flags(count):
+        return [flag, "127.0.0.1:0"] * count if flag == "--listen" else [flag, count]
+    proxy.binary = RELEASE_BAILIFF
+    assert proxy.start(None, *flags(most)).get("http://unlisted.test/").status == 403
+    proxy.stop()
+    refused = bailiff("serve", "--state", proxy.state, *flags(most + 1))
+    assert refused.returncode == 2 and str(most) in refused.stderr
+
+
+def test_tasks_in_one_proxy(proxy, tmp_path):
+    folder = tmp_path / "many"
+    folder.mkdir()
+
+    def write(number):
+        (folder / f"{number}.yaml").write_text(
+            f"{{task_id: t{number}, identity: {{token_sha256: a{number:063x}}}}}")
+    for number in range(10_000):
+        write(number)
+    proxy.binary = RELEASE_BAILIFF
+    proxy.start(folder).stop()
+    write(10_000)
+    refused = bailiff("serve", "--listen", "127.0.0.1:0", "--state", proxy.state, "--policy", folder,
+                      cap=Cap())
+    assert refused.returncode == 2 and "at most 10000 tasks" in refused.stderr
+
+
+def test_the_last_of_a_log_that_nobody_reads(proxy, tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        client = proxy.start(None, "--log", pipe).client()
+        for _ in range(300):
+            assert client.request("GET", "http://bailiff.internal/v1/task", "bailiff.internal").status == 200
+        client.close()
+        process, proxy.process, started = proxy.process, None, time.monotonic()
+        process.terminate()
+        assert process.wait(PATIENCE) != 0 and 8.9 < time.monotonic() - started < 13
+    assert "could not be written" in proxy.stderr
+
+
+def test_a_commands_wait_for_the_proxy(tmp_path):
+    with socket.socket(socket.AF_UNIX) as mute:
+        mute.bind(str(tmp_path / "control.sock"))
+        mute.listen()
+        started = time.monotonic()
+        assert "did not answer" in bailiff("task", "list", "--state", tmp_path).stderr
+        assert 59 < time.monotonic() - started < 66

@@ -139,6 +139,17 @@ TEST(a_session_resumes_only_for_its_task_and_host_and_for_an_hour)
     CHECK(resumes(&client, &server, "10.0.0.1", "one", 0));
 }
 
+TEST(a_clients_ticket_lasts_two_hours)
+{
+    for (int64_t later = 2 * HOUR; later <= 2 * HOUR + 1; later++) {
+        PARTIES;
+        CHECK(!resumes(&client, &server, "a.test", "one", 0));
+        for (size_t set = 0; set < CACHE_SETS; set++) /* a client that would keep it for ever */
+            client.context->sessions.entries[set][0].validity.until = INT64_MAX;
+        CHECK(resumes(&client, &server, "a.test", "one", later) == (later == 2 * HOUR));
+    }
+}
+
 TEST(a_kept_session_cannot_decrypt_its_connection)
 {
     PARTIES;

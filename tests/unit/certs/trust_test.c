@@ -50,6 +50,7 @@ static const struct {
       "name constraints" },
     { "x.a.test", "P-256", CA_EXTENSIONS " nameConstraints=permitted;DNS:b.test", "P-256", "CN=*.a.test", 0,
       "another name" },
+    { "a.test", "RSA-1024", CA_EXTENSIONS, "P-256", FOR_A, 0, "too weak" },
     { "a.test", "P-256", CA_EXTENSIONS, "P-256", "CN=a.test", 0, "subjectAltName" },
 };
 
@@ -225,6 +226,10 @@ TEST(a_bad_ca_is_explained_and_changes_nothing)
         { good, { 0 }, "no private key" },
         { S("\xff\xfe-\0-\0"), good, "UTF-16" },
         { S("\x30\x82\1\1"), good, "-inform der" },
+        { good,
+          S("-----BEGIN ENCRYPTED PRIV"
+            "ATE KEY-----\n"),
+          "pass phrase" },
     };
     PARTY server = party_new((struct keyring_files){ 0 });
     int64_t expiry = keyring_ca_expiry(server.keyring);
@@ -280,6 +285,30 @@ TEST(only_a_well_formed_identity_has_a_spiffe_id)
         CLEANUP(buf_free) struct buf id = { 0 };
         CHECK(failed(verify_spiffe_id(leaf.certificate, &id)) == !rows[i].id);
         CHECK_TEXT(buf_slice(&id), rows[i].id);
+    }
+}
+
+TEST(a_spiffe_id_may_have_2048_bytes)
+{
+    for (int len = 2048; len <= 2049; len++) {
+        char extension[2100];
+        snprintf(extension, sizeof extension, "subjectAltName=URI:spiffe://a/%0*d", len - 11, 0);
+        ISSUED leaf = issue(NULL, "P-256", extension);
+        CLEANUP(buf_free) struct buf id = { 0 };
+        CHECK(failed(verify_spiffe_id(leaf.certificate, &id)) == (len > 2048));
+    }
+}
+
+TEST(a_cas_chain_may_have_8_certificates)
+{
+    PARTY party = party_new((struct keyring_files){ 0 });
+    ISSUED last = issue(NULL, "P-256", CA_EXTENSIONS);
+    for (int count = 2; count <= 9; count++) {
+        ISSUED above = last;
+        last = issue(&above, "P-256", CA_EXTENSIONS);
+        CHECK_FAILS(
+            keyring_load(party.keyring, &(struct keyring_files){ pem_of(&last), pem_of(&last) }, NOW, NULL),
+            count <= 8 ? ERR_NONE : ERR_LIMIT);
     }
 }
 

@@ -10,7 +10,7 @@ static void add_extensions(X509 *certificate, X509 *issuer, slice extensions)
     X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
     for (slice rest = extensions; rest.len > 0;) {
         slice value = slice_split(&rest, ' '), name = slice_split(&value, '=');
-        char name_text[64], value_text[256];
+        char name_text[64], value_text[4096];
         snprintf(name_text, sizeof name_text, "%.*s", SLICE_ARGS(name));
         snprintf(value_text, sizeof value_text, "%.*s", SLICE_ARGS(value));
         X509_EXTENSION *extension = X509V3_EXT_nconf(NULL, &context, name_text, value_text);
@@ -21,8 +21,8 @@ static void add_extensions(X509 *certificate, X509 *issuer, slice extensions)
 
 static EVP_PKEY *key_new(const char *kind)
 {
-    if (strcmp(kind, "RSA") == 0)
-        return EVP_PKEY_Q_keygen(NULL, NULL, kind, (size_t)2048);
+    if (kind[0] == 'R')
+        return EVP_PKEY_Q_keygen(NULL, NULL, "RSA", (size_t)(strcmp(kind, "RSA-1024") == 0 ? 1024 : 2048));
     return kind[0] == 'P' ? EVP_PKEY_Q_keygen(NULL, NULL, "EC", kind) : EVP_PKEY_Q_keygen(NULL, NULL, kind);
 }
 

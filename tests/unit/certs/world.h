@@ -19,9 +19,9 @@ struct issued {
     struct buf pem; /* the key, the certificate, and those above it */
 };
 
-/* `key_kind` is "RSA", "ED25519" or a curve, and `extensions` is openssl's name=value, with spaces between.
- * A first CN=name is its subject. It is valid for thirty days either side of NOW. `parent` is NULL for one
- * that signs itself. */
+/* `key_kind` is "RSA", "RSA-1024", "ED25519" or a curve, and `extensions` is openssl's name=value, with
+ * spaces between. A first CN=name is its subject. It is valid for thirty days either side of NOW. `parent` is
+ * NULL for one that signs itself. */
 struct issued issue(const struct issued *parent, const char *key_kind, const char *extensions);
 void issued_free(struct issued *issued);
 struct pem pem_of(const struct issued *issued);

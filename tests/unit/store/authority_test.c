@@ -82,3 +82,22 @@ TEST(a_key_is_neither_overwritten_nor_published)
     check_file(start.options.ca_key, 0600, buf_slice(&own));
     unsetenv("SSL_CERT_FILE");
 }
+
+TEST(a_file_of_roots_may_have_8_mib)
+{
+    CLEANUP(scratch_free) struct scratch scratch = scratch_new();
+    struct start first = { { scratch.state } };
+    load(&first);
+    CLEANUP(buf_free) struct buf text = first.ca;
+    size_t padding = 8 * MIB + 1 - text.len;
+    CHECK_OK(buf_reserve(&text, padding));
+    memset(buf_end(&text), ' ', padding);
+    buf_commit(&text, padding);
+    for (size_t over = 0; over < 2; over++) {
+        const char *path = scratch_file(&scratch, "roots.pem", slice_take(buf_slice(&text), 8 * MIB + over));
+        struct start start = { { scratch.state, .upstream_ca = &path, .upstream_ca_count = 1 } };
+        load(&start);
+        buf_free(&start.ca);
+        CHECK_FAILS(start.outcome, over ? ERR_LIMIT : ERR_NONE);
+    }
+}

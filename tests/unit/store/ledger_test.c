@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* One start of a proxy with one task, in a folder that lasts until shelf_remove(). */
 struct shelf {
@@ -20,6 +21,12 @@ struct shelf {
 static void ignore_write(void *context)
 {
     (void)context;
+}
+
+static bool is_loaded(void *context, slice id)
+{
+    (void)context;
+    return slice_equal(id, S("a")) || slice_equal(id, S("old-1"));
 }
 
 static void shelf_crash(struct shelf *shelf)
@@ -38,7 +45,8 @@ static result shelf_start(struct shelf *shelf)
         CHECK(mkdtemp(shelf->folder));
         snprintf(shelf->file, sizeof shelf->file, "%s/tasks.ledger", shelf->folder);
     }
-    TRY(ledger_open(&(struct ledger_options){ shelf->folder, ignore_write }, &shelf->ledger, NULL));
+    TRY(ledger_open(&(struct ledger_options){ shelf->folder, ignore_write, is_loaded }, &shelf->ledger,
+                    NULL));
     shelf->commons.recorder = ledger_recorder(shelf->ledger);
     struct charter *charter;
     CHECK_OK(charter_from_text("a.yaml", S("{task_id: a, limits: {requests: 10, llm_tokens: 1}}"),
@@ -139,6 +147,28 @@ TEST(the_file_is_shortened_while_it_is_written_and_loses_nothing)
     for (uint64_t i = 0; i < CHARGES; i += 10) {
         struct digest value = hash_sha256(slice_at(&i, sizeof i));
         CHECK(task_has_passed(shelf.task, &value));
+    }
+}
+
+TEST(past_10000_tasks_the_old_ones_that_are_not_loaded_are_forgotten)
+{
+    for (int count = 10000; count <= 10001; count++) {
+        CLEANUP(shelf_remove) struct shelf shelf = { 0 };
+        CLEANUP(buf_free) struct buf text = { 0 };
+        CHECK_OK(shelf_start(&shelf));
+        CHECK_OK(buf_format(&text, "{\"format\":1}\n{\"task\":\"recent\",\"at\":%ld}\n",
+                            time(NULL) - 29 * 86400L));
+        for (int i = 1; i < count - 1; i++) /* with that one and "a" */
+            CHECK_OK(buf_format(&text, "{\"task\":\"old-%d\",\"at\":%ld}\n", i, time(NULL) - 31 * 86400L));
+        CHECK_OK(file_replace(shelf.file, buf_slice(&text), 0600, NULL));
+        CHECK_OK(shelf_start(&shelf));
+        CHECK_OK(task_revoke(shelf.task));
+        CHECK_OK(ledger_sync(shelf.ledger, NULL));
+        buf_free(&text);
+        CHECK_OK(file_read(shelf.file, MIB, &text, NULL));
+        CHECK(slice_contains(buf_slice(&text), S("\"recent\"")) &&
+              slice_contains(buf_slice(&text), S("\"old-1\"")));
+        CHECK(slice_contains(buf_slice(&text), S("\"old-2\"")) == (count == 10000));
     }
 }
 
