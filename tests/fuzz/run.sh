@@ -1,3 +1,36 @@
+#!/bin/bash
+# Runs build-fuzz/tests/fuzz/fuzz on each target. `./do fuzz` builds it first.
+set -euo pipefail
+here=$(dirname "$(readlink -f "$0")")
+build=$(readlink -f "$here/../../build-fuzz")
+all=$(basename -s .c "$here"/targets/*.c)
+
+usage() {
+    echo "Usage: ./do fuzz [TARGET...] [--seconds N] [--jobs N]"
+    echo "Runs each target for 600 seconds, as many at once as there are cores, unless told otherwise."
+    echo "The targets: ${all//$'\n'/ }"
+}
+
+seconds=600
+jobs=$(nproc)
+targets=()
+while (($#)); do
+    case $1 in
+    -h | --help) usage && exit ;;
+    --seconds) seconds=${2:-} && shift $(($# > 1)) ;;
+    --seconds=*) seconds=${1#*=} ;;
+    --jobs) jobs=${2:-} && shift $(($# > 1)) ;;
+    --jobs=*) jobs=${1#*=} ;;
+    *) targets+=("$1") ;;
+    esac
+    shift
+done
+[[ $seconds =~ ^[1-9][0-9]*$ && $jobs =~ ^[1-9][0-9]*$ ]] || { usage >&2 && exit 2; }
+((${#targets[@]})) || mapfile -t targets <<<"$all"
+for target in "${targets[@]}"; do
+    [[ -f $here/targets/$target.c ]] || { echo "There is no target $target." && usage && exit 2; } >&2
+done
+
 fuzz() {
     local target=$1 corpus=$build/corpus/$1 log=$build/$1.log took
     local TIMEFORMAT="%1U s of user and %1S s of system time"
