@@ -45,6 +45,7 @@ static void on_done(void *context, const struct launch_outcome *outcome)
         server_stop(call->server, true);
 }
 
+/* Its file sorts first: once libuv has made a loop, it closes descriptors in each child that is forked. */
 TEST(commands_run_in_sandboxes_of_the_task)
 {
     static uint8_t long_words[LAUNCH_WORDS_BYTES + 1];
