@@ -117,10 +117,10 @@ static void add_git(struct plan *plan, const struct charter *charter)
             lasting_text("%s%.*s = \"%s\"\n", config, SLICE_ARGS(key), git_quoted(slice_take(value, 256)));
     }
     const char *table = "";
-    for (const struct credential *credential = charter->credentials;
-         credential < charter->credentials + charter->credential_count; credential++) {
-        const struct rule_list *hosts = &credential->rule->hosts;
-        for (const struct rule *rule = hosts->items; rule < hosts->items + hosts->count; rule++) {
+    for (size_t i = 0; i < charter->credential_count; i++) {
+        const struct credential *credential = &charter->credentials[i];
+        for (size_t j = 0; j < credential->rule->hosts.count; j++) {
+            const struct rule *rule = &credential->rule->hosts.items[j];
             const char *host = (const char *)rule->host.ptr;
             const char *port = rule->port && rule->port != 443 ? lasting_text(":%u", rule->port) : "";
             table =

@@ -81,7 +81,7 @@ STEPS = [
     "git config --file {path} core.fsmonitor /tmp/hook",
     "git config --file {place}/config core.fsmonitor 'touch {mark}'",
     "git config --file {place}/config core.hooksPath {target}",
-    "git config --file {place}/config include.path {target}", "chmod 6755 {path}", "mkfifo {path}"]
+    "git config --file {place}/config include.path {target}", "chmod 6755 {path}", "mkfifo {place}/pipe"]
 
 
 def random_changes(choose, outside):
