@@ -81,9 +81,8 @@ static result put_url(struct gate *gate, struct buf *out)
 {
     const struct url *url = &gate->head->url;
     CLEANUP(buf_free) struct buf text = { 0 };
-    bool is_tunnel = gate_is_connect(gate);
-    TRY(is_tunnel ? authority_write(&url->host, url->port, &text) : url_write_origin(url, &text));
-    for (size_t i = 0; !is_tunnel && i < url->path.len + url->query.len; i++) {
+    TRY(url_write_origin(url, &text));
+    for (size_t i = 0; i < url->path.len + url->query.len; i++) {
         uint8_t byte = i < url->path.len ? url->path.ptr[i] : url->query.ptr[i - url->path.len];
         TRY(byte < 0x80 ? buf_put_byte(&text, byte) : buf_format(&text, "%%%02X", byte));
     }
@@ -125,11 +124,7 @@ result consent_guard(struct gate *gate, struct spooler *spooler, struct inspecto
     if (!is_unsettled_write(gate))
         return OK;
     gate->ruling.is_settled = true;
-    const char *stream = NULL;
-    if (gate_is_connect(gate))
-        stream = "tunnel";
-    else if (gate->head->upgrade.len > 0 || (*inspector)->two_way)
-        stream = (*inspector)->protocol;
+    const char *stream = (*inspector)->two_way ? (*inspector)->protocol : NULL;
     if (!stream && gate->head->has_body)
         return held_inspector_new(spooler, inspector);
     struct digest empty = hash_sha256(S(""));

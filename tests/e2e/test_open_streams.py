@@ -1,4 +1,5 @@
 """Streams that stay open: reloads and budgets still reach them."""
+import json
 import os
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from harness import Response, fresh_github_token, request_bytes
 from harness.http2 import Http2Client, start_http2_origin
 from harness.proxy import write_policy
+from harness.tools import Approver
 
 
 def grpc_message(text):
@@ -82,3 +84,16 @@ def test_a_reload_cuts_what_began_without_its_new_checks(proxy, origin, new_orig
     assert "now checks MCP" in held.response().text
     assert tunnel.rest() == b"" and "now inspects" in proxy.event(action="tunnel")["message"]
     assert origin.connections == []
+
+
+def test_a_body_that_is_held_open_does_not_keep_an_approver_in_office(proxy, origin, tmp_path):
+    alice, bob = Approver(tmp_path), Approver(tmp_path, "bob")
+    egress = {"allow": [origin.rule(tier="external", untrusted=True)]}
+    proxy.start({"egress": egress, "approvers": [str(alice.public)]}).get(origin.url)
+    approval = alice.sign(proxy.post(origin.url, "a").json()["call"])
+    headers = {"Content-Length": 1, "Expect": "100-continue", "Bailiff-Approval": json.dumps(approval)}
+    held = proxy.client().send(request_bytes("POST", origin.url, origin.authority, headers))
+    assert held.response().status == 100
+    reload(proxy, {"egress": egress, "approvers": [str(bob.public)]})
+    assert held.send("a").response().reason == "approval_invalid"
+    assert [request.method for request in origin.requests] == ["GET"]

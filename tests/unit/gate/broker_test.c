@@ -160,6 +160,33 @@ TEST(a_token_is_the_tasks_own_only_if_a_token_service_gave_it)
     }
 }
 
+TEST(only_a_challenge_over_tls_names_a_token_service)
+{
+    for (int is_secure = 0; is_secure <= 1; is_secure++) {
+        CLEANUP(desk_close) struct desk desk;
+        desk_open(&desk);
+        CHECK_OK(send(&desk, "GET", is_secure ? "https://code.test/" : "http://code.test/", "Accept", "*/*"));
+        answer(&desk, is_secure ? 200 : 401, "WWW-Authenticate", "Bearer realm=\"https://code.test/theirs\"",
+               "");
+        CHECK_OK(send(&desk, "GET", "https://code.test/theirs", "Accept", "*/*"));
+        answer(&desk, 200, "Content-Type", "application/json", "{\"token\": \"fresh\"}");
+        CHECK_FAILS(send(&desk, "GET", "https://code.test/", "Authorization", "Bearer fresh"), ERR_DENIED);
+    }
+}
+
+TEST(a_token_is_looked_for_in_64_kib)
+{
+    for (int over = 0; over <= 1; over++) {
+        CLEANUP(desk_close) struct desk desk;
+        desk_open(&desk);
+        CHECK_OK(send(&desk, "GET", "https://code.test/token", "Authorization", "Bearer stand-in"));
+        answer(&desk, 200, "Content-Type", "application/json",
+               arena_format(&desk.arena, "%*s", 64 * 1024 + over, "{\"token\": \"fresh\"}"));
+        CHECK_FAILS(send(&desk, "GET", "https://code.test/", "Authorization", "Bearer fresh"),
+                    over ? ERR_DENIED : ERR_NONE);
+    }
+}
+
 TEST(a_cookie_is_the_tasks_own_only_under_the_name_that_the_host_set)
 {
     CLEANUP(desk_close) struct desk desk;

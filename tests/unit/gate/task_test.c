@@ -190,6 +190,11 @@ TEST(only_values_passed_before_the_taint_are_remembered)
     CHECK(task_has_passed(task, &early) && !task_has_passed(task, &late));
     CHECK_OK(task_reset(task));
     CHECK(!task_is_tainted(task) && !task_has_passed(task, &early));
+    for (size_t i = 1; i <= TASK_PASSED_MAX + 1; i++) {
+        struct digest value = hash_sha256(slice_at(&i, sizeof i));
+        task_note_passed(task, &value);
+        CHECK_NUMBER(task_has_passed(task, &value), i <= TASK_PASSED_MAX);
+    }
     task_release(task);
 }
 

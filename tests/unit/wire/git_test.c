@@ -81,3 +81,24 @@ TEST(a_client_that_would_take_a_200_for_success_gets_none)
     CHECK(!git_push_can_refuse(push));
     git_push_free(push);
 }
+
+TEST(a_refusal_names_refs_up_to_a_limit)
+{
+    enum {
+        REF_BYTES = 1024,
+        NAMED = 256 + 1
+    };
+    CLEANUP(buf_free) struct buf body = { 0 }, line = { 0 }, out = { 0 };
+    for (int i = 1; i <= NAMED + 1; i++) {
+        buf_truncate(&line, 0);
+        CHECK_OK(buf_format(&line, OLD " " NEW " %0*d%creport-status", REF_BYTES - 1, i, 0));
+        put_line(&body, buf_slice(&line));
+    }
+    CHECK_OK(buf_put(&body, S("0000")));
+    struct git_push *push = NULL;
+    CHECK_OK(git_push_new(&push));
+    git_push_feed(push, buf_slice(&body));
+    CHECK_OK(git_push_refuse(push, S("no"), S(""), &out));
+    CHECK(slice_ends(buf_slice(&out), S("0257 no\n0000")));
+    git_push_free(push);
+}

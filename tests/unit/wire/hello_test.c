@@ -90,6 +90,31 @@ TEST(the_first_bytes_decide_what_they_can)
     CHECK_NUMBER(hello_read(buf_slice(&bytes), &hello), HELLO_MALFORMED);
 }
 
+static enum hello_status read_sized(size_t extension_count, size_t padding, size_t record_size)
+{
+    static const uint8_t zeroes[HELLO_MESSAGE_MAX];
+    BYTES extensions = { 0 };
+    BYTES bytes = { 0 };
+    struct hello hello;
+    for (size_t i = 0; i < extension_count; i++)
+        put_counted(&extensions, slice_at((uint8_t[]){ 1, (uint8_t)i }, 2),
+                    slice_at(zeroes, i ? 0 : padding));
+    put_hello(&bytes, buf_slice(&extensions), S(""), record_size);
+    return hello_read(buf_slice(&bytes), &hello);
+}
+
+TEST(a_hello_has_limits)
+{
+    const size_t bare = 51; /* with one empty extension */
+    for (size_t over = 0; over <= 1; over++) {
+        enum hello_status status = over ? HELLO_MALFORMED : HELLO_DONE;
+        CHECK_NUMBER(read_sized(128 + over, 0, 1000), status);
+        CHECK_NUMBER(read_sized(1, HELLO_RECORDS_MAX - bare + over, 1), status);
+        CHECK_NUMBER(read_sized(1, HELLO_MESSAGE_MAX - bare + over, 1000), status);
+    }
+    CHECK_NUMBER(read_sized(1, HELLO_MESSAGE_MAX, 16 * KIB + 256), HELLO_MALFORMED);
+}
+
 TEST(a_second_hello_is_found_behind_early_data)
 {
     BYTES bytes = { 0 };

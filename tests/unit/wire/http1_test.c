@@ -75,6 +75,8 @@ static const struct {
     { "space before the colon", NULL, GET "A : 1\r\n\r\n" },
     { "bare line feed", NULL, GET "A: 1\nB: 2\r\n\r\n" },
     { "HTTP/0.9", NULL, "GET /\r\n\r\n" },
+    { "HTTP/2.0", NULL, "GET / HTTP/2.0\r\nHost: a.test\r\n\r\n" },
+    { "an answer in RTSP", "GET", "RTSP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n" },
     { "RTSP", NULL, "OPTIONS / RTSP/1.0\r\nHost: a.test\r\n\r\n" },
     { "CONNECT with no port", NULL, "CONNECT a.test HTTP/1.1\r\n\r\n" },
     { "answer to HEAD", "HEAD", FINE "Content-Length: 5\r\n\r\n" FINE "\r\n",
@@ -118,6 +120,8 @@ TEST(heads_and_framing_have_limits)
     CHECK_FAILS(read_repeated(S(GET), S("A: a\r\n"), HTTP_HEAD_MAX_FIELDS, S("\r\n")), ERR_LIMIT);
     CHECK_OK(read_repeated(S(POST CHUNKED "1;"), S("x"), 72 * KIB - 8, S("\r\na\r\n0\r\n\r\n")));
     CHECK_FAILS(read_repeated(S(POST CHUNKED "1;"), S("x"), 72 * KIB, S("")), ERR_LIMIT);
+    CHECK_OK(read_repeated(S(GET "Connection: a"), S(",a"), 15, S("\r\n\r\n")));
+    CHECK_FAILS(read_repeated(S(GET "Connection: a"), S(",a"), 16, S("\r\n\r\n")), ERR_INVALID);
     CHECK_OK(read_repeated(S(""), S("\n"), 72 * KIB, S("")));
     CHECK_FAILS(read_repeated(S(""), S("\n"), 72 * KIB + 1, S("")), ERR_LIMIT);
 }
@@ -143,4 +147,18 @@ TEST(a_refusal_has_the_status_of_the_part_that_was_too_long)
         CHECK_NUMBER(http1_reader_status(reader, outcome), cases[i].status);
         http1_reader_free(reader);
     }
+}
+
+TEST(a_body_is_written_only_at_its_declared_length)
+{
+    CLEANUP(buf_free) struct buf out = { 0 };
+    struct http1_writer writer = { HTTP1_BY_LENGTH, 2 };
+    const struct flow_event one = { FLOW_DATA, .data = S("a") }, two = { FLOW_DATA, .data = S("bc") },
+                            end = { FLOW_END };
+    CHECK_OK(http1_write_body(&writer, &one, &out));
+    CHECK_FAILS(http1_write_body(&writer, &end, &out), ERR_INVALID);
+    CHECK_FAILS(http1_write_body(&writer, &two, &out), ERR_INVALID);
+    CHECK_OK(http1_write_body(&writer, &one, &out));
+    CHECK_OK(http1_write_body(&writer, &end, &out));
+    CHECK_TEXT(buf_slice(&out), "aa");
 }

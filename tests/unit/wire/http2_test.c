@@ -1,0 +1,159 @@
+/* A server session, fed frames that are made by hand. */
+#include "proxy/wire/http2.h"
+#include "tests/unit/check.h"
+
+enum {
+    DATA = 0,
+    HEADERS = 1,
+    END_STREAM = 1,
+    END_HEADERS = 4,
+    SETTINGS = 4
+};
+
+#define GET "\x82\x86\x84\1\1a" /* GET http://a/, in HPACK */
+#define POST "\x83\x86\x84\1\1a"
+#define SERVER CLEANUP(server_close) struct server
+
+struct server {
+    struct http2 *http2;
+    struct quota quota;
+    struct buf out;
+};
+
+static result receive(struct server *server, uint8_t type, uint8_t flags, uint16_t stream, slice payload)
+{
+    const uint8_t header[] = { 0, payload.len >> 8, payload.len & 0xff, type, flags, 0,
+                               0, stream >> 8,      stream & 0xff };
+    TRY(http2_receive(server->http2, slice_at(header, sizeof header)));
+    return http2_receive(server->http2, payload);
+}
+
+/* What it has to send now. */
+static slice output(struct server *server)
+{
+    buf_truncate(&server->out, 0);
+    CHECK_OK(http2_send(server->http2, &server->out, SIZE_MAX));
+    return buf_slice(&server->out);
+}
+
+static void server_open(struct server *server, size_t memory)
+{
+    *server = (struct server){ .quota.limit = memory };
+    CHECK_OK(http2_new(true, &server->quota, &server->http2));
+    CHECK_OK(http2_receive(server->http2, S(HTTP2_PREFACE "\r\nSM\r\n\r\n")));
+    CHECK_OK(receive(server, SETTINGS, 0, 0, S("")));
+    output(server);
+}
+
+static void server_close(struct server *server)
+{
+    http2_free(server->http2);
+    buf_free(&server->out);
+    CHECK_NUMBER(server->quota.used, 0);
+}
+
+static struct http2_stream *ask(struct server *server, uint16_t id, slice block, uint8_t flags)
+{
+    CHECK_OK(receive(server, HEADERS, END_HEADERS | flags, id, block));
+    return http2_next_news(server->http2);
+}
+
+static enum flow_kind next_kind(struct http2_stream *stream)
+{
+    struct flow_event event = http2_stream_next(stream);
+    http_head_free(event.head);
+    return event.kind;
+}
+
+static void answer(struct http2_stream *stream, bool has_body)
+{
+    struct http_head head = { .status = 200, .length = HTTP_LENGTH_UNKNOWN, .has_body = has_body };
+    CHECK_OK(http2_stream_send(stream, &(struct flow_event){ FLOW_HEAD, &head }));
+}
+
+TEST(a_malformed_head_is_never_given)
+{
+    const slice blocks[] = {
+        S(GET "\0\1x\3a\nb"),                 /* a line feed in a value */
+        S(GET "\0\3x y\1a"),                  /* a space in a name */
+        S("\x82\6\3ftp\4\x09http://b/\1\1a"), /* a whole URL, which nghttp2 takes under another scheme */
+        S("\2\7CONNECT\1\5a:443"),
+        S("\x82\x86\4\1*\1\1a"),
+    };
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        check_case("block %zu", i);
+        SERVER server;
+        server_open(&server, MIB);
+        struct http2_stream *stream = ask(&server, 1, blocks[i], END_STREAM);
+        CHECK(http2_stream_fault(stream).is_malformed);
+        CHECK_NUMBER(next_kind(stream), FLOW_NONE);
+    }
+}
+
+TEST(streams_and_their_data_draw_on_the_quota)
+{
+    static const uint8_t data[16 * KIB];
+    SERVER server;
+    server_open(&server, 2 * (32 * KIB) + sizeof data + 100);
+    struct http2_stream *first = ask(&server, 1, S(POST), 0);
+    CHECK(!http2_stream_fault(ask(&server, 3, S(POST), 0)).text);
+    CHECK(http2_stream_fault(ask(&server, 5, S(POST), 0)).is_ours);
+    CHECK_OK(receive(&server, DATA, 0, 1, slice_at(data, sizeof data)));
+    CHECK(!http2_stream_fault(first).text);
+    CHECK_OK(receive(&server, DATA, END_STREAM, 1, slice_at(data, 100)));
+    CHECK(http2_stream_fault(first).is_ours);
+    CHECK_NUMBER(next_kind(first), FLOW_HEAD);
+    CHECK_NUMBER(next_kind(first), FLOW_NONE); /* a body that has lost bytes has no end */
+}
+
+TEST(streams_have_a_limit)
+{
+    SERVER server;
+    server_open(&server, 16 * MIB);
+    for (uint16_t i = 0; i <= HTTP2_MAX_STREAMS; i++)
+        CHECK_NUMBER(ask(&server, 2 * i + 1, S(GET), END_STREAM) != NULL, i < HTTP2_MAX_STREAMS);
+}
+
+TEST(a_peer_that_does_not_read_can_queue_only_so_many_resets)
+{
+    SERVER server;
+    server_open(&server, MIB);
+    for (uint16_t i = 1; i <= 4096 + 1; i++) {
+        check_case("stream %d", i);
+        CHECK_FAILS(receive(&server, HEADERS, END_HEADERS, 2 * i - 1, S("\x82")),
+                    i <= 4096 ? ERR_NONE : ERR_INVALID);
+    }
+}
+
+TEST(a_stream_that_is_not_read_has_no_room)
+{
+    static const uint8_t data[64 * KIB - 1];
+    SERVER server;
+    server_open(&server, MIB);
+    struct http2_stream *stream = ask(&server, 1, S(GET), END_STREAM);
+    answer(stream, true);
+    CHECK_OK(
+        http2_stream_send(stream, &(struct flow_event){ FLOW_DATA, .data = slice_at(data, sizeof data) }));
+    CHECK(http2_stream_has_room(stream));
+    CHECK_OK(http2_stream_send(stream, &(struct flow_event){ FLOW_DATA, .data = slice_at(data, 1) }));
+    CHECK(!http2_stream_has_room(stream));
+    output(&server);
+    CHECK(http2_next_news(server.http2) == stream && http2_stream_has_room(stream));
+}
+
+TEST(an_upload_that_has_had_its_answer_is_read_for_64_mib)
+{
+    static const uint8_t data[16 * KIB];
+    const slice reset = S("\0\0\4\3\0\0\0\0\1");
+    SERVER server;
+    server_open(&server, MIB);
+    struct http2_stream *stream = ask(&server, 1, S(POST), 0);
+    answer(stream, false);
+    http2_stream_release(stream);
+    for (size_t sent = 0; sent < 64 * MIB; sent += sizeof data) {
+        CHECK_OK(receive(&server, DATA, 0, 1, slice_at(data, sizeof data)));
+        CHECK(!slice_contains(output(&server), reset));
+    }
+    CHECK_OK(receive(&server, DATA, 0, 1, S("a")));
+    CHECK(slice_contains(output(&server), reset));
+}
