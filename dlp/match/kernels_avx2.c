@@ -143,19 +143,18 @@ AVX2 static inline __m256i zlib_headers(const uint8_t *bytes)
            (_mm256_cmpeq_epi8(sum, _mm256_set1_epi8(31)) | _mm256_cmpeq_epi8(sum, _mm256_set1_epi8(62)));
 }
 
+AVX2 static inline __m256i seek_hits(const struct tables *tables, const uint8_t *bytes)
+{
+    return (pair_buckets(tables, bytes) & buckets_at(tables, bytes, 2)) | zlib_headers(bytes);
+}
+
 AVX2 static size_t seek(const struct sieve *sieve, const uint8_t *bytes, size_t len)
 {
     struct tables tables = tables_of(sieve);
-    for (size_t at = 0; at < len; at += 64) {
-        __m256i first = pair_buckets(&tables, bytes + at), first_zlib = zlib_headers(bytes + at);
-        __m256i second = pair_buckets(&tables, bytes + at + 32), second_zlib = zlib_headers(bytes + at + 32);
-        __m256i any = first | second | first_zlib | second_zlib;
-        if (_mm256_testz_si256(any, any))
-            continue;
-        uint64_t bits = nonzero_bits((first & buckets_at(&tables, bytes + at, 2)) | first_zlib,
-                                     (second & buckets_at(&tables, bytes + at + 32, 2)) | second_zlib);
-        if (bits)
-            return size_min(at + (size_t)__builtin_ctzll(bits), len);
+    for (size_t at = 0; at < len; at += 32) {
+        __m256i hits = seek_hits(&tables, bytes + at);
+        if (!_mm256_testz_si256(hits, hits))
+            return size_min(at + (size_t)__builtin_ctzll(nonzero_bits(hits, hits)), len);
     }
     return len;
 }

@@ -76,10 +76,14 @@ static void add_magic(struct sieve *sieve, slice magic)
 
 static void add_magics(void)
 {
-    for (const struct layer_kind *const *kind = layer_kinds; *kind; kind++) {
-        const struct layer_magic *magics = (*kind)->magics;
-        for (size_t i = 0; i < COUNT_OF((*kind)->magics) && magics[i].bytes.len > 1; i++)
-            add_magic((*kind)->is_leading ? &alphabets.leading_magics : &alphabets.magics, magics[i].bytes);
+    for (size_t number = 0; layer_kinds[number]; number++) {
+        const struct layer_kind *kind = layer_kinds[number];
+        for (size_t i = 0; i < COUNT_OF(kind->magics) && kind->magics[i].bytes.len > 0; i++) {
+            slice magic = kind->magics[i].bytes;
+            alphabets.kinds_by_magic[magic.ptr[0]] |= 1U << number;
+            if (magic.len > 1)
+                add_magic(kind->is_leading ? &alphabets.leading_magics : &alphabets.magics, magic);
+        }
     }
 }
 

@@ -35,6 +35,7 @@ struct alphabets {
     struct sieve rare_escapes;           /* of the kinds after ESCAPE_PERCENT */
     uint16_t uncovered[256]; /* by a decoded byte, a bit for each escape_kind that it may be part of */
     struct sieve magics, leading_magics;
+    uint32_t kinds_by_magic[256]; /* by its first byte, a bit for each of layer_kinds */
 };
 
 /* Constant once alphabets_prepare() has returned on any thread. */

@@ -159,6 +159,8 @@ static const struct label *label_at(const struct container *container, uint64_t 
 
 bool containers_is_archived(const struct view *view, uint64_t offset)
 {
+    if (view->source == VIEW_ESCAPES) /* how much of an archive a window shows depends on the cuts */
+        return false;
     for (const struct container *container = view->containers; container; container = container->next)
         if (container->unpacking.kind->is_archive && label_at(container, offset)->is_inside)
             return true;

@@ -171,8 +171,8 @@ static result try_kinds(struct view *view, uint64_t offset, bool is_leading, enu
 {
     uint8_t first = *view_at(view, offset);
     *best = GUESS_NO;
-    for (const struct layer_kind *const *next = layer_kinds; *next; next++) {
-        const struct layer_kind *kind = *next;
+    for (uint32_t kinds = alphabets.kinds_by_magic[first]; kinds; kinds &= kinds - 1) {
+        const struct layer_kind *kind = layer_kinds[__builtin_ctz(kinds)];
         const struct layer_magic *magic = kind->magics;
         for (; magic < kind->magics + COUNT_OF(kind->magics) && magic->bytes.len > 0; magic++) {
             if (magic->bytes.ptr[0] != first || (kind->is_leading && !is_leading))

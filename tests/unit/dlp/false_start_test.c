@@ -69,6 +69,14 @@ TEST(a_secret_in_a_false_start_is_masked_and_one_in_an_archive_there_is_refused)
     }
 }
 
+TEST(an_archive_that_is_written_with_escapes_is_masked_at_any_cut)
+{
+    CLEANUP(buf_free) struct buf body = { 0 };
+    put_wrapped_token(wrap_tar, &body);
+    rewrap(wrap_json, &body);
+    check_at_all_sizes(REDACT, buf_slice(&body), ERR_NONE);
+}
+
 TEST(a_mask_spoils_no_header_of_an_archive)
 {
     CLEANUP(buf_free) struct buf body = { 0 }, name = { 0 };
