@@ -260,7 +260,7 @@ void http2_set_callbacks(nghttp2_session_callbacks *callbacks)
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
-    /* nghttp2 would drop a field that holds a forbidden byte and pass the rest; a head refuses that byte. */
+    /* nghttp2 would only reset the stream; a head refuses the same bytes, and the client is told why. */
     nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);

@@ -1,4 +1,5 @@
 /* What an exchange lets through to the origin, and when. */
+#include "proxy/gate/exchange_parts.h"
 #include "tests/unit/check.h"
 #include "tests/unit/gate/rig.h"
 
@@ -62,7 +63,7 @@ TEST(head_body_and_trailers_all_count_as_upload)
     CHECK_NUMBER(1000 - task_left(rig.task, BUDGET_UPLOAD_BYTES), strlen("POSTa.test/p?qAbcdEfg") + 100);
 }
 
-TEST(a_body_is_held_until_64_kib_are_clear_and_its_last_byte_until_the_verdict)
+TEST(a_body_is_held_until_64_kib_are_clear)
 {
     RIG rig;
     rig_open(&rig, OPEN);
@@ -70,9 +71,22 @@ TEST(a_body_is_held_until_64_kib_are_clear_and_its_last_byte_until_the_verdict)
     rig_send(&rig, filler(64 * KIB));
     CHECK_NUMBER(rig.dials, 0);
     rig_send(&rig, filler(KIB));
-    CHECK(rig.origin.body.len >= 64 * KIB && rig.origin.body.len < 65 * KIB);
+    CHECK(rig.origin.body.len >= 64 * KIB);
     rig_end(&rig, "Note: " SECRET);
     CHECK(rig.reason == REASON_SECRET_FOUND && rig.origin.body.len < 65 * KIB && !rig.origin.got_end);
+}
+
+/* The scan holds its last bytes too, so the test stands in for one that has cleared all so far. */
+TEST(the_last_byte_waits_for_the_verdict)
+{
+    RIG rig;
+    rig_open(&rig, OPEN);
+    rig_ask(&rig, "POST http://a.test/");
+    CHECK_OK(buf_put(&rig.exchange->inspector->cleared, filler(65 * KIB)));
+    rig_settle(&rig);
+    CHECK_NUMBER(rig.origin.body.len, 65 * KIB - 1);
+    rig_end(&rig, NULL);
+    CHECK(rig.origin.body.len == 65 * KIB && rig.origin.got_end);
 }
 
 TEST(a_client_is_read_only_while_there_is_room)

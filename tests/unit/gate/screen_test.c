@@ -84,10 +84,10 @@ TEST(a_redacting_host_gets_the_head_masked_if_that_still_passes_the_rules)
     CHECK(has(&rig.origin.heads, "POST a.test/any/") && has(&rig.origin.heads, "\nB: kept\nC: "));
     CHECK(rig.origin.got_end && !has(&rig.origin.heads, "0123"));
     rig_ask(&rig, "GET http://a.test/" SECRET);
-    CHECK_NUMBER(rig.reason, REASON_PATH_NOT_ALLOWED);
+    CHECK(rig.reason == REASON_PATH_NOT_ALLOWED && rig.dials == 0);
 }
 
-TEST(a_canary_is_logged_however_many_findings_came_first)
+TEST(a_canary_is_logged_whatever_was_found_or_refused_first)
 {
     CLEANUP(buf_free) struct buf fields = { 0 };
     for (int i = 0; i <= GATE_MAX_FINDINGS; i++)
@@ -96,6 +96,8 @@ TEST(a_canary_is_logged_however_many_findings_came_first)
     rig_open(&rig, "egress: {allow: [{host: a.test, dlp: redact}]}");
     rig_ask(&rig, "GET http://a.test/\n%.*sB: " CANARY, SLICE_ARGS(buf_slice(&fields)));
     CHECK(rig.reason == REASON_SECRET_FOUND && rig.finding_count == GATE_MAX_FINDINGS && rig.has_canary);
+    rig_ask(&rig, "GET http://b.test/" CANARY);
+    CHECK(rig.reason == REASON_HOST_NOT_ALLOWED && rig.has_canary);
 }
 
 TEST(a_body_is_refused_or_masked_as_its_rule_says)
