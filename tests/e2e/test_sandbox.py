@@ -4,12 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run
 from harness.proxy import field, write_policy
 from harness.sandbox_suite import Suite
+from harness.tools import Approver
 
 STRANGER = 61234
 
@@ -89,6 +91,38 @@ def test_a_policy_that_is_linked_into_the_work_folder_is_hidden(sandbox):
     (sandbox.folder / "policies/job.yaml").symlink_to(sandbox.work / "agent.yaml")
     sandbox.shell("test ! -e agent.yaml; echo changed > agent.yaml", policy=sandbox.folder / "policies")
     assert (sandbox.work / "agent.yaml").read_text() == policy
+
+
+def test_an_approvers_key_and_files_among_the_hosts_programs_are_hidden(sandbox):
+    approver = Approver(sandbox.work)
+    root = next(Path("/usr/share/ca-certificates/mozilla").glob("ISRG*.crt"))
+    sandbox.allow(approvers=[str(approver.public)])
+    sandbox.shell(f"test ! -e {approver.public}; test ! -s {root}", flags=["--upstream-ca", root])
+
+
+def test_the_kernel_offers_no_user_namespace_no_vsock_and_no_rare_calls(sandbox):
+    done = sandbox.shell("""
+        unshare --user true 2> /dev/null || echo no namespace
+        cat /proc/1/environ 2> /dev/null || echo no agent
+        python3 -Sc 'if True:
+            import ctypes, errno, socket
+            libc = ctypes.CDLL(None, use_errno=True)
+            for attempt in lambda: libc.socket(socket.AF_VSOCK, 99, 0), lambda: libc.klogctl(10, 0, 0):
+                print(attempt(), errno.errorcode[ctypes.get_errno()])'""")
+    assert done.stdout == "no namespace\nno agent\n-1 EAFNOSUPPORT\n-1 ENOSYS\n"
+
+
+def test_a_policy_with_no_egress_has_no_network(sandbox):
+    script = "cat /proc/net/tcp /proc/net/udp | grep -c ': ' || true"
+    assert sandbox.allow().shell(script).stdout == "0\n"
+    assert sandbox.allow("ok.test").shell(script).stdout != "0\n"
+
+
+def test_a_link_that_an_earlier_task_planted_does_not_move_a_mount(sandbox):
+    (sandbox.home / "outside").mkdir()
+    (sandbox.work / "cache").symlink_to(sandbox.home / "outside")
+    done = sandbox.run("true", flags=["--mount", f"/etc/services:{sandbox.work}/cache/services"])
+    assert done.returncode == 125 and "link" in done.stderr and os.listdir(sandbox.home / "outside") == []
 
 
 def test_mounts_are_taken_up_to_their_limit(sandbox):

@@ -45,6 +45,42 @@ def test_clones_work_trees_and_virtual_environments_come_back_whole(sandbox):
     assert run(sandbox.work / "venv/bin/python", "-Sc", "").returncode == 0
 
 
+@pytest.mark.parametrize("script, absent", [
+    ("ln -s ../file .git/info/attributes", ".git/info/attributes"),
+    ("mkdir a; echo 'gitdir: ../../elsewhere' > a/.git", "a/.git"),
+    ("mkdir .git/rebase-merge; echo 'exec evil' > .git/rebase-merge/git-rebase-todo", ".git/rebase-merge"),
+])
+def test_what_could_steer_the_hosts_git_is_left_out(sandbox, script, absent):
+    make_repository(sandbox.work, {"file": ""})
+    assert f"not brought back: {absent}" in sandbox.shell(script).stderr
+    assert not os.path.lexists(sandbox.work / absent)
+
+
+def test_a_remote_that_names_a_program_is_left_out(sandbox):
+    make_repository(sandbox.work, {"file": ""})
+    sandbox.shell("git remote add good https://git.test/a; git remote add bad 'ext::touch ran'")
+    assert git(sandbox.work, "config", "--get-regexp", "url") == "remote.good.url https://git.test/a"
+
+
+def test_removing_a_folder_spares_the_hooks_in_it(sandbox):
+    make_repository(sandbox.work, {"tools/hooks/pre-push": "check", "tools/other": ""})
+    git(sandbox.work, "config", "core.hooksPath", "tools/hooks")
+    sandbox.shell("rm -r tools")
+    assert os.listdir(sandbox.work / "tools") == ["hooks"]
+    assert (sandbox.work / "tools/hooks/pre-push").read_text() == "check"
+
+
+def test_changes_are_applied_with_the_rights_of_the_folders_owner(sandbox):
+    os.chown(sandbox.work, 61234, 61234)
+    sandbox.shell("touch new")
+    assert (sandbox.work / "new").stat().st_uid == 61234
+
+
+def test_a_file_name_cannot_drive_the_terminal(sandbox):
+    done = sandbox.run("ln", "-s", "/etc", "a\x1b[2J\x9b")
+    assert "not brought back: a?[2J?? " in done.stderr
+
+
 def test_the_size_limit_is_exact(sandbox):
     done = sandbox.run("sh", "-c", "truncate -s 1M a; truncate -s 1 b", flags=["--return-limit", 1])
     assert done.returncode == 125 and "b (past the size limit" in done.stderr
