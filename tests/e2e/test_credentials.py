@@ -218,8 +218,19 @@ def test_a_stream_that_outlasts_a_rotation_has_both_values_masked(proxy, origin,
     assert proxy.get(f"{origin.url}/events").text == f". {'*' * 40} {'*' * 40}"
 
 
+def test_four_earlier_values_are_kept_whatever_their_length(proxy, origin, tmp_path):
+    values = [secrets.token_hex(size // 2) for size in (40, 8, 16 * 1024, 40, 40, 40)]
+    (token := tmp_path / "token").write_text(values[0])
+    proxy.allow(origin, credentials=[credential(origin, **{"from": {"file": str(token)}})])
+    for count, value in enumerate(values[1:], 1):
+        token.write_text(value)
+        proxy.wait_for_events(count, action="reload")
+    assert [proxy.post(origin.url, value).reason for value in values] == [None] + ["secret_found"] * 5
+
+
 @pytest.mark.parametrize("value, cause", [
-    (None, "not set"), ("tiny", "under 8"), ("first line\nsecond", "lines")])
+    (None, "not set"), ("qz7-wxk", "under 8"), ("first line\nsecond", "lines"),
+    pytest.param("z" * (16 * 1024 + 1), "16384 bytes", id="long")])
 def test_a_bad_credential_stops_the_start_and_is_not_shown(tmp_path, tls_origin, value, cause):
     folder = policy_folder(tmp_path, task_policy("a", tls_origin, credentials=[credential(tls_origin)]))
     done = bailiff("serve", "--policy", folder, "--state", tmp_path / "state", "--listen", "127.0.0.1:0",

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import Response, fresh_github_token, request_bytes
+from harness import Response, bailiff, fresh_github_token, request_bytes
 from harness.http2 import Http2Client, start_http2_origin
 from harness.proxy import write_policy
 from harness.tools import Approver
@@ -97,3 +97,11 @@ def test_a_body_that_is_held_open_does_not_keep_an_approver_in_office(proxy, ori
     reload(proxy, {"egress": egress, "approvers": [str(bob.public)]})
     assert held.send("a").response().reason == "approval_invalid"
     assert [request.method for request in origin.requests] == ["GET"]
+
+
+def test_an_approver_sees_16_kib_of_a_held_body(proxy, origin, tmp_path):
+    alice = Approver(tmp_path)
+    proxy.allow(origin.rule(tier="external", untrusted=True), approvers=[str(alice.public)]).get(origin.url)
+    nonce = proxy.post(origin.url, "." * (16 * 1024 - 4) + "seenhidden").json()["call"]["nonce"]
+    shown = bailiff("approve", nonce, "--state", proxy.state, "--key", alice.private, "--yes", check=True)
+    assert '.seen"' in shown.stderr

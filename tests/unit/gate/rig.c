@@ -109,7 +109,8 @@ static struct charter *compile(const char *policy)
     struct charter *charter =
         charter_of(arena_format(&arena, "task_id: a\n%s\n", policy), (const char *const[]){ REAL_VALUE });
     CHECK_OK(patterns_new(&charter->own_patterns));
-    CHECK_OK(patterns_add(charter->own_patterns, &(struct team_pattern){ "key", "key_[0-9]{10}" }, NULL));
+    CHECK_OK(patterns_add(charter->own_patterns,
+                          &(struct team_pattern){ "key", "key_(?:[0-9]{10}|[.]{500,600}key)" }, NULL));
     CHECK_OK(patterns_add_canary(charter->own_patterns, "bird", S(CANARY), false, NULL));
     CHECK_OK(patterns_seal(charter->own_patterns));
     charter->patterns = charter->own_patterns;

@@ -83,6 +83,21 @@ TEST(a_message_is_limited_as_it_is_declared_and_as_it_unpacks)
     }
 }
 
+TEST(a_secret_that_is_split_across_a_reload_is_found_within_512_bytes)
+{
+    for (uint16_t size = 512; size <= 513; size++) {
+        RIG rig;
+        rig_open(&rig, OPEN);
+        rig_ask(&rig, GRPC);
+        rig_send(&rig, slice_at((uint8_t[]){ 0, 0, 0, size >> 8, size & 0xff }, 5));
+        rig_send(&rig, S("key_."));
+        rig_send(&rig, filler(size - 5));
+        rig_reload(&rig, OPEN);
+        rig_send(&rig, S("\0\0\0\0\3key"));
+        CHECK_NUMBER(rig.reason, size == 512 ? REASON_SECRET_FOUND : REASON_NONE);
+    }
+}
+
 TEST(a_held_message_and_a_decoder_draw_on_the_tasks_memory)
 {
     RIG rig;

@@ -162,3 +162,15 @@ TEST(a_body_is_written_only_at_its_declared_length)
     CHECK_OK(http1_write_body(&writer, &end, &out));
     CHECK_TEXT(buf_slice(&out), "aa");
 }
+
+TEST(an_upstream_proxy_is_asked_about_a_whole_server_with_no_path)
+{
+    CLEANUP(buf_free) struct buf out = { 0 };
+    struct http_head head = { .method = S("OPTIONS"),
+                              .authority = S("a.test"),
+                              .url.path = S("/"),
+                              .is_server_wide = true,
+                              .length = HTTP_LENGTH_UNKNOWN };
+    CHECK_OK(http1_write_request(&(struct http1_writer){ 0 }, &head, S("A: b\r\n"), &out));
+    CHECK_TEXT(buf_slice(&out), "OPTIONS http://a.test HTTP/1.1\r\nHost: a.test\r\nA: b\r\n\r\n");
+}
