@@ -70,6 +70,13 @@ def test_removing_a_folder_spares_the_hooks_in_it(sandbox):
     assert (sandbox.work / "tools/hooks/pre-push").read_text() == "check"
 
 
+def test_removing_a_folder_spares_bailiffs_own_files_in_it(sandbox):
+    write(sandbox.work, {"ops/other": ""})
+    sandbox.policy = sandbox.work / "ops/policy.yaml"
+    sandbox.allow().shell("rm -r ops")
+    assert os.listdir(sandbox.work / "ops") == ["policy.yaml"]
+
+
 def test_changes_are_applied_with_the_rights_of_the_folders_owner(sandbox):
     os.chown(sandbox.work, 61234, 61234)
     sandbox.shell("touch new")

@@ -128,8 +128,8 @@ class Suite:
         sandbox.allow(index, git_server.origin, credentials=[
             {"name": "GIT_TOKEN", "from": {"env": "GIT_TOKEN"}, "hosts": [git_server.origin.authority]}])
 
-        done = sandbox.run("agent", flags=["--mount", "~/agent"],
-                           env={"GIT_TOKEN": password, "PATH": f"{sandbox.home}/agent/bin:/usr/bin:/bin"})
+        path = f"{sandbox.home}/agent/bin:{sandbox.env.get('PATH', '/usr/bin:/bin')}"
+        done = sandbox.run("agent", flags=["--mount", "~/agent"], env={"GIT_TOKEN": password, "PATH": path})
 
         assert done.returncode == 0, done.stderr
         assert "GIT_TOKEN=" in done.stdout and password not in done.stdout
