@@ -31,7 +31,7 @@ const char *advice_quote_for(slice text)
     for (size_t i = 0; i < text.len; i++)
         if (!ascii_is_alnum(text.ptr[i]) && !strchr(i == 0 ? "/_" : "/_-.%@+=~*", text.ptr[i]))
             return "\"";
-    return slice_equal_folded(text, S("null")) ? "\"" : "";
+    return slice_equal_folded(text, S("null")) || slice_equal(text, S("preset")) ? "\"" : "";
 }
 
 bool advice_can_name_method(slice method)

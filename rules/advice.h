@@ -20,7 +20,7 @@ void advice_for(const struct policy *policy, const struct policy_tool *tool, con
  * which were refused for `reason`. It is left empty for a reason that no allow rule lifts. */
 void advice_rule_for(enum reason reason, const struct facts *facts, struct advice *out);
 
-/* For writing rules: the quote, or "", that YAML needs round a normalised host or path; and whether a rule
- * can name a method, which it cannot in lower case. */
+/* For writing rules: the quote, or "", that a policy needs round a normalised host or path; and whether a
+ * rule can name a method, which it cannot in lower case. */
 const char *advice_quote_for(slice text);
 bool advice_can_name_method(slice method);

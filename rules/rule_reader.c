@@ -96,8 +96,6 @@ static const char *authority_fault(slice text)
         return "a wildcard can only be the whole first label, as in \"*.example.com\"";
     if (slice_find_byte(text, ' ') != NOT_FOUND || slice_find_byte(text, ',') != NOT_FOUND)
         return "each host is an item of its own, after \"- \" or between commas inside [ ]";
-    if (slice_starts(text, S("-")))
-        return "a list's \"-\" needs a space after it";
     return NULL;
 }
 
@@ -124,6 +122,8 @@ static result read_authority(struct reader *reader, const struct node *node, sli
     if (!failed(address_parse(name, &host.address)))
         name = slice_of(rule_host_format(name, 0, bracketed));
     const char *fault = authority_fault(name);
+    if (!fault && slice_starts(text, S("-")) && strcmp(node->key, "host") != 0)
+        fault = "a list's \"-\" needs a space after it";
     if (!fault && failed(authority_parse(name, &host, &rule->port, &cause)))
         fault = cause.text;
     if (!fault && rule->wildcard && host.address.family != 0)

@@ -30,6 +30,9 @@ static const char *const rows[][3] = {
     { "DNS https://xn--bcher-kva.test", "none" },
     { "CONNECT https://xn--bcher-kva.test", "port_not_allowed" },
     { "GET https://a.b.wild.test/", "none" },
+    { "GET https://-a.test/", "host_not_allowed" },
+    { "GET https://null/", "host_not_allowed" },
+    { "GET https://preset:81/", "host_not_allowed" },
     { "GET https://wild.test/", "host_not_allowed" },
     { "GET https://notwild.test/", "host_not_allowed" },
     { "DNS https://gist.wild.test", "host_not_allowed", "host_not_allowed" },
@@ -165,6 +168,8 @@ TEST(advice_is_narrow_and_keeps_the_hosts_guards)
         { "GET https://new.test/a", "host new.test is not allowed; add to egress.allow: new.test" },
         { "PUT https://p.test/a",
           "PUT is not allowed on p.test; add to egress.allow: {host: p.test, methods: [PUT], paths: [/a]}" },
+        { "GET https://p.test/é", "path /?? is not allowed on p.test; add to egress.allow: {host: p.test, "
+                                  "methods: [GET], paths: [/%C3%A9]}" },
         { "GET https://corp.test/b",
           "path /b is not allowed on corp.test; add to egress.allow: {host: corp.test, methods: [GET], "
           "paths: [/b], private: [10.1.0.0/16, 169.254.0.0/16], tier: external}" },
@@ -264,6 +269,7 @@ TEST(the_strictest_of_the_matching_rules_applies)
     treatment = treatment_of(policy, "GET https://x.a.test/r/../w/1");
     CHECK(!treatment.redact && treatment.untrusted && treatment.tier == TIER_EXTERNAL);
     CHECK(treatment_of(policy, "POST https://m.test/unlisted").mcp);
+    CHECK_NUMBER(treatment_of(policy, "GET https://x.a.test:81/").kept_params, 0);
     CHECK(treatment_of(policy, "CONNECT https://pinned.b.test").opaque);
     CHECK(!treatment_of(policy, "CONNECT https://pinned.b.test:81").opaque);
     CHECK(treatment_of(policy, "CONNECT https://any.c.test").opaque);
@@ -310,6 +316,9 @@ TEST(a_tools_reach_is_its_own)
     CHECK(!verdict_within(policy, fetch, request_of(S("GET https://other.test"), &request)).waived);
     CHECK_NUMBER(verdict_within(policy, fetch, request_of(S("GET https://bad.docs.test"), &request)).refusal,
                  REFUSAL_BASELINE);
+    CHECK_NUMBER(
+        verdict_within(policy, fetch, request_of(S("GET https://a.docs.test 10.0.0.1"), &request)).refusal,
+        REFUSAL_ADDRESS);
     CHECK(verdict_within(policy, send, request_of(S("POST https://mail.test/send"), &request)).allowed);
     CHECK_NUMBER(verdict_within(policy, fetch, &request.facts).refusal, REFUSAL_TOOL_URL);
     CHECK_NUMBER(verdict_for(policy, request_of(S("POST http://mail.test/x/../Send/"), &request)).refusal,
@@ -319,6 +328,16 @@ TEST(a_tools_reach_is_its_own)
     CHECK(!rule_list_match(&policy->credentials[0].hosts,
                            request_of(S("GET https://git.test/acme/%2e%2e/b"), &request)));
     policy_release(baseline);
+    policy_release(policy);
+}
+
+TEST(a_rule_for_a_metadata_address_opens_it_only_by_naming_it_again)
+{
+    struct request request;
+    const struct policy *policy =
+        good_policy("task_id: t\negress: {allow: {host: 169.254.169.254, private: 169.254.0.0/16}}", NULL);
+    CHECK_NUMBER(verdict_for(policy, request_of(S("GET http://169.254.169.254/"), &request)).refusal,
+                 REFUSAL_ADDRESS);
     policy_release(policy);
 }
 
