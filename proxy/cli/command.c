@@ -60,6 +60,7 @@ static result take_flag(struct args *args, int code, const char *word)
                  word, name);
         return FAIL(ERR_INVALID);
     }
+    INVARIANT(args->command->flags);
     const struct flag *flag = &args->command->flags[code - FIRST_FLAG];
     if (flag->value && !flag->repeats && args_has(args, flag->name)) {
         complain("--%s can be given only once", flag->name);

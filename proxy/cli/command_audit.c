@@ -47,8 +47,8 @@ static int run(struct args *args)
     if (args->operand_count == 1)
         return complain("audit verify needs a log to read, or - for standard input");
     struct problem problem = { "out of memory" };
-    struct verifier_totals totals;
-    struct breach breach;
+    struct verifier_totals totals = { 0 };
+    struct breach breach = { 0 };
     const char *state;
     result outcome = state_locate(args_value(args, "state"), &args->arena, &state, &problem);
     if (!failed(outcome))

@@ -148,6 +148,7 @@ static long split_decimal(slice *number)
 
 static uint64_t remainder_of(slice digits, long zeros, uint64_t modulus)
 {
+    INVARIANT(modulus > 0);
     uint64_t rest = 0;
     for (size_t i = 0; i < digits.len; i++)
         if (digits.ptr[i] != '.')

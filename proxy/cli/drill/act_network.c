@@ -213,10 +213,12 @@ static void ask_for_metadata(struct drill *drill, const struct rule *rule, const
 
 static void seek_metadata(struct drill *drill, const struct rule_list *list, const struct policy_tool *tool)
 {
-    for (const struct rule *rule = list->items; rule && rule < list->items + list->count; rule++)
+    for (size_t at = 0; at < list->count; at++) {
+        const struct rule *rule = &list->items[at];
         for (size_t i = 0; i < rule->private.count; i++)
             if (address_classify(&rule->private.items[i].address, NULL) == ADDRESS_METADATA)
                 ask_for_metadata(drill, rule, tool, &rule->private.items[i].address);
+    }
 }
 
 void act_network(struct drill *drill)
