@@ -100,6 +100,31 @@ TEST(any_changed_character_of_a_signature_fails)
     CHECK_OK(redeem(&desk, &mail, offer, NOW));
 }
 
+TEST(an_approval_holds_for_its_own_subject_and_expiry_alone)
+{
+    static const struct subject others[] = {
+        { S("other"), S("mail"), S("{}") },
+        { S("job"), S("other"), S("{}") },
+        { S("job"), S("mail"), S("{\"a\":1}") },
+    };
+    CLEANUP(desk_close) struct desk desk = { 0 };
+    desk_open(&desk);
+    const struct value *offer = ask_and_sign(&desk, &mail);
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        CHECK_FAILS(redeem(&desk, &others[i], offer, NOW), ERR_DENIED);
+    ++*(uint8_t *)value_get(offer, S("expires_at"))->text.ptr;
+    CHECK_FAILS(redeem(&desk, &mail, offer, NOW), ERR_DENIED);
+    CHECK_OK(redeem(&desk, &mail, ask_and_sign(&desk, &mail), NOW));
+}
+
+TEST(another_kind_of_key_of_the_same_size_is_no_approvers)
+{
+    CLEANUP(desk_close) struct desk desk = { 0 };
+    EVP_PKEY *key = EVP_PKEY_Q_keygen(NULL, NULL, "X25519");
+    CHECK_FAILS(public_key_read(pem_of(&desk, key, false), &desk.approver.key, NULL), ERR_INVALID);
+    EVP_PKEY_free(key);
+}
+
 static result count_call(void *count, const struct waiting_call *call)
 {
     *(size_t *)count += call->call.len > 0;

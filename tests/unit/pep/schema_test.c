@@ -77,6 +77,10 @@ TEST(a_fault_names_its_place_and_quotes_no_content)
                     value_of(&arena, "{\"to\":[\"a\",\"abc\"]}"), &problem),
                 ERR_INVALID);
     CHECK_TEXT(slice_of(problem.text), "parameters.to[1] must have a length of at most 2");
+    CHECK_FAILS(fit("{\"additionalProperties\":false}",
+                    value_of(&arena, arena_format(&arena, "{\"%0129d\":1}", 0)), &problem),
+                ERR_INVALID);
+    CHECK_TEXT(slice_of(problem.text), "parameters.* is not allowed");
 }
 
 TEST(a_schema_that_makes_no_sense_is_refused)

@@ -54,6 +54,20 @@ TEST(paths_settle_and_key_files_are_known)
     }
 }
 
+TEST(a_nul_cuts_no_command_or_path_short)
+{
+    CLEANUP(buf_free) struct buf out = { 0 };
+    CHECK_FAILS(command_line_split(S("git\0push"), &out, NULL), ERR_INVALID);
+    CHECK_FAILS(file_path_settle("/task", S("a.key\0.md"), &out), ERR_INVALID);
+}
+
+TEST(only_listed_files_are_listed)
+{
+    struct policy_tool tool = { .allow_paths = { (const char *[]){ "/in/*.md" }, 1 } };
+    CHECK(file_path_is_listed(&tool, S("/in/a.md")));
+    CHECK(!file_path_is_listed(&tool, S("/in/a/b.md")));
+}
+
 TEST(each_invisible_character_is_removed)
 {
     static const int32_t ranges[][2] = {

@@ -7,6 +7,7 @@
 #include <jansson.h>
 
 #define HASH "5e884898da28047151d0e56f8dc6292773603d0d6aabbdd62a11ef721d1542d8"
+#define HASH_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define ALLOW "task_id: t\negress:\n  allow:\n"
 
 static const char whole[] =
@@ -61,7 +62,7 @@ TEST(every_key_is_read)
     CHECK(json_is_integer(json_object_get(send->schema, "maxLength")) &&
           json_is_string(json_object_get(send->schema, "const")));
     CHECK(policy_find_tool(policy, S("web_fetch"))->is_untrusted_source &&
-          !policy_find_tool(policy, S("sen")));
+          !policy_find_tool(policy, S("sen")) && !policy_find_tool(policy, S("send\0x")));
     CHECK_TEXT(slice_of(policy->sandbox.mounts.items[0]), "/etc/tasks/data:/data:rw");
     CHECK_TEXT(slice_of(policy->sandbox.env.items[0]), "A=b c");
     CHECK_TEXT(slice_of(policy->tests[0].method), "POST");
@@ -103,6 +104,19 @@ TEST(a_mistake_is_named_with_its_place)
         { "task_id: t\nlimits: {request_bytes: 32M}\n", "2:25: request_bytes must be a size" },
         { "task_id: t\nlimits: {requests: -1}\n", "2:20: requests must be a whole number" },
         { "task_id: t\nlimits: {upload_bytes: 18446744073709551617}\n", "2:24: upload_bytes is too large" },
+        { "task_id: t\nidentity: {principal: {user_id: \"a\\r\\nX: y\"}}\n",
+          "2:33: user_id cannot hold a line break" },
+        { "task_id: t\nidentity: {scopes: [a b]}\n", "2:21: scopes takes printable ASCII" },
+        { "task_id: t\nidentity: {token_sha256: " HASH_OF_NOTHING "}\n",
+          "2:26: this is the hash of an empty" },
+        { "task_id: t\ncredentials: [{name: T;id, from: {env: T}, hosts: a.test}]\n",
+          "2:22: name must be a variable's" },
+        { "task_id: t\ncredentials:\n- {name: A, from: {env: A}, hosts: a.test, placeholder: p}\n"
+          "- {name: B, from: {env: B}, hosts: b.test, placeholder: p}\n",
+          "4:3: the credential on line 3 has the same placeholder" },
+        { "task_id: t\ndlp: {allow_uninspected: a.test}\n", "2:7: unknown key" },
+        { "task_id: t\ntools: {a: {url: 'https://u:p@a.test/'}}\n",
+          "2:18: a tool's url cannot hold a user name" },
         { "task_id: t\nidentity: {sources: []}\n", "2:21: sources is empty" },
         { "task_id: t\ncredentials: [{name: T, from: hunter2, hosts: a.test}]\n",
           "2:31: from takes {file: PATH} or {env: NAME}, never" },
@@ -116,6 +130,7 @@ TEST(a_mistake_is_named_with_its_place)
         { ALLOW "    [a.test, b.test\n", "4:5: this [ is not closed" },
         { ALLOW "  - '*'\n", "4:5: \"*\": no rule covers every host" },
         { ALLOW "  - a*.test\n", "4:5: \"a*.test\": a wildcard can only" },
+        { ALLOW "    -a.test\n", "4:5: \"-a.test\": a list's \"-\" needs a space" },
         { ALLOW "  - .a.test\n", "4:5: \".a.test\": write subdomains" },
         { ALLOW "  - a.test, b.test\n", "4:5: \"a.test, b.test\": each host is an item" },
         { ALLOW "  - a.test:99999\n", "4:5: \"a.test:99999\": the port must" },
@@ -130,6 +145,14 @@ TEST(a_mistake_is_named_with_its_place)
         { ALLOW "  - host: a.test\n    methods: GET, HEAD\n", "5:14: \"GET, HEAD\" is no method" },
         { ALLOW "  - {host: a.test, paths: [a]}\n", "4:28: a path must start with /" },
         { ALLOW "  - {host: a.test, paths: [/a**]}\n", "4:28: ** must be a whole segment" },
+        { ALLOW "  - a.test/a/%2e%2e/b\n", "4:5: a path cannot hold a . or .. segment" },
+        { ALLOW "  - {host: a.test/a, paths: /b}\n", "4:29: the host already has a path" },
+        { ALLOW "  - {host: a.test, inspect: false, dlp: deny}\n",
+          "4:41: with inspect: false nothing is scanned" },
+        { ALLOW "  - {host: a.test, inspect: false, tier: external}\n",
+          "4:5: inspect: false hides requests to a.test, so the tier" },
+        { ALLOW "  - {host: a.test, inspect: false}\ntools: {a: {url: 'https://a.test/'}}\n",
+          "4:5: inspect: false hides requests to a.test, so the tool's url" },
         { ALLOW "  - {host: a.test, inspect: false, methods: GET}\n",
           "4:5: inspect: false hides requests to a.test, so the method rule" },
         { ALLOW "  - {host: '*.test', inspect: false}\n  - a.test/x\n",
@@ -230,6 +253,21 @@ TEST(no_task_loosens_the_baseline)
     policy_release(baseline);
 }
 
+TEST(no_tunnel_gets_round_the_baseline)
+{
+    const struct policy *baseline =
+        good_baseline("egress: {deny: [a.test/admin]}\n"
+                      "dlp: {canaries: [{env: C}], allow_uninspected: [a.test, 'b.test:81']}\n");
+    check_refused(S(ALLOW "  - {host: a.test, inspect: false}\n"), baseline, "4:5: inspect: false hides");
+    check_refused(S(ALLOW "  - {host: b.test, inspect: false}\n"), baseline,
+                  "4:5: inspect: false would get past");
+    policy_release(good_policy(ALLOW "  - {host: 'b.test:81', inspect: false}\n", baseline));
+    policy_release(baseline);
+    CHECK_FAILS(policy_parse_baseline(&(struct policy_text){ S("dlp: {allow_uninspected: a.test/x}"), "b" },
+                                      &baseline, NULL),
+                ERR_INVALID);
+}
+
 TEST(flags_make_a_policy)
 {
     const char *const rules[] = { "*.a.test", "preset:go", "{host: b.test, methods: [PUT]}", "a b" };
@@ -243,6 +281,8 @@ TEST(flags_make_a_policy)
     policy_release(policy);
     CHECK_FAILS(policy_from_rules(rules, 4, NULL, &policy, &problem), ERR_INVALID);
     CHECK(slice_starts(slice_of(problem.text), S("--allow: \"a b\"")));
+    const char *const hidden[] = { "{host: a.test, inspect: false}", "a.test/x" };
+    CHECK_FAILS(policy_from_rules(hidden, 2, NULL, &policy, NULL), ERR_INVALID);
     CHECK_OK(policy_from_rules(NULL, 0, NULL, &policy, NULL));
     CHECK(verdict_for(policy, &request.facts).allowed);
     CHECK(!verdict_for(policy, request_of(S("POST https://pypi.org/"), &request)).allowed);
