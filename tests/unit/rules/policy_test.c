@@ -123,6 +123,17 @@ TEST(a_mistake_is_named_with_its_place)
         { "task_id: t\ntools: {send_email: {}}\napproval_required_for: [send_mail]\n",
           "3:25: approval_required_for names \"send_mail\", which is not under tools; did you mean "
           "\"send_email\"?" },
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        check_refused(slice_of(rows[i][0]), NULL, rows[i][1]);
+    check_refused(S("\xff\xfe#\0\x29\x20x\0"), NULL, "1:1: an invisible line separator");
+    check_refused(S("\xfe\xff\0#\0\x85\0x"), NULL, "1:1: an invisible line separator");
+    policy_release(good_policy("# pasted\u2028\ntask_id: t # \u2029 # too\n", NULL));
+}
+
+TEST(a_mistake_in_a_rule_is_named_with_its_place)
+{
+    static const char *const rows[][2] = {
         { ALLOW, "3:3: allow has no value; write []" },
         { ALLOW "  - a.test\n  -\n", "5:4: an empty item in allow" },
         { ALLOW "  - *.a.test\n", "4:5: a wildcard needs quotes" },
@@ -167,9 +178,6 @@ TEST(a_mistake_is_named_with_its_place)
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++)
         check_refused(slice_of(rows[i][0]), NULL, rows[i][1]);
-    check_refused(S("\xff\xfe#\0\x29\x20x\0"), NULL, "1:1: an invisible line separator");
-    check_refused(S("\xfe\xff\0#\0\x85\0x"), NULL, "1:1: an invisible line separator");
-    policy_release(good_policy("# pasted\u2028\ntask_id: t # \u2029 # too\n", NULL));
 }
 
 TEST(depth_and_aliases_are_bounded)
