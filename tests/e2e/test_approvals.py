@@ -263,3 +263,22 @@ def test_approve_asks_on_the_terminal(proxy, alice):
         os.close(ours)
         os.close(theirs)
         assert outcome(proxy, "mail", MAIL) == expected
+
+
+def test_approve_signs_no_call_but_the_one_that_it_shows_whole(proxy, alice):
+    proxy.start(guarded(alice))
+    calls = [call(proxy, "mail", {"n": n})["call"] for n in range(17)]
+    starts = [each["nonce"][0] for each in calls]
+    done = approve(proxy, max(starts, key=starts.count), "--key", alice.private, "--yes")
+    assert done.returncode == 2 and "several nonces" in done.stderr
+    done = bailiff("approve", "--call", "-", "--key", alice.private, "--yes",
+                   input=json.dumps({**calls[0], "more": 1}))
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_the_approver_is_told_when_a_body_goes_on(proxy, origin, news, alice):
+    proxy.allow(origin.rule(tier="external"), news.rule(untrusted=True), approvers=[str(alice.public)])
+    proxy.get(news.url)
+    for size, words in [(16 << 10, "The body, which has that hash"), ((16 << 10) + 1, "Only the start")]:
+        assert proxy.post(origin.url, "a" * size).reason == "approval_required"
+        assert words in approve(proxy, json.loads(approve(proxy, "--json").stdout)[-1]["nonce"]).stdout

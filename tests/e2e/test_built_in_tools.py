@@ -230,3 +230,22 @@ def test_running_tools_end_with_their_task_or_the_proxy(proxy, origin, ending):
         assert [client.response().reason for client in clients] == ["task_ended"] * 2
     proxy.stop()
     assert len(proxy.events(action="tool_call")) == 2
+
+
+def test_the_launcher_goes_by_the_operators_files_and_not_by_the_proxy(proxy, tmp_path):
+    """The proxy takes no file that is open for writing, so it asks for what the file now forbids."""
+    def policy(name, *programs):
+        shell = {"enabled": bool(programs), "allow_binaries": programs}
+        return {"task_id": name, "tools": {"run_shell": shell}}
+
+    (tmp_path / "tasks").mkdir()
+    for name in ["another", "default"]:
+        (tmp_path / f"tasks/{name}.json").write_text(json.dumps(policy(name, "true")))
+    proxy.start(None, "--policy", tmp_path / "tasks", "--isolation", "namespace")
+    assert call(proxy, "run_shell", {"cmd": "true"})["result"]["exit_code"] == 0
+    with open(tmp_path / "tasks/default.json", "w") as file:
+        for programs, words in [(["env"], "not in tools.run_shell"), ([], "no policy under --policy")]:
+            file.seek(0)
+            file.write(json.dumps(policy("default", *programs)).ljust(200))
+            file.flush()
+            assert words in call(proxy, "run_shell", {"cmd": "true"})["message"]

@@ -38,3 +38,36 @@ TEST(a_drawing_that_could_load_something_is_shown_as_code)
         CHECK(slice_contains(buf_slice(&out), slice_of(cases[i].code)));
     }
 }
+
+/* Each is harmless to cmark-gfm, and would not be to some other parser. */
+TEST(what_parsers_could_disagree_on_is_written_anew)
+{
+    static const slice cases[][2] = {
+        { S("a\0b"), S("a\uFFFDb\n") },
+        { S("a\xff"), S("a\uFFFD\n") },
+        { S("[a](/x//evil.test)"), S("a\n") },
+        { S("[a](https://ok.test/&amp;#46;)"), S("[a](https://ok.test/%26#46;)\n") },
+        { S("![a](data:image/svg+xml;base64,AA)"), S("a\n") },
+        { S("![a](data:image/png;base64,AA)"), S("![a](data:image/png;base64,AA)") },
+        { S("`\n[r]: https:evil\n`"), S("`[r]: https:evil`\n") },
+        { S("[a](/a \"b\\\" c\")"), S("[a](/a)\n") },
+        { S("<b>`<img src=//evil>`"), S("&#32;<b>`<img src=//evil>`\n") },
+        { S("a|b\n-|-\n`<i>\\|`|c"), S("| a | b |\n| --- | --- |\n| &lt;i>\\| | c |\n") },
+        { S("<script>\ngo()\n</script>"), S("") },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        CLEANUP(buf_free) struct buf out = { 0 };
+        CHECK_OK(clean(cases[i][0], &out));
+        CHECK_SLICE(buf_slice(&out), cases[i][1]);
+    }
+}
+
+/* Each use of a reference is written out, with three bytes for a space. */
+TEST(markdown_cannot_grow_without_bound)
+{
+    CLEANUP(buf_free) struct buf markdown = { 0 }, out = { 0 };
+    CHECK_OK(buf_format(&markdown, "[a]: </%*s/>\n\n", 30000, ""));
+    for (int i = 0; i < 100; i++)
+        CHECK_OK(buf_put(&markdown, S("[a]\n\n")));
+    CHECK_FAILS(clean(buf_slice(&markdown), &out), ERR_LIMIT);
+}
