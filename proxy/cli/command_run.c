@@ -82,7 +82,7 @@ static result start_proxy(struct run *run, struct problem *problem)
 static _Noreturn void be_proxy(struct run *run)
 {
     setsid(); /* the terminal's signals are the command's */
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    descriptor_silence(STDIN_FILENO);
     sandbox_let_go(&run->sandbox);
     struct problem problem;
     result outcome = start_proxy(run, &problem);
@@ -182,10 +182,9 @@ static int run_task(struct args *args)
     if (args->operand_count == 0)
         return complain(
             "name a command to run, as in: bailiff run --allow preset:pypi -- pip install requests");
-    for (int closed;
-         (closed = open("/dev/null", O_RDWR)) >= 0;) /* or one of ours would be taken for a stream */
-        if (closed > STDERR_FILENO && close(closed) == 0)
-            break;
+    for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
+        if (fcntl(standard, F_GETFD) < 0) /* or one of ours would be taken for that stream */
+            descriptor_silence(standard);
     signal(SIGCHLD, SIG_DFL); /* a parent that ignores it would make every wait fail */
     const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
     struct run *run = lasting(1, sizeof *run);

@@ -3,7 +3,6 @@
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/view.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -52,7 +51,7 @@ static void become_runtime(struct sandbox *sandbox)
 {
     const struct plan *plan = &sandbox->plan;
     int channel = dup(STDIN_FILENO), tap = plan->has_network ? dup(sandbox->tap) : -1;
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    descriptor_silence(STDIN_FILENO);
     struct strings words = { 0 };
     STRINGS_ADD(&words, backend_program(&backend_qemu), "-M", "microvm", "-nodefaults", "-no-user-config",
                 "-display", "none", "-no-reboot", "-serial", "stdio", "-sandbox",

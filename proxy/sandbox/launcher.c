@@ -85,9 +85,8 @@ static _Noreturn void serve(int socket, launch_planner *planner, void *context)
 {
     setsid();
     prctl(PR_SET_NAME, "bailiff-launch");
-    int nothing = open("/dev/null", O_RDWR);
-    dup2(nothing, STDIN_FILENO);
-    dup2(nothing, STDOUT_FILENO);
+    descriptor_silence(STDIN_FILENO);
+    descriptor_silence(STDOUT_FILENO);
     descriptors_keep(&socket, 1);
     static struct message message;
     for (size_t running = 0;;) {

@@ -148,6 +148,14 @@ char *setting_read(const char *path)
     return lasting_text("%.*s", SLICE_ARGS(slice_trim(buf_slice(&content))));
 }
 
+void descriptor_silence(int standard)
+{
+    int nothing = open("/dev/null", O_RDWR);
+    need(nothing >= 0 && dup2(nothing, standard) == standard, "cannot open /dev/null");
+    if (nothing != standard)
+        close(nothing);
+}
+
 void descriptors_keep(const int *kept, size_t count)
 {
     for (unsigned first = 3;;) {
@@ -215,7 +223,9 @@ const char *program_find(const char *name)
 
 void program_exec(const char *const *words)
 {
-    process_default_signals();
+    for (int number = 1; number < SIGSYS; number++)
+        signal(number, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &(sigset_t){ 0 }, NULL);
     execv(words[0], (char *const *)words);
     die_of_errno("cannot start %s", words[0]);
 }
@@ -271,15 +281,6 @@ int process_wait(pid_t child)
     int status;
     need(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child, "cannot wait for a process");
     return status_of(status);
-}
-
-void process_default_signals(void)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    for (int number = 1; number < SIGSYS; number++)
-        signal(number, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 void process_become(uid_t user, gid_t group)

@@ -41,6 +41,7 @@ bool setting_write(const char *path, const char *value);
 char *setting_read(const char *path);
 
 bool write_all(int descriptor, slice bytes);
+void descriptor_silence(int standard);                /* makes it /dev/null */
 void descriptors_keep(const int *kept, size_t count); /* closes all others above 2 */
 
 #define DESCRIPTORS_MAX 12
@@ -48,8 +49,8 @@ void descriptors_keep(const int *kept, size_t count); /* closes all others above
 bool descriptors_send(int socket, slice message, const int *descriptors, size_t count);
 ssize_t descriptors_receive(int socket, void *message, size_t size, int *descriptors, size_t count);
 
-const char *program_find(const char *name); /* on PATH or in the sbin folders; or NULL */
-_Noreturn void program_exec(const char *const *words);
+const char *program_find(const char *name);            /* on PATH or in the sbin folders; or NULL */
+_Noreturn void program_exec(const char *const *words); /* with no signal ignored or blocked */
 
 /* `input` and `output` replace the standard ones unless they are -1. The program dies with its parent. */
 pid_t program_start(const char *const *words, int input, int output);
@@ -65,7 +66,6 @@ int reading_finish(struct reading reading, struct buf *out);
 pid_t process_fork(void);
 int process_wait(pid_t child); /* its status as a shell would give it */
 int status_of(int wait_status);
-void process_default_signals(void);           /* and blocks none */
 void process_become(uid_t user, gid_t group); /* for good, and with no capabilities */
 
 int64_t clock_ms(void); /* monotonic */

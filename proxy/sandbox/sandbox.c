@@ -78,9 +78,8 @@ static _Noreturn void be_janitor(struct sandbox *sandbox, int lifeline)
 {
     setsid();
     signal(SIGPIPE, SIG_IGN);
-    int nothing = open("/dev/null", O_RDWR);
-    dup2(nothing, STDIN_FILENO);
-    dup2(nothing, STDOUT_FILENO);
+    descriptor_silence(STDIN_FILENO);
+    descriptor_silence(STDOUT_FILENO);
     descriptors_keep((int[]){ lifeline, sandbox->supervisor_handle, sandbox->scratch.folder }, 3);
     bool is_handled = false;
     while (read(lifeline, &(char){ 0 }, 1) > 0)

@@ -108,7 +108,7 @@ static _Noreturn void unpack_all(struct sandbox *sandbox, const int *folders)
 bool shipping_receive(struct sandbox *sandbox)
 {
     const struct plan *plan = &sandbox->plan;
-    int scratch = sandbox->scratch.folder, folders[PLAN_SHARES_MAX];
+    int scratch = sandbox->scratch.folder, folders[PLAN_SHARES_MAX] = { 0 };
     bool has_any = false;
     for (size_t i = 0; i < plan->share_count; i++) {
         folders[i] = -1;

@@ -4,7 +4,6 @@
 #include "proxy/sandbox/cgroup.h"
 #include "proxy/sandbox/network.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -27,8 +26,7 @@ static void detach(const struct sandbox *sandbox)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setsid();
-    int nothing = open("/dev/null", O_RDONLY);
-    dup2(nothing, STDIN_FILENO);
+    descriptor_silence(STDIN_FILENO);
     dup2(sandbox->diagnostics[INSIDE], STDOUT_FILENO);
     dup2(sandbox->diagnostics[INSIDE], STDERR_FILENO);
     descriptors_keep((int[]){ sandbox->control[INSIDE], sandbox->guest_packets[INSIDE] }, 2);
