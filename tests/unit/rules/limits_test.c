@@ -64,6 +64,15 @@ TEST(a_policy_loads_up_to_each_limit)
     check_edges(samples, COUNT_OF(samples), load_policy);
 }
 
+TEST(a_text_past_the_limit_is_not_parsed)
+{
+    CLEANUP(buf_free) struct buf text = { 0 };
+    struct problem problem;
+    CHECK_OK(buf_format(&text, "%-*s", (int)POLICY_MAX_BYTES + 1, "task_id: t"));
+    CHECK_FAILS(load_policy(buf_slice(&text), &problem), ERR_INVALID);
+    CHECK(strstr(problem.text, "at most 16 MiB"));
+}
+
 TEST(a_document_loads_up_to_each_limit)
 {
     static const struct sample samples[] = {
