@@ -300,7 +300,7 @@ result names_bind(struct endpoint *endpoint, int *udp, int *tcp, struct problem 
         return problem_set(problem, ERR_INVALID,
                            "DNS needs one address to listen on, since that is also its answer");
     TRY(listener_bind(endpoint, tcp, problem));
-    struct sockaddr_storage bound;
+    struct sockaddr_storage bound = { 0 };
     socklen_t size = sizeof bound;
     getsockname(*tcp, (struct sockaddr *)&bound, &size);
     *udp = socket(bound.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);

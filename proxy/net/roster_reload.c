@@ -361,6 +361,7 @@ void roster_look(struct roster *roster, enum look look)
     }
     for (size_t i = roster->source_count; i-- > 0;) {
         struct source *source = roster->sources[i];
+        INVARIANT(source);
         if (source->is_due && source->seen == STAMP_MISSING && source->kind == SOURCE_FILE) {
             roster_drop_task(roster, source, "its policy file was deleted");
             roster_remove_source(roster, source);

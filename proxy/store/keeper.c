@@ -86,7 +86,7 @@ static int ask(struct question question)
     struct keeper_request request = { .verb = question.verb, .flags = question.flags, .mode = question.mode };
     (void)snprintf(request.path, PATH_MAX, "%s", question.path);
     (void)snprintf(request.second_path, PATH_MAX, "%s", question.second_path ? question.second_path : "");
-    struct keeper_reply reply;
+    struct keeper_reply reply = { 0 };
     int opened = -1;
     pthread_mutex_lock(&one_at_a_time);
     if (failed(
