@@ -261,7 +261,7 @@ def is_turned_away(proxy, origin):
 def test_a_full_disk_cuts_an_open_stream_and_its_line_comes_later(proxy, origin, small_disk):
     def endless(_):
         yield b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
-        while True:
+        for _ in range(3000):
             yield b"x"
             time.sleep(0.01)
 

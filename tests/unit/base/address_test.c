@@ -89,6 +89,9 @@ TEST(ranges_parse)
     CHECK_TEXT(slice_of(address_format(&range.address, text)), "10.1.128.0");
     CHECK_OK(range_parse(S("::1"), &range, NULL));
     CHECK_NUMBER(range.bits, 128);
+    CHECK_FAILS(range_parse(S("10.0.0.1\0x"), &range, NULL), ERR_INVALID);
+    CHECK_OK(range_parse(S("10.0.0.0/8"), &range, NULL));
+    CHECK(!range_contains(&range, &(struct address){ 6, { 10 } }));
 }
 
 TEST(endpoints_parse)

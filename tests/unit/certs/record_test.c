@@ -136,6 +136,7 @@ TEST(what_is_out_of_place_gets_its_alert)
         { true, 20, S("\1"), .alert = ALERT_UNEXPECTED_MESSAGE },
         { false, RECORD_ALERT, S("\1"), .alert = ALERT_UNEXPECTED_MESSAGE },
         { false, RECORD_HANDSHAKE, S("\x18\0"), S("\1\0"), .alert = ALERT_UNEXPECTED_MESSAGE },
+        { false, RECORD_HANDSHAKE, S("\x18\0\0\1\0\x18"), .alert = ALERT_UNEXPECTED_MESSAGE },
         { false, RECORD_HANDSHAKE, S("\4\1\7\xfc"), .alert = ACCEPTED }, /* the start of 66 KiB */
         { false, RECORD_HANDSHAKE, S("\4\1\7\xfd"), .alert = ALERT_UNEXPECTED_MESSAGE },
         { true, RECORD_HANDSHAKE, S("\0\0\0\0"), .alert = ALERT_HANDSHAKE_FAILURE }, /* renegotiation */

@@ -139,13 +139,37 @@ TEST(a_session_resumes_only_for_its_task_and_host_and_for_an_hour)
     CHECK(resumes(&client, &server, "10.0.0.1", "one", 0));
 }
 
+/* As a client would that ignores a ticket's stated lifetime. */
+static void keep_sessions_for_ever(struct cache *sessions)
+{
+    const uint32_t stated = 2 * HOUR, longer = DAYS(1);
+    for (size_t set = 0; set < CACHE_SETS; set++) {
+        struct cache_entry *entry = &sessions->entries[set][0];
+        if (!entry->value)
+            continue;
+        entry->validity.until = INT64_MAX;
+        void *lifetime = memmem(entry->value, malloc_usable_size(entry->value), &stated, sizeof stated);
+        CHECK(lifetime);
+        memcpy(lifetime, &longer, sizeof longer);
+    }
+}
+
+TEST(a_spiffe_id_counts_only_once_the_handshake_has_proved_the_key)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair = { 0 };
+    struct host host = host_of("a.test");
+    CHECK_OK(tls_accept(server.context, &host, NULL, NOW_MS, &pair.server.tls));
+    CHECK_OK(buf_put(&pair.server.tls->spiffe_id, S("spiffe://a.test/b")));
+    CHECK_TEXT(tls_spiffe_id(pair.server.tls), "");
+}
+
 TEST(a_clients_ticket_lasts_two_hours)
 {
     for (int64_t later = 2 * HOUR; later <= 2 * HOUR + 1; later++) {
         PARTIES;
         CHECK(!resumes(&client, &server, "a.test", "one", 0));
-        for (size_t set = 0; set < CACHE_SETS; set++) /* a client that would keep it for ever */
-            client.context->sessions.entries[set][0].validity.until = INT64_MAX;
+        keep_sessions_for_ever(&client.context->sessions);
         CHECK(resumes(&client, &server, "a.test", "one", later) == (later == 2 * HOUR));
     }
 }

@@ -208,6 +208,7 @@ TEST(a_bad_ca_is_explained_and_changes_nothing)
     ISSUED ca = issue(NULL, "P-256", CA_EXTENSIONS);
     ISSUED leaf = issue(NULL, "P-256", FOR_A);
     ISSUED edwards = issue(NULL, "ED25519", CA_EXTENSIONS);
+    ISSUED weak = issue(NULL, "RSA-1024", CA_EXTENSIONS);
     slice good = buf_slice(&ca.pem), other = buf_slice(&leaf.pem);
     size_t key_len = slice_find(good, S("-----BEGIN CERT"));
     const struct {
@@ -218,6 +219,7 @@ TEST(a_bad_ca_is_explained_and_changes_nothing)
         { good, other, "cert.pem: no certificate in it belongs to the key in key.pem" },
         { other, other, "cert.pem: it is no CA" },
         { buf_slice(&edwards.pem), buf_slice(&edwards.pem), "key.pem: the key must be" },
+        { buf_slice(&weak.pem), buf_slice(&weak.pem), "key.pem: the key must be" },
         { good, good, "has expired", DAYS(31) },
         { slice_take(good, good.len - 60), good, "certificate 1 is damaged" },
         { slice_take(good, key_len), good, "cert.pem: it holds no certificate" },

@@ -39,13 +39,14 @@ static void check_keeper(struct scratch *scratch)
     }
     static const char *const closed[] = { "private",          "state/../private", "state/link",
                                           "state/up/private", "input/../private", "input/link",
-                                          "state-other" };
+                                          "state-other",      "swapped" };
     for (size_t i = 0; i < COUNT_OF(closed); i++) {
         check_case("%s", closed[i]);
         CHECK(!can_read(scratch, closed[i]) && !can_write(scratch, closed[i]));
     }
     check_case("writing");
     CHECK(can_write(scratch, "audit.log") && can_write(scratch, "state/new"));
+    CHECK(keeper_open(scratch->log, O_WRONLY | O_TRUNC, 0) < 0 && keeper_open(scratch->log, O_RDWR, 0) < 0);
     CHECK(!can_write(scratch, "policy.yaml") && !can_write(scratch, "state/vouchers/mine"));
     CHECK_OK(folder_make(scratch_path(scratch, "state/a/b"), 0700, NULL));
     const char *own = scratch_file(scratch, "state/a/b/c", S("x"));
@@ -59,7 +60,8 @@ static void be_confined(struct scratch *scratch)
 {
     bool was_root = geteuid() == 0;
     const char *policies[] = { scratch_path(scratch, "policy.yaml"), scratch_path(scratch, "of-group.yaml"),
-                               scratch_path(scratch, "of-user.yaml"), scratch_path(scratch, "open") };
+                               scratch_path(scratch, "of-user.yaml"), scratch_path(scratch, "open"),
+                               scratch_path(scratch, "state/planted") };
     confine_begin();
     CHECK(can_read(scratch, "read-at-start"));
     CHECK_OK(confine_prepare(&(struct confinement){ .state = scratch->state,
@@ -93,6 +95,8 @@ static void plant_policies(struct scratch *scratch)
                *open = scratch_path(scratch, "open");
     CHECK(chown(of_group, 0, 4712) == 0 && chmod(of_group, 0660) == 0);
     CHECK(chown(scratch_file(scratch, "of-user.yaml", text), 4711, 0) == 0);
+    const char *swapped = scratch_path(scratch, "swapped");
+    CHECK(symlink("private", swapped) == 0 && lchown(swapped, 4711, 4712) == 0);
     CHECK(mkdir(open, 0700) == 0 && chmod(open, 0777) == 0);
     CHECK(symlink(scratch_file(scratch, "state/planted", text), scratch_path(scratch, "open/a.yaml")) == 0);
 }
@@ -108,7 +112,7 @@ TEST(a_confined_process_reaches_its_own_files_and_no_others)
     scratch_file(
         &scratch, "policy.yaml",
         S("task_id: a\ndlp: {canaries: [{file: canary}]}\ntools: {read_file: {allow_paths: [input/**]}}\n"));
-    vouch_for(&scratch, S("task_id: b\ndlp: {canaries: [{file: vouched}]}\n"));
+    vouch_for(&scratch, S("task_id: b\ndlp: {canaries: [{file: vouched}, {file: swapped}]}\n"));
     CHECK(symlink("../private", scratch_path(&scratch, "state/link")) == 0);
     CHECK(symlink("../private", scratch_path(&scratch, "input/link")) == 0);
     CHECK(symlink("..", scratch_path(&scratch, "state/up")) == 0);

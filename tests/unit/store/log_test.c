@@ -44,7 +44,7 @@ static bool append_and_wait(struct log *log, const struct event *event)
     log_ticket ticket = log_append(log, event);
     bool is_written;
     while (!(is_written = log_await(log, ticket, &sleeper.waiter)) && log_is_healthy(log))
-        sem_wait(&sleeper.woken);
+        CHECK(sem_timedwait(&sleeper.woken, &(struct timespec){ time(NULL) + 30 }) == 0);
     log_forget(log, &sleeper.waiter);
     return is_written;
 }
