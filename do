@@ -165,7 +165,8 @@ test_heavy() {
     install_packages build lint test heavy
     build_for_tests
     say "Running the static analyzer"
-    choose_files "$root"/{base,certs,dlp,rules,proxy}
+    # analyzer.h makes a macro of the function that this file defines.
+    choose_files "$root"/{base,certs,dlp,rules,proxy} ! -path '*/base/result.c'
     clang_tidy --config-file=tests/lint/analyzer.yaml
     say "Running the heavy suites"
     run_pytest "$root/tests/heavy"
