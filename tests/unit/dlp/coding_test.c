@@ -89,5 +89,6 @@ TEST(zstd_is_read_past_skippable_frames_and_not_in_its_old_formats)
         CHECK_OK(decode("zstd", buf_slice(&body), cut, NULL, &out));
         CHECK_TEXT(buf_slice(&out), "one two");
         CHECK_FAILS(decode("zstd", S("\x27\xb5\x2f\xfd\0\0\x40\0\1x\xc0\0\0"), cut, NULL, &out), ERR_INVALID);
+        CHECK_TEXT(buf_slice(&out), "one two");
     }
 }

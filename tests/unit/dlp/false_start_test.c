@@ -8,9 +8,6 @@
 
 #include <zlib.h>
 
-#define PLAIN ((struct scan_options){ 0 })
-#define REDACT ((struct scan_options){ .mode = SCAN_REDACT })
-
 /* Each swallows the next 1,000 bytes or more, and puts out none of them. */
 static const slice swallowers[] = {
     S("PK\3\4\24\0\0\0\10\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\4\0\0"), /* a name of 1 KiB */
@@ -19,26 +16,12 @@ static const slice swallowers[] = {
     S("\x78\x01\0\0\4\xff\xfb"),                                       /* a stored block */
 };
 
-static void put_token(struct buf *out)
-{
-    CHECK_OK(buf_put(out, S(" ")));
-    sample_make("github-token", out);
-    CHECK_OK(buf_put(out, S(" ")));
-}
-
 static void put_wrapped_token(wrapper *wrap, struct buf *out)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
     put_prose(300, &text);
     put_token(&text);
     wrap(buf_slice(&text), out);
-}
-
-/* A full stop reads as a deflate block of the reserved type. */
-static void put_rest(size_t len, struct buf *out)
-{
-    while (len-- > 0)
-        CHECK_OK(buf_put_byte(out, '.'));
 }
 
 static void check_at_all_sizes(struct scan_options options, slice body, enum error code)
@@ -63,7 +46,7 @@ TEST(a_secret_in_a_false_start_is_masked_and_one_in_an_archive_there_is_refused)
                 put_wrapped_token(archives[j], &body);
             else
                 put_token(&body);
-            put_rest(1500, &body);
+            put_copies(S("."), 1500, &body); /* as deflate, a block of the reserved type */
             check_at_all_sizes(REDACT, buf_slice(&body), j < COUNT_OF(archives) ? ERR_SECRET : ERR_NONE);
         }
     }
@@ -83,12 +66,7 @@ TEST(a_mask_spoils_no_header_of_an_archive)
     put_token(&name);
     wrap_tar(S("text"), &body);
     memcpy(body.ptr, name.ptr, name.len);
-    memset(body.ptr + 148, ' ', 8);
-    unsigned sum = 0;
-    for (size_t i = 0; i < 512; i++)
-        sum += body.ptr[i];
-    for (size_t i = 6; i-- > 0; sum /= 8)
-        body.ptr[148 + i] = '0' + sum % 8;
+    wrap_tar_sum(body.ptr);
     check_at_all_sizes(REDACT, buf_slice(&body), ERR_SECRET);
 }
 
@@ -106,7 +84,7 @@ TEST(the_largest_zstd_block_swallows_no_layer)
     CLEANUP(buf_free) struct buf body = { 0 };
     CHECK_OK(buf_put(&body, S("\x28\xb5\x2f\xfd\0\x58\xfc\xff\x0f")));
     put_wrapped_token(wrap_gzip, &body);
-    put_rest(140 * KIB, &body);
+    put_copies(S("."), 140 * KIB, &body);
     check_at_all_sizes(PLAIN, buf_slice(&body), ERR_SECRET);
 }
 

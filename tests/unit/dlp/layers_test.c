@@ -237,7 +237,8 @@ TEST(packs_that_cannot_be_resolved_are_refused)
         { 1, S("\x15\x14\x91\x0d\x14"), "damaged" }, /* a copy past the base */
         { 1, S("\x15\x14\x90\x01"), "damaged" },     /* less than it declares */
         { 1, S("\x15\x01\x90\x09"), "damaged" },     /* more */
-        { 1, S("\x15\x14\x7f"), "damaged" },         /* an insert past the delta */
+        { 1, S("\x14\x01\x90\x01"), "damaged" },     /* another base's size */
+        { 1, S("\x15\x7f\x7f"), "damaged" },         /* an insert past the delta */
         { 1, S("\x15\xff\xff\xff\xff\x0f"), "decoded_bytes" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -7,9 +7,6 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#define PLAIN ((struct scan_options){ 0 })
-#define REDACT ((struct scan_options){ .mode = SCAN_REDACT })
-
 static void put_each(slice in, const char *format, struct buf *out)
 {
     for (size_t i = 0; i < in.len; i++)

@@ -2,12 +2,12 @@
 #include "dlp/codec.h"
 #include "dlp/layers/git_objects.h"
 #include "dlp/match/shape.h"
+#include "dlp/view/view.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
 #include "tests/unit/dlp/trial.h"
 
 #define BYTES CLEANUP(buf_free) struct buf
-#define PLAIN ((struct scan_options){ 0 })
 #define MOST_TURNS 400
 
 static void check_verdict(struct scan_options options, const struct buf *body, const char *cause)
@@ -21,13 +21,6 @@ static void check_verdict(struct scan_options options, const struct buf *body, c
     CHECK_NUMBER(trial.code, ERR_UNSCANNABLE);
     CHECK(strstr(trial.cause.text, cause));
     CHECK(trial.calls < MOST_TURNS && trial.most_memory < 4 * MIB);
-}
-
-static void put_copies(slice part, size_t count, struct buf *out)
-{
-    out->limit = 64 * MIB;
-    while (count-- > 0)
-        CHECK_OK(buf_put(out, part));
 }
 
 TEST(decoded_bytes)
@@ -227,10 +220,119 @@ TEST(the_largest_canary)
 TEST(a_long_hold_moves_to_a_spool)
 {
     BYTES body = { 0 };
-    while (body.len < 3 * MIB)
-        CHECK_OK(buf_put(&body, slice_at(&(uint64_t){ check_random(UINT64_MAX) }, 8)));
+    put_noise(3 * MIB, &body);
     rewrap(wrap_git_pack, &body);
     CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), 64 * KIB);
     CHECK_SLICE(buf_slice(&trial.released), buf_slice(&body));
     CHECK(trial.most_memory < 2 * MIB);
+}
+
+TEST(work_on_a_short_text)
+{
+    for (size_t count = 200; count <= 2000; count *= 10) {
+        BYTES text = { 0 };
+        struct finding found;
+        put_copies(S("eyJhbGci"), count, &text);
+        CHECK_FAILS(scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&text), NULL, &found, NULL),
+                    count == 200 ? ERR_NONE : ERR_UNSCANNABLE);
+    }
+}
+
+TEST(only_the_first_decoded_bytes_earn_as_much_work_as_sent_ones)
+{
+    struct search search = { .means.decoded_limit = MIB, .decoded_as_input = 100 };
+    CHECK_OK(search_count_decoded(&search, 70));
+    CHECK_OK(search_count_decoded(&search, 70));
+    CHECK_NUMBER(search.work_limit, 100 * WORK_PER_INPUT_BYTE + 40 * WORK_PER_DECODED_BYTE);
+}
+
+TEST(backtracking_counts_as_work)
+{
+    struct patterns *patterns = with_regex("key_(?:a|a){1,30}b", ERR_NONE);
+    BYTES body = { 0 };
+    put_copies(S("key_aaaaaaaaaaaaa "), 1000, &body);
+    check_verdict((struct scan_options){ patterns }, &body, "limit on work");
+    patterns_free(patterns);
+}
+
+TEST(findings_and_marks_that_are_kept)
+{
+    BYTES body = { 0 };
+    for (int i = 0; i <= SCAN_MAX_FINDINGS; i++)
+        put_token(&body);
+    CLEANUP(trial_free) struct trial trial = trial_even(REDACT, buf_slice(&body), MIB);
+    CHECK_NUMBER(trial.finding_count, SCAN_MAX_FINDINGS);
+    CHECK(trial.released.len == body.len && !slice_contains(buf_slice(&trial.released), S("ghp_")));
+
+    struct view view = { 0 };
+    for (uint64_t i = 0; i < 5000; i++)
+        CHECK_OK(view_mark(&view, (struct mark){ i, i }));
+    CHECK(view.marks.len < 32 * KIB && view_mark_before(&view, 3000).in <= 3000);
+    buf_free(&view.marks);
+}
+
+/* With no text at the bottom, and once with no layer's end, which would show it to be real. */
+TEST(layers_round_binary_data)
+{
+    for (size_t cut_off = 0; cut_off <= 1; cut_off++) {
+        BYTES body = { 0 };
+        CHECK_OK(buf_put(&body, S("\x80\x81\x82\x83")));
+        for (size_t depth = 1; depth <= SCAN_MAX_LAYERS + 1 + cut_off; depth++) {
+            check_case("%zu layers, %zu cut off", depth, cut_off);
+            rewrap(wrap_gzip, &body);
+            buf_truncate(&body, body.len - cut_off);
+            check_verdict(PLAIN, &body, depth > SCAN_MAX_LAYERS + cut_off ? "nested" : NULL);
+        }
+    }
+}
+
+/* Each level escapes the first byte of the one within it. */
+TEST(escapes_of_all_kinds_together)
+{
+    BYTES text = { 0 }, outer = { 0 };
+    CHECK_OK(buf_put(&text, S("A")));
+    for (int depth = 1; depth <= 2 * SCAN_MAX_LAYERS + 1; depth++) {
+        check_case("%d levels", depth);
+        buf_truncate(&outer, 0);
+        CHECK_OK(buf_format(&outer,
+                            depth % 3 == 0   ? "\\x%02x"
+                            : depth % 3 == 1 ? "&#%u;"
+                                             : "%%%02X",
+                            text.ptr[0]));
+        CHECK_OK(buf_put(&outer, slice_skip(buf_slice(&text), 1)));
+        buf_truncate(&text, 0);
+        CHECK_OK(buf_put(&text, buf_slice(&outer)));
+        check_verdict(PLAIN, &text, depth > 2 * SCAN_MAX_LAYERS ? "nested" : NULL);
+    }
+}
+
+TEST(a_deltas_scattered_copies_count_as_decoded_bytes)
+{
+    for (int is_far = 0; is_far <= 1; is_far++) {
+        BYTES base = { 0 }, delta = { 0 }, body = { 0 };
+        put_copies(S(" "), 64 * KIB, &base);
+        CHECK_OK(buf_put(&delta, S("\x80\x80\4\x80\x10"))); /* from 64 KiB to 2 KiB */
+        put_copies(is_far ? S("\x90\1\x92\x80\1") : S("\x90\1\x92\1\1"), KIB, &delta);
+        wrap_pack_header(2, &body);
+        size_t start = body.len;
+        wrap_pack_entry(GIT_BLOB, S(""), buf_slice(&base), &body);
+        wrap_pack_entry(GIT_OFFSET_DELTA, slice_at(&(uint8_t){ body.len - start }, 1), buf_slice(&delta),
+                        &body);
+        put_copies(S("."), 60, &body);
+        check_verdict((struct scan_options){ .decoded_limit = 256 * KIB }, &body,
+                      is_far ? "decoded_bytes" : NULL);
+    }
+}
+
+TEST(a_packs_table_draws_on_the_quota)
+{
+    struct quota quota = { .limit = 64 * KIB };
+    struct git_objects *objects = NULL;
+    CHECK_OK(git_objects_new(&(struct layer_means){ &quota }, &objects));
+    result outcome = OK;
+    for (int i = 0; i < 2000 && !failed(outcome); i++)
+        outcome = git_objects_add(objects, &(struct git_entry){ GIT_BLOB }, NULL);
+    CHECK_NUMBER(outcome.code, ERR_LIMIT);
+    git_objects_free(objects);
+    CHECK_NUMBER(quota.used, 0);
 }

@@ -264,3 +264,74 @@ TEST(redaction_masks_a_credential_and_refuses_a_canary)
             CHECK_NUMBER(trial.released.ptr[i], '*');
     }
 }
+
+static bool covers_all(const struct finding *finding, void *context)
+{
+    (void)finding;
+    (void)context;
+    return true;
+}
+
+TEST(nothing_excuses_a_canary_and_its_fingerprint_tells_nothing_of_it)
+{
+    slice value = S("a canary sings here"), other = S("and another one there");
+    CLEANUP(drop) struct patterns *first = with_canary(value, false);
+    CLEANUP(drop) struct patterns *second = fresh();
+    struct finding found = finding_in(first, value);
+    CHECK_OK(patterns_add_canary(second, "NAME", other, false, NULL));
+    CHECK_OK(patterns_ignore(second, slice_of(found.fingerprint), true, NULL));
+    CHECK_OK(patterns_seal(second));
+    struct finding again;
+    CHECK_FAILS(
+        scanner_check(trial_scanner(), second, other, &(struct exemption){ covers_all }, &again, NULL),
+        ERR_SECRET);
+    CHECK_TEXT(slice_of(again.fingerprint), found.fingerprint);
+}
+
+TEST(a_placeholder_excuses_no_value_that_only_starts_with_it)
+{
+    CLEANUP(drop) struct patterns *patterns = fresh();
+    CHECK_OK(patterns_add(patterns, &(struct team_pattern){ "team", "key_[a-z]{12,40}" }, NULL));
+    CHECK_OK(patterns_add_harmless(patterns, S("key_placeholders")));
+    CHECK_OK(patterns_seal(patterns));
+    CHECK_TEXT(found_in(patterns, S("key_placeholders")), "");
+    CHECK_TEXT(found_in(patterns, S("key_placeholdersx")), "team");
+    CLEANUP(buf_free) struct buf encoded = { 0 };
+    wrap_base64(S("key_placeholdersandmore"), &encoded);
+    CHECK_TEXT(found_in(patterns, buf_slice(&encoded)), "team");
+}
+
+TEST(a_binary_canary_is_found_in_a_short_run)
+{
+    slice value = S("\x90\x91\x92\x93\x94\x95\x96\x97\x98\x99\x9a\x9b\x9c\x9d\x9e\x9f");
+    CLEANUP(drop) struct patterns *patterns = with_canary(value, false);
+    CLEANUP(buf_free) struct buf encoded = { 0 };
+    wrap_hex(value, &encoded);
+    CHECK_TEXT(found_in(patterns, buf_slice(&encoded)), "canary");
+}
+
+TEST(a_set_that_adds_to_another_keeps_all_of_it)
+{
+    CLEANUP(drop) struct patterns *base = with_canary(S("a canary sings here"), false);
+    CLEANUP(drop) struct patterns *patterns = NULL;
+    CHECK_OK(patterns_extend(base, &patterns));
+    struct team_pattern team = { "team", "key_[a-z]{12}", (const char *const[]){ "k" }, 1 };
+    CHECK_FAILS(patterns_add(patterns, &team, NULL), ERR_INVALID); /* too short a keyword */
+    team.keyword_count = 0;
+    CHECK_OK(patterns_add(patterns, &team, NULL));
+    CHECK_OK(patterns_add_canary(patterns, "OTHER", S("and another one there"), false, NULL));
+    CHECK_OK(patterns_seal(patterns));
+    CLEANUP(buf_free) struct buf token = { 0 };
+    put_token(&token);
+    CHECK_TEXT(found_in(patterns, buf_slice(&token)), "github-token");
+    CHECK_TEXT(found_in(patterns, S("a canary sings here")), "canary");
+}
+
+TEST(a_providers_wildcard_covers_only_its_subdomains)
+{
+    CLEANUP(buf_free) struct buf key = { 0 };
+    sample_make("aws-access-key-id", &key);
+    struct finding found = finding_in(patterns_builtin(), buf_slice(&key));
+    CHECK(finding_belongs_to(&found, S("sts.amazonaws.com")));
+    CHECK(!finding_belongs_to(&found, S("notamazonaws.com")));
+}

@@ -5,8 +5,6 @@
 
 #include <jansson.h>
 
-#define REDACT ((struct scan_options){ .mode = SCAN_REDACT })
-
 static void put_stars(size_t count, struct buf *out)
 {
     while (count-- > 0)
@@ -165,4 +163,18 @@ TEST(a_secret_in_the_name_of_a_member_is_masked_in_the_finding)
     wrap_gzip(buf_slice(&secret), &body);
     CLEANUP(trial_free) struct trial trial = trial_run((struct scan_options){ 0 }, buf_slice(&body), MIB);
     CHECK_NUMBER(strspn(trial.finding.member, "*"), secret.len);
+}
+
+TEST(a_long_coded_body_is_masked_where_it_moves_to_the_spool)
+{
+    CLEANUP(buf_free) struct buf body = { 0 }, masked = { 0 };
+    CLEANUP(buf_free) struct buf line = { 0 }, masked_line = { 0 };
+    put_both(1, 1, &line, &masked_line);
+    put_copies(buf_slice(&line), 12000, &body);
+    put_copies(buf_slice(&masked_line), 12000, &masked);
+    rewrap(wrap_zstd, &body);
+    struct scan_options options = { .mode = SCAN_REDACT, .content_encoding = S("zstd") };
+    CLEANUP(trial_free) struct trial trial = trial_run(options, buf_slice(&body), 9000);
+    CHECK_NUMBER(trial.code, ERR_NONE);
+    CHECK_SLICE(buf_slice(&trial.released), buf_slice(&masked));
 }

@@ -3,8 +3,6 @@
 #include "tests/unit/dlp/sample.h"
 #include "tests/unit/dlp/trial.h"
 
-#define PLAIN ((struct scan_options){ 0 })
-
 static void wrap_nothing(slice in, struct buf *out)
 {
     CHECK_OK(buf_put(out, in));

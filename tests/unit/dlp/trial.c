@@ -161,6 +161,26 @@ void rewrap(wrapper *wrap, struct buf *body)
     *body = wrapped;
 }
 
+void put_copies(slice part, size_t count, struct buf *out)
+{
+    out->limit = 64 * MIB;
+    while (count-- > 0)
+        CHECK_OK(buf_put(out, part));
+}
+
+void put_token(struct buf *out)
+{
+    CHECK_OK(buf_put(out, S(" ")));
+    sample_make("github-token", out);
+    CHECK_OK(buf_put(out, S(" ")));
+}
+
+void put_noise(size_t len, struct buf *out)
+{
+    while (len-- > 0)
+        CHECK_OK(buf_put_byte(out, check_random(256)));
+}
+
 void put_prose(size_t len, struct buf *out)
 {
     for (size_t end = out->len + len; out->len < end;) {

@@ -3,6 +3,9 @@
 #include "dlp/scan.h"
 #include "tests/unit/dlp/wrap.h"
 
+#define PLAIN ((struct scan_options){ 0 })
+#define REDACT ((struct scan_options){ .mode = SCAN_REDACT })
+
 struct trial {
     enum error code;
     struct buf released;
@@ -28,6 +31,9 @@ struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool
 void trial_free(struct trial *trial);
 
 void rewrap(wrapper *wrap, struct buf *body);
+void put_copies(slice part, size_t count, struct buf *out);
+void put_noise(size_t len, struct buf *out);
+void put_token(struct buf *out);             /* GitHub's, between spaces */
 void put_prose(size_t len, struct buf *out); /* at least `len` bytes of whole lines */
 
 wrapper wrap_json, wrap_json_unicode, wrap_form, wrap_utf16le, wrap_utf16be, wrap_zero_width;

@@ -82,18 +82,23 @@ void wrap_brotli(slice in, struct buf *out)
     CHECK_OK(buf_put_byte(out, 3));
 }
 
+void wrap_tar_sum(uint8_t *header)
+{
+    unsigned sum = 0;
+    memset(header + 148, ' ', 8);
+    for (size_t i = 0; i < 512; i++)
+        sum += header[i];
+    snprintf((char *)header + 148, 8, "%06o", sum & 0777777);
+}
+
 void wrap_tar(slice in, struct buf *out)
 {
     static const char zeros[1536];
     char header[512] = WRAP_MEMBER;
     snprintf(header + 124, 24, "%011zo", in.len);
-    memset(header + 148, ' ', 8);
     header[156] = '0';
     memcpy(header + 257, "ustar", 6);
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof header; i++)
-        sum += (uint8_t)header[i];
-    snprintf(header + 148, 8, "%06o", sum & 0777777);
+    wrap_tar_sum((uint8_t *)header);
     CHECK_OK(buf_put(out, slice_at(header, sizeof header)));
     CHECK_OK(buf_put(out, in));
     CHECK_OK(buf_put(out, slice_at(zeros, sizeof zeros - in.len % 512)));
