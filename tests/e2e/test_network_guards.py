@@ -143,8 +143,10 @@ def test_read_file_follows_no_link_out_where_there_is_no_keeper(proxy, tmp_path)
     (tmp_path / "input").mkdir()
     (tmp_path / "outside.txt").write_text("outside")
     (tmp_path / "input/link").symlink_to("../outside.txt")
-    proxy.start({"tools": {"read_file": {"allow_paths": ["input/*"]}}}, "--user", os.geteuid())
-    assert outcome(proxy, "read_file", {"path": "input/link"}) == "path_not_allowed"
+    (tmp_path / "input/inside.txt").write_text("inside")
+    proxy.start({"tools": {"read_file": {"allow_paths": [f"{tmp_path}/input/*"]}}}, "--user", os.geteuid())
+    assert [outcome(proxy, "read_file", {"path": f"{tmp_path}/input/{name}"})
+            for name in ("inside.txt", "link")] == ["allow", "path_not_allowed"]
 
 
 def test_only_the_public_files_of_the_state_folder_are_open_to_others(proxy):
