@@ -91,7 +91,7 @@ static void destroy(struct filter *filter)
 result spend_new(struct gate *gate, struct spend **out)
 {
     const struct http_head *head = gate->head;
-    bool is_post = slice_equal(head->method, S("POST"));
+    bool is_post = slice_equal_folded(head->method, S("POST")) || gate->overrides_method;
     /* An OpenAI response that is made in the background tells its usage only when it is fetched. */
     bool may_use = is_post || head->upgrade.len > 0 || slice_contains(head->url.path, S("/responses/resp_"));
     *out = NULL;

@@ -62,6 +62,15 @@ def test_each_format_is_counted_until_the_budget_is_spent(proxy, origin, headers
     assert len(origin.requests) == len(ANSWERS_OF_100)
 
 
+@pytest.mark.parametrize("method, headers", [("post", {}), ("PUT", {"X-HTTP-Method-Override": "POST"})])
+def test_whatever_an_origin_could_take_for_a_post_is_counted(proxy, origin, method, headers):
+    path, body = ANSWERS_OF_100[0]
+    origin.fallback = answer(body)
+    proxy.allow(origin, limits={"llm_tokens": 450})
+    proxy.request(method, origin.url + path, headers, PROMPT.encode())
+    assert left(proxy) == 350
+
+
 def test_a_stream_that_reports_nothing_is_estimated_and_other_answers_are_free(proxy, origin):
     proxy.allow(origin, limits={"llm_tokens": 1000})
     errors = [Response(429, "{}"), Response(503)]
