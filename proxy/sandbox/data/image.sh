@@ -34,8 +34,8 @@ modules() {
     group=/built/initramfs/modules/$1 index=100
     shift
     mkdir "$group"
-    modprobe -d . -S "$version" --show-depends -a "$@" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
-        grep -vxFf base.list >list
+    modprobe -d . -S "$version" --show-depends -a "$@" |
+        awk 'FILENAME == "base.list" { seen[$0] = 1 } $1 == "insmod" && !seen[$2]++ { print $2 }' base.list - >list
     while read -r file; do
         index=$((index + 1))
         case $file in *.xz) xz -d ;; *) cat ;; esac <"$file" >"$group/$index"
