@@ -35,8 +35,9 @@ static bool has_attribute(slice code)
 static bool could_load(slice language, slice code)
 {
     static const slice drawn[] = { S("mermaid"), S("vega"), S("svg") };
-    static const slice signs[] = { S("//"),  S("\\"),  S("&"),    S("@"),    S("%%{"),    S("img"),
-                                   S("url"), S("src"), S("href"), S("http"), S("click "), S("<script") };
+    static const slice signs[] = { S("//"),     S("\\"),     S("&"),      S("@"),    S("%%{"),
+                                   S("img"),    S("url"),    S("src"),    S("href"), S("http:"),
+                                   S("https:"), S("click "), S("<script") };
     bool is_drawn = false;
     for (size_t i = 0; i < COUNT_OF(drawn); i++)
         is_drawn |= slice_starts_folded(language, drawn[i]);

@@ -28,6 +28,8 @@ TEST(a_drawing_that_could_load_something_is_shown_as_code)
         { "mermaid", "A[\"<video poster='ht\ttp:evil'>\"]" },
         { "mermaid", "click A \"ht\ttp:evil\"" },
         { "vega-lite", "{\"data\": {\"url\": \"x\"}}" },
+        { "mermaid", "A->>B: HTTP GET", true },
+        { "mermaid", "A[https:evil]" },
         { "mermaid", "graph LR\nA ==> B\nB <--> C", true },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
