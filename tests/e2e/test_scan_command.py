@@ -37,6 +37,8 @@ def test_a_finding_is_placed_and_the_secret_is_never_printed(tmp_path):
 def test_exit_status_tells_clean_from_found_from_unreadable(tmp_path):
     assert bailiff("scan", input="nothing here").returncode == 0
     assert bailiff("scan", "-", input=fresh_github_token()).returncode == 1
+    (tmp_path / "old.lzip").write_bytes(b"LZIP\1 and so on")
+    assert bailiff("scan", "old.lzip", cwd=tmp_path).returncode == 1
     (tmp_path / "link").symlink_to("nowhere")
     for name in ("missing", "link"):
         done = bailiff("scan", name, cwd=tmp_path)
@@ -47,6 +49,8 @@ def test_a_folder_with_a_loop_and_a_pipe_is_walked_to_its_end(tmp_path):
     folder = tmp_path / "tree"
     (folder / ".hidden").mkdir(parents=True)
     (folder / "loop").symlink_to(folder)
+    (tmp_path / "outside").write_text(fresh_github_token())
+    (folder / "link").symlink_to(tmp_path / "outside")
     os.mkfifo(folder / "pipe")
     (folder / ".hidden/key").write_text(fresh_private_key())
     found = scan(folder)
