@@ -69,6 +69,7 @@ result http_head_add(struct http_head *head, slice name, slice value)
         return FAIL(ERR_INVALID);
     TRY(make_field_room(head));
     struct http_field *field = &head->fields[head->field_count];
+    field->is_secret = false;
     TRY(http_head_keep(head, name, &field->name));
     TRY(http_head_keep(head, slice_trim(value), &field->value));
     head->field_count++;

@@ -16,6 +16,7 @@ enum http_version {
 
 struct http_field {
     slice name, value; /* the name keeps its sender's letter case */
+    bool is_secret;    /* it holds a value that the client must not learn */
 };
 
 /* A request's head, a response's head, or trailers. Finishing takes the framing and hop-by-hop fields, and
@@ -26,10 +27,12 @@ struct http_head {
     struct http_field *fields;
     size_t field_count, field_room, bytes;
 
-    uint64_t length;  /* the declared Content-Length, or HTTP_LENGTH_UNKNOWN */
-    bool has_body;    /* DATA may follow */
-    bool wants_close; /* the sender ends the connection after this message */
-    slice upgrade;    /* the protocol asked for or agreed to */
+    uint64_t length;      /* the declared Content-Length, or HTTP_LENGTH_UNKNOWN */
+    bool has_body;        /* DATA may follow */
+    bool wants_close;     /* the sender ends the connection after this message */
+    slice upgrade;        /* the protocol asked for or agreed to, or that a 426 requires */
+    const slice *options; /* what Connection named, kept if trailers can follow */
+    size_t option_count;
 
     slice method;
     slice target;        /* as it was written */
@@ -80,5 +83,8 @@ slice http_head_media_type(const struct http_head *head);
 MUST_USE result http_request_finish(struct http_head *head, bool open_ended, struct problem *problem);
 MUST_USE result http_response_finish(struct http_head *head, slice request_method, struct problem *problem);
 void http_trailers_finish(struct http_head *head);
+
+/* Removes the trailers that Connection named in their message's head. */
+void http_trailers_drop_options(struct http_head *trailers, const struct http_head *head);
 
 const char *http_version_name(enum http_version version); /* "1.0", "1.1" or "2" */

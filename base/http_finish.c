@@ -41,7 +41,7 @@ struct hop {
     size_t count[HOP_COUNT];
     slice options[MAX_CONNECTION_OPTIONS];
     size_t option_count;
-    bool too_many_options;
+    bool too_many_options, expects_continue, accepts_trailers;
 };
 
 static void note_options(struct hop *hop, slice list)
@@ -75,10 +75,24 @@ static void take_hop_fields(struct http_head *head, struct hop *hop)
         hop->count[kind]++;
         if (kind == HOP_CONNECTION || kind == HOP_PROXY_CONNECTION)
             note_options(hop, field.value);
+        hop->expects_continue |= kind == HOP_EXPECT && http_list_has(field.value, S("100-continue"));
+        hop->accepts_trailers |= kind == HOP_TE && http_list_has(field.value, S("trailers"));
     }
     head->field_count = kept;
     for (size_t i = 0; i < hop->option_count; i++)
         http_head_remove(head, hop->options[i]);
+}
+
+static result keep_options(struct http_head *head, const struct hop *hop, struct problem *problem)
+{
+    if (hop->option_count == 0)
+        return OK;
+    slice *options = ARENA_NEW(&head->arena, slice, hop->option_count);
+    if (!options)
+        return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
+    head->options = memcpy(options, hop->options, hop->option_count * sizeof *options);
+    head->option_count = hop->option_count;
+    return OK;
 }
 
 static result read_framing(struct http_head *head, const struct hop *hop, struct problem *problem)
@@ -93,6 +107,7 @@ static result read_framing(struct http_head *head, const struct hop *hop, struct
             return problem_set(problem, ERR_INVALID, "Transfer-Encoding belongs to HTTP/1.1 alone");
         if (hop->count[HOP_ENCODING] > 1 || !slice_equal_folded(hop->value[HOP_ENCODING], S("chunked")))
             return problem_set(problem, ERR_INVALID, "Transfer-Encoding can only be chunked, given once");
+        TRY(keep_options(head, hop, problem));
     }
     if (hop->count[HOP_LENGTH] > 1 ||
         (hop->count[HOP_LENGTH] == 1 &&
@@ -177,13 +192,14 @@ result http_request_finish(struct http_head *head, bool open_ended, struct probl
     head->has_body =
         head->length == HTTP_LENGTH_UNKNOWN ? open_ended || hop.count[HOP_ENCODING] > 0 : head->length > 0;
     TRY(read_target(head, problem));
-    head->wants_close |= head->version == HTTP_1_0 && head->is_absolute; /* RFC 9112, 9.3 */
+    bool is_connect = slice_equal(head->method, S("CONNECT"));
+    head->wants_close |= head->version == HTTP_1_0 && (head->is_absolute || is_connect); /* RFC 9112, 9.3 */
     TRY(escape_high_bytes(head, &head->url.path));
     TRY(escape_high_bytes(head, &head->url.query));
     if (hop.count[HOP_HOST] > 1 || hop.count[HOP_PROXY_AUTHORIZATION] > 1)
         return problem_set(problem, ERR_INVALID, "Host or Proxy-Authorization is given twice");
     head->proxy_authorization = hop.value[HOP_PROXY_AUTHORIZATION];
-    if (slice_equal(head->method, S("CONNECT")))
+    if (is_connect)
         return OK; /* its Host goes nowhere, and some clients put the proxy's address there */
     if (head->authority.len > 0)
         TRY(read_authority(head, head->authority, problem));
@@ -191,9 +207,8 @@ result http_request_finish(struct http_head *head, bool open_ended, struct probl
         TRY(read_authority(head, hop.value[HOP_HOST], problem));
     else if (head->version == HTTP_1_1)
         return problem_set(problem, ERR_INVALID, "an HTTP/1.1 request needs a Host header");
-    head->expects_continue =
-        head->version != HTTP_1_0 && http_list_has(hop.value[HOP_EXPECT], S("100-continue"));
-    head->accepts_trailers = http_list_has(hop.value[HOP_TE], S("trailers"));
+    head->expects_continue = head->version != HTTP_1_0 && hop.expects_continue;
+    head->accepts_trailers = hop.accepts_trailers;
     return OK;
 }
 
@@ -209,7 +224,9 @@ result http_response_finish(struct http_head *head, slice request_method, struct
         head->length = HTTP_LENGTH_UNKNOWN;
     else
         head->has_body = head->status != 304 && head->length != 0 && !slice_equal(request_method, S("HEAD"));
-    if (head->status != 101)
+    if (head->status == 426 && http_list_has(hop.value[HOP_UPGRADE], S("websocket")))
+        head->upgrade = hop.value[HOP_UPGRADE]; /* RFC 9110, 7.8; no other protocol can be carried */
+    else if (head->status != 101)
         head->upgrade = S("");
     head->wants_close |= head->version != HTTP_2 && head->has_body && head->length == HTTP_LENGTH_UNKNOWN &&
                          hop.count[HOP_ENCODING] == 0;
@@ -220,4 +237,10 @@ void http_trailers_finish(struct http_head *head)
 {
     struct hop hop = { 0 };
     take_hop_fields(head, &hop);
+}
+
+void http_trailers_drop_options(struct http_head *trailers, const struct http_head *head)
+{
+    for (size_t i = 0; i < head->option_count; i++)
+        http_head_remove(trailers, head->options[i]);
 }

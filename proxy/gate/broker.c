@@ -318,6 +318,7 @@ result broker_swap(struct brokering *brokering, struct http_head *request)
         if (outcome.code == ERR_DENIED)
             continue; /* it passed when it was judged, and the task has forgotten its token since */
         TRY(outcome);
+        request->fields[i].is_secret |= pass.has_swapped;
         if (pass.has_swapped)
             TRY(http_head_keep(request, buf_slice(&value), &request->fields[i].value));
     }

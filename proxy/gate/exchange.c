@@ -5,8 +5,11 @@
 #include "proxy/gate/exchange_parts.h"
 #include "proxy/gate/tool_call.h"
 
+#include <time.h>
+
 enum {
-    MAX_RETRIES = 3
+    MAX_RETRIES = 3,
+    FRAMING_FIELDS = 4, /* the most that a writer adds to a response */
 };
 
 /* The one way to an origin is through HOLDING, and none leads back from REFUSING. A pair that is left out
@@ -96,6 +99,21 @@ result exchange_send(struct exchange *exchange, enum flow_kind kind, struct http
     return exchange->port->actions->to_client(exchange->port, &(struct flow_event){ kind, head, data });
 }
 
+/* RFC 9110, 6.6.1. A head with no room for it goes without. */
+void exchange_date(const struct exchange *exchange, struct http_head *response)
+{
+    if (http_head_find(response, S("date")) || response->field_count + FRAMING_FIELDS >= HTTP_HEAD_MAX_FIELDS)
+        return;
+    static _Thread_local time_t known = -1; /* gmtime_r takes a lock */
+    static _Thread_local char text[32];
+    time_t second = (time_t)(exchange_now(exchange) / 1000);
+    struct tm parts;
+    if (second != known && gmtime_r(&second, &parts) &&
+        strftime(text, sizeof text, "%a, %d %b %Y %T GMT", &parts))
+        known = second;
+    (void)failed(http_head_add(response, S("Date"), slice_of(text)));
+}
+
 result exchange_spend(struct exchange *exchange, enum budget budget, uint64_t amount)
 {
     struct task_refusal refusal;
@@ -141,6 +159,7 @@ static result send_answer(struct exchange *exchange, bool under_way)
     const struct http_head *request = exchange->gate.head;
     if (answer.head) {
         answer.head->has_body &= !request || !slice_equal(request->method, S("HEAD"));
+        exchange_date(exchange, answer.head);
         TRY(exchange_send(exchange, FLOW_HEAD, answer.head, S("")));
     }
     if (answer.body.len > 0 && (!answer.head || answer.head->has_body))

@@ -103,6 +103,7 @@ void exchange_settle(struct exchange *exchange, result outcome);
 void exchange_complete(struct exchange *exchange);
 MUST_USE result exchange_send(struct exchange *exchange, enum flow_kind kind, struct http_head *head,
                               slice data);
+void exchange_date(const struct exchange *exchange, struct http_head *response); /* if it has no Date */
 MUST_USE result exchange_spend(struct exchange *exchange, enum budget budget, uint64_t amount);
 MUST_USE result exchange_expect(struct exchange *exchange, enum budget budget,
                                 uint64_t amount); /* spends none */

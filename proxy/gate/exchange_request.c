@@ -37,7 +37,7 @@ static result place_in_tunnel(struct gate *gate, const struct arrival *arrival)
     struct url *url = &head->url;
     struct host named = url->host;
     bool differs = (head->has_port && url->port != arrival->port) ||
-                   (head->is_absolute && url->secure != arrival->secure) ||
+                   ((head->is_absolute || url->secure) && url->secure != arrival->secure) ||
                    (arrival->has_host && head->has_host && !host_equal(&named, &arrival->host));
     if (arrival->has_host)
         url->host = arrival->host;
@@ -99,10 +99,16 @@ static result check_method(struct gate *gate)
 static result count_forward(struct gate *gate)
 {
     struct http_head *head = gate->head;
-    uint64_t left = 0;
-    if ((!slice_equal(head->method, S("OPTIONS")) && !slice_equal(head->method, S("TRACE"))) ||
-        failed(slice_to_number(http_head_get(head, S("max-forwards")), &left)))
+    if (!slice_equal(head->method, S("OPTIONS")) && !slice_equal(head->method, S("TRACE")))
         return OK;
+    slice given = http_head_get(head, S("max-forwards"));
+    bool is_number = given.len > 0;
+    for (size_t i = 0; i < given.len; i++)
+        is_number &= ascii_is_digit(given.ptr[i]);
+    if (!is_number)
+        return OK;
+    uint64_t left = UINT64_MAX;
+    (void)failed(slice_to_number(given, &left)); /* one that is larger stays at this */
     if (left == 0)
         return refuse_unimplemented(gate, "raise Max-Forwards", NOT_FOR_US);
     CLEANUP(buf_free) struct buf number = { 0 };
@@ -127,7 +133,7 @@ static result admit(struct exchange *exchange)
     TRY(mcp_guard(gate, &exchange->inspector));
     TRY(consent_guard(gate, exchange->port->spooler, &exchange->inspector));
     exchange_step(exchange, STEP_ADMITTED);
-    if (!head->expects_continue || !head->has_body)
+    if (!head->expects_continue || (!head->has_body && head->upgrade.len == 0)) /* RFC 9110, 7.8 */
         return OK;
     head->expects_continue = false; /* the body is scanned before any origin could ask for it */
     return send_status(exchange, 100, S("Continue"));
@@ -174,6 +180,7 @@ static result take_trailers(struct exchange *exchange, struct http_head *trailer
     exchange->trailers = trailers;
     TRY(screen_trailers(&exchange->gate, trailers));
     fields_drop(trailers, belongs_in_head);
+    http_trailers_drop_options(trailers, exchange->gate.head);
     return OK;
 }
 

@@ -137,6 +137,7 @@ static result sift(struct exchange *exchange, slice data, bool finishing)
 static result take_trailers(struct exchange *exchange, struct http_head *trailers)
 {
     TRY(sift(exchange, S(""), true));
+    http_trailers_drop_options(trailers, exchange->held_response);
     TRY(clean_head(exchange, trailers));
     return exchange_send(exchange, FLOW_TRAILERS, trailers, S(""));
 }
@@ -178,6 +179,8 @@ bool exchange_wants_origin(const struct exchange *exchange)
 static result release_head(struct exchange *exchange)
 {
     struct http_head *head = exchange->held_response;
+    if (!exchange_is_raw(exchange))
+        exchange_date(exchange, head);
     TRY(exchange_send(exchange, FLOW_HEAD, head, S("")));
     exchange->status = head->status;
     exchange->response = RESPONSE_FLOWING;

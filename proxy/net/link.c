@@ -142,22 +142,6 @@ static void on_closed(uv_handle_t *handle)
     memory_free(CONTAINER_OF(handle, struct link, poll));
 }
 
-void link_close(struct link *link, bool cut)
-{
-    if (!link)
-        return;
-    deadline_cancel(&link->batch);
-    uv_close((uv_handle_t *)&link->poll, on_closed);
-    if (cut || link->cannot_send || !link_is_flushed(link))
-        setsockopt(link->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
-    close(link->descriptor);
-    for (size_t i = 0; i < link->layer_count; i++)
-        tls_free(link->layers[i]);
-    buf_free(&link->in);
-    buf_free(&link->out);
-    buf_free(&link->wire);
-}
-
 /* Queues `bytes` for the socket, wrapped in the outermost `depth` layers. */
 static result seal(struct link *link, size_t depth, slice bytes)
 {
@@ -168,6 +152,41 @@ static result seal(struct link *link, size_t depth, slice bytes)
     CLEANUP(buf_free) struct buf records = { 0 };
     TRY(tls_write(link->layers[1], bytes, &records));
     return tls_write(link->layers[0], buf_slice(&records), &link->wire);
+}
+
+static result seal_close_notify(struct link *link)
+{
+    for (size_t depth = link->layer_count; depth-- > 0;) {
+        CLEANUP(buf_free) struct buf alert = { 0 };
+        if (!failed(tls_close(link->layers[depth], &alert)))
+            TRY(seal(link, depth, buf_slice(&alert)));
+    }
+    return OK;
+}
+
+/* RFC 9112, 9.8. It is tried once, and wakes no job: the link's owner is going too. */
+static void send_close_notify(struct link *link)
+{
+    if (!failed(seal_close_notify(link)) && link->wire.len > 0)
+        (void)send(link->descriptor, link->wire.ptr, link->wire.len, MSG_NOSIGNAL);
+}
+
+void link_close(struct link *link, bool cut)
+{
+    if (!link)
+        return;
+    deadline_cancel(&link->batch);
+    uv_close((uv_handle_t *)&link->poll, on_closed);
+    if (cut || link->cannot_send || !link_is_flushed(link))
+        setsockopt(link->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+    else if (!link->damaged)
+        send_close_notify(link);
+    close(link->descriptor);
+    for (size_t i = 0; i < link->layer_count; i++)
+        tls_free(link->layers[i]);
+    buf_free(&link->in);
+    buf_free(&link->out);
+    buf_free(&link->wire);
 }
 
 /* A failed send takes the socket's error, and the end of input would then look like a proper one. */
@@ -380,11 +399,8 @@ bool link_is_flushed(const struct link *link)
 void link_shutdown(struct link *link)
 {
     seal_output(link);
-    for (size_t depth = link->layer_count; depth-- > 0 && !link->cannot_send;) {
-        CLEANUP(buf_free) struct buf alert = { 0 };
-        if (!failed(tls_close(link->layers[depth], &alert)) && failed(seal(link, depth, buf_slice(&alert))))
-            stop_sending(link, ENOMEM);
-    }
+    if (!link->cannot_send && failed(seal_close_notify(link)))
+        stop_sending(link, ENOMEM);
     link->wants_shutdown = true;
 }
 

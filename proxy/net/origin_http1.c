@@ -73,7 +73,7 @@ static void deliver(struct origin_http1 *connection, struct flow_event event)
     }
     connection->got_end = event.kind == FLOW_END;
     if (event.kind == FLOW_HEAD) {
-        connection->wants_close = event.head->wants_close;
+        connection->wants_close |= event.head->wants_close; /* a 1xx may have said it */
         if (event.head->status == 101) {
             connection->is_raw = true;
             connection->sent_end = false;

@@ -250,7 +250,8 @@ void http2_stream_release(struct http2_stream *stream)
     }
     if (!stream->is_ending || (!http2->is_server && !(stream->got_end && stream->has_ended))) {
         stream->is_abandoned = true;
-        stream_reset(stream, http2->is_server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
+        uint32_t usual = http2->is_server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
+        stream_reset(stream, stream->fault.is_malformed ? NGHTTP2_PROTOCOL_ERROR : usual);
         buf_free(&stream->out);
     } else if (stream->in.len > 0) {
         nghttp2_session_consume_stream(http2->session, stream->id, stream->in.len);

@@ -79,8 +79,10 @@ static result take_field(struct http2 *http2, slice name, slice value)
         TRY(slice_to_number(value, &status));
         head->status = (int)size_min(status, 1000);
     }
+    if (slice_equal(name, S(":scheme")))
+        head->url.secure = slice_equal_folded(value, S("https"));
     if (slice_starts(name, S(":")))
-        return OK; /* the scheme is the connection's */
+        return OK;
     if (!slice_equal(name, S("cookie")))
         return http_head_add(head, name, value);
     TRY(buf_put(&http2->cookies, http2->cookies.len ? S("; ") : S(""))); /* RFC 9113, 8.2.3 */

@@ -19,8 +19,11 @@ static void add(struct field_list *list, slice name, slice value)
 
 static void add_fields(struct field_list *list, const struct http_head *head)
 {
-    for (size_t i = 0; i < head->field_count; i++)
+    for (size_t i = 0; i < head->field_count; i++) {
         add(list, head->fields[i].name, head->fields[i].value); /* nghttp2 puts names in lower case */
+        if (head->fields[i].is_secret) /* it shares no table with what the client wrote (RFC 9113, 10.6) */
+            list->fields[list->count - 1].flags = NGHTTP2_NV_FLAG_NO_INDEX;
+    }
 }
 
 static ssize_t give_data(nghttp2_session *session, int32_t id, uint8_t *into, size_t room, uint32_t *flags,

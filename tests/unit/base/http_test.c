@@ -89,3 +89,15 @@ TEST(no_field_or_status_line_can_start_another_line)
     head->phrase = S("OK\r\nc: d");
     CHECK_FAILS(http_response_finish(head, S("GET"), NULL), ERR_INVALID);
 }
+
+TEST(a_proxy_keeps_no_connection_with_http_1_0)
+{
+    static const char *const lines[][2] = { { "GET", "/" }, { "GET", "http://a/" }, { "CONNECT", "a:1" } };
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        CLEANUP(head_free) struct http_head *head = head_with(HTTP_1_0, "connection:keep-alive");
+        head->method = slice_of(lines[i][0]);
+        head->target = slice_of(lines[i][1]);
+        CHECK_OK(http_request_finish(head, false, NULL));
+        CHECK(head->wants_close == (i > 0));
+    }
+}

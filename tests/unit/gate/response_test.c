@@ -2,6 +2,8 @@
 #include "tests/unit/check.h"
 #include "tests/unit/gate/rig.h"
 
+#define DATE "Date: Fri, 15 Jan 2027 08:00:00 GMT\n" /* by the rig's clock */
+
 #define OPEN "egress: {allow: [a.test]}\n"
 #define UNTRUSTED                                                                                            \
     "egress: {allow: [{host: a.test, untrusted: true}, {host: b.test, untrusted: true, inspect: false}]}"
@@ -47,7 +49,7 @@ TEST(every_head_loses_the_real_value_and_what_only_the_proxy_may_say)
     rig_answer(&rig, "200 " REAL_VALUE "\n" UNFIT);
     rig_finish(&rig, UNFIT);
     CHECK_TEXT(buf_slice(&rig.client.heads), "103 Hints\n" MASKED ": " MASKED "\n200 " MASKED "\n" MASKED
-                                             ": " MASKED "\n" MASKED ": " MASKED "\n");
+                                             ": " MASKED "\n" DATE MASKED ": " MASKED "\n");
 }
 
 TEST(hints_have_limits)
@@ -90,7 +92,7 @@ TEST(nothing_of_an_untrusted_answer_is_seen_before_the_taint_is_on_disk)
     CHECK(task_is_tainted(rig.task) && rig.client.heads.len == 0);
     recorder.synced++;
     rig_settle(&rig);
-    CHECK_TEXT(buf_slice(&rig.client.heads), "200 OK\n");
+    CHECK_TEXT(buf_slice(&rig.client.heads), "200 OK\n" DATE);
 }
 
 TEST(a_tunnel_taints_and_so_does_a_stream_whose_host_turns_untrusted)

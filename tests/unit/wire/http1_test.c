@@ -70,6 +70,7 @@ static const struct {
     { "length and chunks", NULL, POST "Content-Length: 1\r\n" CHUNKED "0\r\n\r\n" },
     { "empty encoding", NULL, POST "Transfer-Encoding: \r\nContent-Length: 1\r\n\r\na" },
     { "gzip encoding", NULL, POST "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n" },
+    { "an empty element after chunked", NULL, POST "Transfer-Encoding: chunked,\r\n\r\n0\r\n\r\n" },
     { "chunks in 1.0", NULL, "POST / HTTP/1.0\r\n" CHUNKED "0\r\n\r\n" },
     { "folded line", NULL, GET "A: 1\r\n 2\r\n\r\n" },
     { "space before the colon", NULL, GET "A : 1\r\n\r\n" },
@@ -86,6 +87,13 @@ static const struct {
     { "no phrase", "GET", "HTTP/1.1 204\r\n\r\n", "HTTP/1.1 204 \r\n\r\n" },
     { "until close", "GET", FINE "\r\na",
       FINE "Transfer-Encoding: chunked\r\nConnection: close\r\n\r\n1\r\na\r\n" },
+    { "426 for a WebSocket", "HEAD", "HTTP/1.1 426 No\r\nUpgrade: websocket\r\n\r\n",
+      "HTTP/1.1 426 No\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n" },
+    { "426 for another protocol", "HEAD", "HTTP/1.1 426 No\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
+      "HTTP/1.1 426 No\r\n\r\n" },
+    { "TE in two lines", NULL, GET "TE: trailers\r\nTE: gzip\r\n\r\n",
+      GET "TE: trailers\r\nConnection: TE\r\n\r\n" },
+    { "space before an answer's colon", "GET", FINE "A : 1\r\n\r\n" },
     { "ambiguous answer", "GET", FINE "Content-Length: 1\r\n" CHUNKED },
 };
 
