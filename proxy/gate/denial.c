@@ -95,8 +95,6 @@ static result write_body(const struct denial *denial, uint64_t event_id, struct 
         TRY(put_printable(body, denial->advice));
         TRY(buf_put(body, S("\n")));
     }
-    if (denial->note)
-        TRY(buf_format(body, "Note: %s\n", denial->note));
     return buf_format(body, "Reason: %s\nEvent: %s\n", reason_name(denial->reason),
                       event_id_format(event_id, id));
 }

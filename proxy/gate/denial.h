@@ -15,7 +15,6 @@ struct denial {
     const char *advice;      /* what would allow it, or NULL */
     const char *proxy_error; /* RFC 9209's name for it, or NULL for the reason's usual one */
     struct place place;      /* of what decided it, if that is not the verdict's rule */
-    const char *note;        /* more advice, which seldom applies and only the body has room for; or NULL */
 };
 
 /* What the proxy itself says to a client. Any part may be missing. */

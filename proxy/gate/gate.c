@@ -76,14 +76,10 @@ static bool looks_private(slice name)
 /* A refused name is never looked up, so nobody knows whether the bare `rule` will be enough. */
 static void warn_of_private(struct gate *gate, slice name, const char *rule, struct denial *denial)
 {
-    if (!denial->advice || !rule[0] || rule[0] == '{' || name.ptr[0] == '*')
-        return;
-    const char *note = arena_format(
-        gate->arena, "a private host needs its address too: {host: %s, private: [ADDRESS]}", rule);
-    if (note && looks_private(name))
-        denial->advice = arena_format(gate->arena, "%s; %s", denial->advice, note);
-    else
-        denial->note = note;
+    if (denial->advice && rule[0] && rule[0] != '{' && name.ptr[0] != '*' && looks_private(name))
+        denial->advice = arena_format(
+            gate->arena, "%s; a private host needs its address too: {host: %s, private: [ADDRESS]}",
+            denial->advice, rule);
 }
 
 void gate_word(struct gate *gate, const struct policy *policy, const struct facts *facts,

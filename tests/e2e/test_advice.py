@@ -74,11 +74,12 @@ def test_a_change_to_the_policy(network, proxy, new_origin, dns, kind):
     assert [request.target for request in origin.requests] == ["/a%2fb,c"]
 
 
-@pytest.mark.parametrize("host, part", [("db.internal", "phrase"), ("db", "phrase"), ("db.test", "text")])
-def test_a_host_that_is_unlisted_and_private(proxy, new_origin, dns, host, part):
+@pytest.mark.parametrize("host", ["db.internal", "db"])
+def test_a_host_that_is_unlisted_and_private(proxy, new_origin, dns, host):
     dns.records[host] = ["127.0.0.1"]
     origin = new_origin(host)
-    rule = re.search(r"address too: (.*)", getattr(proxy.allow().get(origin.url), part))[1]
+    rule = re.search(r"address too: (.*)", proxy.allow().get(origin.url).phrase)[1]
+    assert "private" not in proxy.get("http://public.test/").text
     assert not dns.names
     proxy.stop()
     assert proxy.allow(yaml.safe_load(rule.replace("ADDRESS", "127.0.0.1"))).get(origin.url).status == 200
