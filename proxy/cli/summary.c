@@ -14,8 +14,10 @@ static void describe(const struct event *event, char *out, size_t size)
     char port[8] = "";
     if (event->port && (event->action == EVENT_PACKET || (event->port != 80 && event->port != 443)))
         snprintf(port, sizeof port, ":%u", event->port);
-    snprintf(out, size, "%.*s%s%.*s%s%s%.*s (%s)", SLICE_ARGS(verb), verb.len && event->host.len ? " " : "",
-             SLICE_ARGS(event->host), port, verb.len || event->host.len ? ": " : "",
+    bool is_bare_ipv6 = *port && slice_contains(event->host, S(":")) && event->host.ptr[0] != '[';
+    snprintf(out, size, "%.*s%s%s%.*s%s%s%s%.*s (%s)", SLICE_ARGS(verb),
+             verb.len && event->host.len ? " " : "", is_bare_ipv6 ? "[" : "", SLICE_ARGS(event->host),
+             is_bare_ipv6 ? "]" : "", port, verb.len || event->host.len ? ": " : "",
              SLICE_ARGS(event->message), reason_name(event->reason));
 }
 

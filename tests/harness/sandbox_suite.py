@@ -165,6 +165,7 @@ class Suite:
         assert {field(event, "event.action") for event in refusals} == {"lookup", "request"}
         assert {field(event, "event.kind") for event in refusals} == {"alert"}
         assert "lookup unlisted.test" in done.stderr and "egress.allow" in done.stderr
+        assert f"tcp [{targets.ipv6}]:{targets.port}: " in done.stderr
 
     def test_root_with_no_firewall_reaches_neither_the_host_nor_a_second_task(
             self, targets, sandbox, new_origin):
