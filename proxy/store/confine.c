@@ -145,7 +145,9 @@ result confine_prepare(const struct confinement *confinement, struct problem *pr
     bool is_ready = forbid_dumps() && (account.user == 0 || start_keeper(confinement)) &&
                     limit_capabilities(account.user == 0 ? 0 : UINT64_MAX);
     buf_free(&rights.read_at_start);
-    return is_ready ? OK : problem_set(problem, ERR_SYSTEM, "cannot give up privileges: %s", strerror(errno));
+    if (!is_ready)
+        return problem_set(problem, ERR_SYSTEM, "cannot give up privileges: %s", strerror(errno));
+    return syscall_filter_forbid_rings(problem);
 }
 
 result confine(struct problem *problem)

@@ -16,7 +16,7 @@ struct confinement {
 /* Before any policy or certificate is read: the keeper will let those files be read again. */
 void confine_begin(void);
 
-/* While there is only one thread, with privileged ports bound and any launcher forked. Forks the keeper. */
+/* With one thread, no loop, privileged ports bound and any launcher forked. Forks the keeper. */
 MUST_USE result confine_prepare(const struct confinement *confinement, struct problem *problem);
 
 /* Before any traffic is served. Binds every thread. */

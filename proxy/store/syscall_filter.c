@@ -121,7 +121,7 @@ static const char *const for_proxy[] = {
     "socketpair",
     "splice",
     "sendfile",
-    /* loops; libuv may have made itself a ring, but can make no more */
+    /* loops */
     "epoll_create1",
     "epoll_ctl",
     "epoll_pwait",
@@ -130,7 +130,6 @@ static const char *const for_proxy[] = {
     "eventfd2",
     "inotify_init1",
     "inotify_rm_watch",
-    "io_uring_enter",
     "pipe",
     "pipe2",
     "poll",
@@ -206,11 +205,23 @@ static int build_and_load(scmp_filter_ctx context, enum syscall_filter filter)
     return error ? error : seccomp_load(context);
 }
 
-result syscall_filter_load(enum syscall_filter filter, struct problem *problem)
+static result conclude(scmp_filter_ctx context, int error, struct problem *problem)
 {
-    scmp_filter_ctx context = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int error = context ? build_and_load(context, filter) : -ENOMEM;
     seccomp_release(context);
     return error ? problem_set(problem, ERR_SYSTEM, "cannot load the seccomp filter: %s", strerror(-error))
                  : OK;
+}
+
+result syscall_filter_forbid_rings(struct problem *problem)
+{
+    scmp_filter_ctx context = seccomp_init(SCMP_ACT_ALLOW);
+    int error =
+        context ? seccomp_rule_add(context, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(io_uring_setup), 0) : -ENOMEM;
+    return conclude(context, error ? error : seccomp_load(context), problem);
+}
+
+result syscall_filter_load(enum syscall_filter filter, struct problem *problem)
+{
+    scmp_filter_ctx context = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    return conclude(context, context ? build_and_load(context, filter) : -ENOMEM, problem);
 }

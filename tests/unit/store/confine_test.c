@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -70,7 +71,9 @@ static void be_confined(struct scratch *scratch)
                                                     .policy_count = COUNT_OF(policies),
                                                     .user = was_root ? "4711:4712" : NULL },
                              NULL));
+    CHECK(syscall(SYS_io_uring_setup, 0, NULL) < 0 && errno == ENOSYS); /* here the loops are made */
     CHECK_OK(confine(NULL));
+    CHECK(syscall(SYS_io_uring_enter, -1, 0, 0, 0, NULL, 0) < 0 && errno == ENOSYS);
     CHECK(execl("/bin/false", "false", NULL) < 0 && errno == ENOSYS);
     CHECK(unshare(CLONE_NEWUSER) < 0 && errno == ENOSYS);
     CHECK(socket(AF_PACKET, SOCK_RAW, 0) < 0 && errno == ENOSYS);
