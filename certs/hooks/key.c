@@ -186,6 +186,9 @@ psa_status_t psa_raw_key_agreement(psa_algorithm_t alg, mbedtls_svc_key_id_t pri
     if (alg != PSA_ALG_ECDH || !own || !own->share ||
         output_size < PSA_BITS_TO_BYTES(psa_get_key_bits(&own->attributes)))
         return PSA_ERROR_INVALID_ARGUMENT;
+    if (EVP_PKEY_get_base_id(own->share) == EVP_PKEY_EC &&
+        !slice_starts(slice_at(peer_key, peer_key_length), S("\4")))
+        return PSA_ERROR_INVALID_ARGUMENT; /* libcrypto takes compressed points, which PSA and TLS do not */
     EVP_PKEY *peer = EVP_PKEY_new();
     EVP_PKEY_CTX *agreement = EVP_PKEY_CTX_new_from_pkey(NULL, own->share, NULL);
     *output_length = output_size;

@@ -4,6 +4,7 @@
 #include "tests/unit/certs/world.h"
 
 #include <malloc.h>
+#include <openssl/ec.h>
 
 #define PARTIES                                                                                              \
     CLEANUP(party_free) struct party server = party_new((struct keyring_files){ 0 });                        \
@@ -232,5 +233,44 @@ TEST(a_changed_hello_never_leads_to_a_session)
         hello->ptr[3 + check_random(hello->len - 3)] ^= (uint8_t)(1 + check_random(255));
         pair_pump(&pair, 0);
         CHECK(!tls_is_established(pair.client.tls) && !tls_is_established(pair.server.tls));
+    }
+}
+
+/* A TLS 1.3 hello whose one key share is P-256's generator. */
+static void write_hello(point_conversion_form_t form, struct buf *out)
+{
+    uint8_t point[65], zeros[32] = { 0 };
+    EC_GROUP *curve = EC_GROUP_new_by_curve_name(NID_X9_62_prime256v1);
+    size_t len = EC_POINT_point2oct(curve, EC_GROUP_get0_generator(curve), form, point, sizeof point, NULL);
+    EC_GROUP_free(curve);
+    const slice parts[] = {
+        slice_at((uint8_t[]){ 22, 3, 3, 0, (uint8_t)(len + 80), 1, 0, 0, (uint8_t)(len + 76), 3, 3 }, 11),
+        slice_at(zeros, sizeof zeros),
+        slice_at((uint8_t[]){ 0, 0, 2, 0x13, 1, 1, 0, 0, (uint8_t)(len + 33) }, 9), /* AES-128-GCM */
+        slice_at((uint8_t[]){ 0, 43, 0, 3, 2, 3, 4 }, 7),                           /* versions */
+        slice_at((uint8_t[]){ 0, 10, 0, 4, 0, 2, 0, 23 }, 8),                       /* groups */
+        slice_at((uint8_t[]){ 0, 13, 0, 4, 0, 2, 4, 3 }, 8),                        /* signatures */
+        slice_at((uint8_t[]){ 0, 51, 0, (uint8_t)(len + 6), 0, (uint8_t)(len + 4), 0, 23, 0, (uint8_t)len },
+                 10),
+        slice_at(point, len),
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        CHECK_OK(buf_put(out, parts[i]));
+}
+
+TEST(a_key_share_is_an_uncompressed_point)
+{
+    PARTIES;
+    struct host host = host_of("a.test");
+    static const point_conversion_form_t forms[] = { POINT_CONVERSION_UNCOMPRESSED,
+                                                     POINT_CONVERSION_COMPRESSED, POINT_CONVERSION_HYBRID };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        check_case("form %d", forms[i]);
+        CLEANUP(pair_free) struct pair pair = { 0 };
+        write_hello(forms[i], &pair.client.sent);
+        CHECK_OK(tls_accept(server.context, &host, NULL, NOW_MS, &pair.server.tls));
+        result outcome =
+            tls_read(pair.server.tls, buf_slice(&pair.client.sent), &pair.server.plain, &pair.server.sent);
+        CHECK_NUMBER(failed(outcome), forms[i] != POINT_CONVERSION_UNCOMPRESSED);
     }
 }
