@@ -2,17 +2,22 @@
 
 #include "base/memory.h"
 #include "proxy/net/link.h"
+#include "proxy/net/listener.h"
+#include "proxy/net/porter.h"
 #include "proxy/store/file.h"
 #include "proxy/wire/http1.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #define VISIT_LIMIT 64 /* past it, the oldest connection makes room, so idle ones cannot lock probes out */
 #define VISIT_MS 10000
 
 struct admin {
-    uv_tcp_t listener;
+    struct porter *porter;
+    struct endpoint endpoint;
     struct metrics *metrics;
     const struct log *log;
     bool is_ready;
@@ -135,22 +140,26 @@ static void on_deadline(uv_timer_t *deadline)
     end_visit(CONTAINER_OF(deadline, struct visit, deadline));
 }
 
-static void on_connection(uv_stream_t *listener, int status)
+static void admit(void *context, uv_loop_t *loop, int descriptor)
 {
-    struct admin *admin = CONTAINER_OF(listener, struct admin, listener);
-    struct visit *visit = status == 0 ? NEW(struct visit) : NULL;
-    if (!visit)
+    struct admin *admin = context;
+    struct visit *visit = NEW(struct visit);
+    if (!visit) {
+        close(descriptor);
         return;
+    }
     if (admin->visit_count == VISIT_LIMIT)
         end_visit(CONTAINER_OF(admin->visits.next, struct visit, node));
     visit->admin = admin;
     list_append(&admin->visits, &visit->node);
     admin->visit_count++;
-    uv_tcp_init(listener->loop, &visit->socket);
-    uv_timer_init(listener->loop, &visit->deadline);
+    uv_tcp_init(loop, &visit->socket);
+    uv_timer_init(loop, &visit->deadline);
     uv_timer_start(&visit->deadline, on_deadline, VISIT_MS, 0);
-    if (uv_accept(listener, (uv_stream_t *)&visit->socket) != 0 ||
-        failed(http1_reader_new(true, &visit->reader)) ||
+    bool is_open = uv_tcp_open(&visit->socket, descriptor) == 0;
+    if (!is_open)
+        close(descriptor);
+    if (!is_open || failed(http1_reader_new(true, &visit->reader)) ||
         uv_read_start((uv_stream_t *)&visit->socket, lend_input, on_input) != 0)
         end_visit(visit);
 }
@@ -164,13 +173,10 @@ result admin_open(uv_loop_t *loop, const struct endpoint *endpoint, struct metri
     admin->metrics = metrics;
     admin->log = log;
     list_init(&admin->visits);
-    uv_tcp_init(loop, &admin->listener);
-    struct sockaddr_storage address;
-    endpoint_to_socket(endpoint, &address);
-    int error = uv_tcp_bind(&admin->listener, (struct sockaddr *)&address, 0);
-    if (error == 0)
-        error = uv_listen((uv_stream_t *)&admin->listener, VISIT_LIMIT, on_connection);
-    if (error == 0) {
+    admin->endpoint = *endpoint;
+    int listening = listener_socket(&admin->endpoint, true);
+    int error = listening < 0 ? uv_translate_sys_error(errno) : UV_ENOMEM;
+    if (listening >= 0 && !failed(porter_open(loop, listening, admit, admin, &admin->porter))) {
         *out = admin;
         return OK;
     }
@@ -182,9 +188,7 @@ result admin_open(uv_loop_t *loop, const struct endpoint *endpoint, struct metri
 
 struct endpoint admin_endpoint(const struct admin *admin)
 {
-    struct sockaddr_storage address = { 0 };
-    uv_tcp_getsockname(&admin->listener, (struct sockaddr *)&address, &(int){ sizeof address });
-    return endpoint_from_socket(&address);
+    return admin->endpoint;
 }
 
 /* The protocol of sd_notify(3): one datagram. It spares the proxy libsystemd and all that it links. */
@@ -210,16 +214,12 @@ void admin_set_ready(struct admin *admin, bool ready)
     tell_systemd(ready ? S("READY=1") : S("STOPPING=1"));
 }
 
-static void free_admin(uv_handle_t *listener)
-{
-    memory_free(CONTAINER_OF(listener, struct admin, listener));
-}
-
 void admin_close(struct admin *admin)
 {
     if (!admin)
         return;
     LIST_FOR_EACH (node, &admin->visits)
         end_visit(CONTAINER_OF(node, struct visit, node));
-    uv_close((uv_handle_t *)&admin->listener, free_admin);
+    porter_close(admin->porter);
+    memory_free(admin);
 }

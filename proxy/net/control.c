@@ -2,6 +2,7 @@
 
 #include "base/list.h"
 #include "base/memory.h"
+#include "proxy/net/porter.h"
 #include "proxy/store/file.h"
 #include "proxy/store/keeper.h"
 #include "proxy/store/state.h"
@@ -24,7 +25,7 @@ enum {
 };
 
 struct control {
-    uv_pipe_t pipe;
+    struct porter *porter;
     char path[PATH_MAX];
     struct list callers;
     struct {
@@ -148,23 +149,27 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *room)
         caller_answer(caller);
 }
 
-static void on_caller(uv_stream_t *listener, int status)
+static void admit(void *context, uv_loop_t *loop, int descriptor)
 {
-    struct control *control = listener->data;
-    struct caller *caller = status == 0 ? NEW(struct caller) : NULL;
-    if (!caller)
+    struct control *control = context;
+    struct caller *caller = NEW(struct caller);
+    if (!caller) {
+        close(descriptor);
         return;
-    uv_pipe_init(listener->loop, &caller->pipe, 0);
+    }
+    uv_pipe_init(loop, &caller->pipe, 0);
     caller->pipe.data = caller;
     caller->control = control;
     caller->request.limit = REQUEST_MAX_BYTES;
     list_append(&control->callers, &caller->node);
-    uv_stream_t *stream = (uv_stream_t *)&caller->pipe;
-    if (uv_accept(listener, stream) != 0 || uv_read_start(stream, on_room, on_read) != 0)
+    bool is_open = uv_pipe_open(&caller->pipe, descriptor) == 0;
+    if (!is_open)
+        close(descriptor);
+    if (!is_open || uv_read_start((uv_stream_t *)&caller->pipe, on_room, on_read) != 0)
         caller_close(caller);
 }
 
-static result start_listening(struct control *control, const char *state, bool is_run,
+static result start_listening(struct control *control, uv_loop_t *loop, const char *state, bool is_run,
                               struct problem *problem)
 {
     char file[32] = CONTROL_SOCKET_FILE;
@@ -177,14 +182,12 @@ static result start_listening(struct control *control, const char *state, bool i
     keeper_unlink(control->path);
     CLEANUP(descriptor_close) int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     /* The file takes the socket's mode, so it is never open to others. */
-    if (listener < 0 || fchmod(listener, 0600) != 0 || reach(listener, state, file, true) != 0)
+    if (listener < 0 || fchmod(listener, 0600) != 0 || reach(listener, state, file, true) != 0 ||
+        listen(listener, SOMAXCONN) != 0)
         return system_failed(control->path, problem);
-    int status = uv_pipe_open(&control->pipe, listener);
-    if (status == 0) {
-        listener = -1;
-        status = uv_listen((uv_stream_t *)&control->pipe, SOMAXCONN, on_caller);
-    }
-    return status == 0 ? OK : problem_set(problem, ERR_SYSTEM, "%s: %s", control->path, uv_strerror(status));
+    result outcome = porter_open(loop, listener, admit, control, &control->porter);
+    listener = -1;
+    return failed(outcome) ? problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY)) : OK;
 }
 
 result control_open(uv_loop_t *loop, const char *state, bool is_run, struct control **out,
@@ -194,9 +197,7 @@ result control_open(uv_loop_t *loop, const char *state, bool is_run, struct cont
     if (!control)
         return problem_set(problem, ERR_MEMORY, "%s", error_text(ERR_MEMORY));
     list_init(&control->callers);
-    uv_pipe_init(loop, &control->pipe, 0);
-    control->pipe.data = control;
-    result outcome = start_listening(control, state, is_run, problem);
+    result outcome = start_listening(control, loop, state, is_run, problem);
     if (failed(outcome))
         control_close(control);
     else
@@ -211,11 +212,6 @@ void control_serve(struct control *control, const struct control_command *table,
     control->tables[control->table_count++].context = context;
 }
 
-static void control_free(uv_handle_t *handle)
-{
-    memory_free(handle->data);
-}
-
 void control_close(struct control *control)
 {
     if (!control)
@@ -223,7 +219,8 @@ void control_close(struct control *control)
     keeper_unlink(control->path);
     LIST_FOR_EACH (node, &control->callers)
         caller_close(CONTAINER_OF(node, struct caller, node));
-    uv_close((uv_handle_t *)&control->pipe, control_free);
+    porter_close(control->porter);
+    memory_free(control);
 }
 
 static int send_part(const char *bytes, size_t len, void *descriptor)

@@ -24,7 +24,7 @@ MUST_USE result control_open(uv_loop_t *loop, const char *state, bool is_run, st
 /* Serves another table, which is borrowed. */
 void control_serve(struct control *control, const struct control_command *table, void *context);
 
-void control_close(struct control *control); /* it frees itself as the loop runs; accepts NULL */
+void control_close(struct control *control); /* the loop must run once more; accepts NULL */
 
 /* The client's side, which blocks. Takes `request`; the caller owns `*answer`. ERR_MISSING if no proxy is
  * running, and ERR_DENIED with the proxy's own words if it said no. */

@@ -25,23 +25,34 @@ struct listener {
     struct list node;
 };
 
-result listener_bind(struct endpoint *endpoint, int *descriptor, struct problem *problem)
+int listener_socket(struct endpoint *endpoint, bool takes_both)
 {
     struct sockaddr_storage address;
     socklen_t size = endpoint_to_socket(endpoint, &address);
-    *descriptor = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    setsockopt(*descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+    int descriptor = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor < 0)
+        return -1;
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
     if (address.ss_family == AF_INET6)
-        setsockopt(*descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 1 }, sizeof(int));
-    if (*descriptor >= 0 && bind(*descriptor, (struct sockaddr *)&address, size) == 0 &&
-        listen(*descriptor, SOMAXCONN) == 0 &&
-        getsockname(*descriptor, (struct sockaddr *)&address, &size) == 0) {
+        setsockopt(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ !takes_both }, sizeof(int));
+    if (bind(descriptor, (struct sockaddr *)&address, size) == 0 && listen(descriptor, SOMAXCONN) == 0 &&
+        getsockname(descriptor, (struct sockaddr *)&address, &size) == 0) {
         endpoint->port = endpoint_from_socket(&address).port;
-        return OK;
+        return descriptor;
     }
+    int error = errno;
+    close(descriptor);
+    errno = error;
+    return -1;
+}
+
+result listener_bind(struct endpoint *endpoint, int *descriptor, struct problem *problem)
+{
+    *descriptor = listener_socket(endpoint, false);
+    if (*descriptor >= 0)
+        return OK;
     char text[ADDRESS_TEXT_SIZE];
     int error = errno;
-    descriptor_close(descriptor);
     return problem_set(problem, ERR_SYSTEM, "cannot listen on %s: %s%s", endpoint_format(endpoint, text),
                        strerror(error), error == EADDRINUSE ? "; choose another port with --listen" : "");
 }

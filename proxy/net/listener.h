@@ -13,6 +13,8 @@ struct listener;
 struct task;
 struct worker;
 
+/* Listens, and fills in the port. -1 and errno on failure. With `takes_both`, [::] takes IPv4 as well. */
+int listener_socket(struct endpoint *endpoint, bool takes_both);
 MUST_USE result listener_bind(struct endpoint *endpoint, int *descriptor, struct problem *problem);
 
 /* These two are for any one thread. Opening takes the descriptor, even on failure, and holds `task`. */
