@@ -195,7 +195,7 @@ static result read_repeat(struct reader *reader, struct span *times)
         return OK;
     if (take(reader, "*") || take(reader, "+"))
         return refuse(reader, unbounded);
-    if (take(reader, "{,") || take(reader, "{ "))
+    if (take(reader, "{,") || take(reader, "{ ") || take(reader, "{\t"))
         return refuse(reader, "versions of PCRE2 read this { differently; write {n,m} or \\{");
     if (take(reader, "?")) {
         times->shortest = 0;
@@ -204,10 +204,10 @@ static result read_repeat(struct reader *reader, struct span *times)
         times->shortest = times->longest = strtoul(reader->at + 1, &end, 10);
         if (end[0] == ',' && end[1] == '}')
             return refuse(reader, unbounded);
-        if (end[0] == ',')
+        if (end[0] == ',' && ascii_is_digit((uint8_t)end[1])) /* strtoul() would take a space or a sign */
             times->longest = strtoul(end + 1, &end, 10);
         if (end[0] != '}')
-            return refuse(reader, "a { starts no repeat; write {n}, {n,m} or \\{");
+            return refuse(reader, "a { starts no repeat; write {n} or {n,m} with digits alone, or \\{");
         reader->at = end + 1;
     } else {
         return OK;
