@@ -12,6 +12,7 @@ struct http2 {
     size_t stream_count;
     bool is_server, is_going_away;
     struct http_head *building; /* one at a time: a header block is never interleaved */
+    int32_t building_id;
     struct buf cookies;
     const char *complaint; /* static */
 };

@@ -51,12 +51,18 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
     struct http2 *http2 = context;
     struct http2_stream *stream = NULL;
     if (frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
+        /* nghttp2 takes requests until the GOAWAY has left, though it tells the client to send them again. */
+        if (http2->is_going_away)
+            return nghttp2_submit_rst_stream(session, 0, frame->hd.stream_id, NGHTTP2_REFUSED_STREAM)
+                       ? NGHTTP2_ERR_CALLBACK_FAILURE
+                       : NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
         if (failed(stream_new(http2, &stream)))
             return NGHTTP2_ERR_CALLBACK_FAILURE;
         stream->id = frame->hd.stream_id;
         nghttp2_session_set_stream_user_data(session, stream->id, stream);
     }
     drop_building(http2);
+    http2->building_id = frame->hd.stream_id;
     return failed(http_head_new(HTTP_2, &http2->building)) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
 }
 
@@ -230,6 +236,8 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     (void)session;
     struct http2 *http2 = context;
     struct http2_stream *stream = stream_for(http2, id);
+    if (id == http2->building_id) /* nghttp2 does not report the end of a closed stream's header block */
+        drop_building(http2);
     if (!stream)
         return 0;
     stream->is_closed = true;

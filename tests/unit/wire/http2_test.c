@@ -7,7 +7,8 @@ enum {
     HEADERS = 1,
     END_STREAM = 1,
     END_HEADERS = 4,
-    SETTINGS = 4
+    SETTINGS = 4,
+    CONTINUATION = 9
 };
 
 #define GET "\x82\x86\x84\1\1a" /* GET http://a/, in HPACK */
@@ -112,6 +113,33 @@ TEST(streams_have_a_limit)
     server_open(&server, 16 * MIB);
     for (uint16_t i = 0; i <= HTTP2_MAX_STREAMS; i++)
         CHECK_NUMBER(ask(&server, 2 * i + 1, S(GET), END_STREAM) != NULL, i < HTTP2_MAX_STREAMS);
+}
+
+TEST(a_request_that_a_queued_goaway_disowns_is_never_given)
+{
+    SERVER server;
+    server_open(&server, MIB);
+    struct http2_stream *earlier = ask(&server, 1, S(POST), END_STREAM);
+    http2_go_away(server.http2);
+    CHECK(!ask(&server, 3, S(POST), END_STREAM));
+    CHECK(slice_contains(output(&server), S("\0\0\x08\7\0\0\0\0\0\0\0\0\1"))); /* GOAWAY after stream 1 */
+    CHECK(!http2_stream_fault(earlier).text);
+    CHECK_NUMBER(next_kind(earlier), FLOW_HEAD);
+}
+
+TEST(trailers_whose_stream_is_reset_midway_leave_no_head_awaited)
+{
+    SERVER server;
+    server_open(&server, MIB);
+    struct http2_stream *first = ask(&server, 1, S(POST), 0), *second = ask(&server, 3, S(POST), 0);
+    CHECK_OK(receive(&server, HEADERS, END_STREAM, 3, S("\0\1x\1a")));
+    http2_stream_release(first);
+    output(&server);
+    CHECK(http2_is_in_head(server.http2));
+    http2_stream_release(second);
+    output(&server);
+    CHECK_OK(receive(&server, CONTINUATION, END_HEADERS, 3, S("\0\1y\1b")));
+    CHECK(!http2_is_in_head(server.http2));
 }
 
 TEST(a_peer_that_does_not_read_can_queue_only_so_many_resets)
