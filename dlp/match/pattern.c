@@ -10,6 +10,7 @@
 #define FIRST_LIMIT 100 /* on backtracking steps; see run_within_limits() */
 #define LAST_LIMIT 100000
 #define WORK_PER_STEP 4
+#define WORK_PER_START 20
 #define TEAM_TRAIL 128  /* a team's keyword may be a label that stands before the match */
 #define ESCAPE_SLACK 16 /* keeps a hit open until an escape that cuts its match short is complete */
 
@@ -133,7 +134,7 @@ static int run(const struct program *program, struct matcher *matcher, slice sub
 
 /* PCRE2 does not say how many steps a match took, so it gets ten times more each time that it runs out. */
 static int run_within_limits(const struct program *program, struct matcher *matcher, slice subject,
-                             size_t first, uint64_t *work)
+                             size_t first, uint32_t last_limit, uint64_t *work)
 {
     for (uint32_t limit = FIRST_LIMIT;;) {
         pcre2_set_match_limit(matcher->context, limit);
@@ -143,7 +144,7 @@ static int run_within_limits(const struct program *program, struct matcher *matc
             if (!matcher->stack)
                 return groups;
             pcre2_jit_stack_assign(matcher->context, NULL, matcher->stack);
-        } else if (groups == PCRE2_ERROR_MATCHLIMIT && limit < LAST_LIMIT) {
+        } else if (groups == PCRE2_ERROR_MATCHLIMIT && limit < last_limit) {
             limit *= 10;
             *work += (uint64_t)limit * WORK_PER_STEP;
         } else {
@@ -152,14 +153,35 @@ static int run_within_limits(const struct program *program, struct matcher *matc
     }
 }
 
+/* PCRE2's limit starts anew at each offset, so one call could spend it thousands of times unseen. Each start
+ * pays for the steps that it is known to have taken: a tenth of those that it was allowed. */
+static int run_each_start(const struct program *program, struct matcher *matcher, slice subject, size_t first,
+                          size_t last, uint64_t *work, uint64_t work_limit)
+{
+    int groups = PCRE2_ERROR_NOMATCH;
+    for (; groups == PCRE2_ERROR_NOMATCH && first <= last && first < subject.len; first++) {
+        if (*work > work_limit)
+            return PCRE2_ERROR_MATCHLIMIT;
+        uint64_t allowed = 0;
+        pcre2_set_offset_limit(matcher->context, first);
+        groups = run_within_limits(program, matcher, subject, first, LAST_LIMIT, &allowed);
+        *work += WORK_PER_START + allowed / 10;
+    }
+    return groups;
+}
+
 result pattern_match(const struct pattern *pattern, struct matcher *matcher, slice subject, size_t first,
-                     size_t last, struct match *out, uint64_t *work)
+                     size_t last, struct match *out, uint64_t *work, uint64_t work_limit)
 {
     struct program *program = atomic_load_explicit(pattern->program, memory_order_acquire);
     if (!program)
         TRY(compile(pattern, &program));
     pcre2_set_offset_limit(matcher->context, last);
-    int groups = run_within_limits(program, matcher, subject, first, work);
+    bool has_many_starts = first < last && !pattern->is_builtin; /* a built-in pattern's lead is short */
+    int groups =
+        run_within_limits(program, matcher, subject, first, has_many_starts ? FIRST_LIMIT : LAST_LIMIT, work);
+    if (has_many_starts && groups == PCRE2_ERROR_MATCHLIMIT)
+        groups = run_each_start(program, matcher, subject, first, last, work, work_limit);
     if (groups < 0)
         return FAIL(groups == PCRE2_ERROR_NOMATCH ? ERR_MISSING : ERR_UNSCANNABLE);
     const size_t *offsets = pcre2_get_ovector_pointer(matcher->data);

@@ -29,6 +29,8 @@ MUST_USE result pattern_init(struct pattern *pattern, const struct pattern_spec 
 void pattern_release(const struct pattern *pattern);
 
 /* Finds the first match in `subject` that starts between `first` and `last`. ERR_MISSING if there is none.
- * Adds to `*work` about the nanoseconds that any long backtracking took. */
+ * Adds to `*work` about the nanoseconds that any long backtracking took, and may give up with
+ * ERR_UNSCANNABLE once that passes `work_limit`. */
 MUST_USE result pattern_match(const struct pattern *pattern, struct matcher *matcher, slice subject,
-                              size_t first, size_t last, struct match *out, uint64_t *work);
+                              size_t first, size_t last, struct match *out, uint64_t *work,
+                              uint64_t work_limit);

@@ -40,8 +40,8 @@ static result try_subject(struct view *view, const struct pattern *pattern, slic
     struct search *search = view->search;
     while (first <= last && first < subject.len) {
         struct match match;
-        result outcome =
-            pattern_match(pattern, search->scanner->matcher, subject, first, last, &match, &search->work);
+        result outcome = pattern_match(pattern, search->scanner->matcher, subject, first, last, &match,
+                                       &search->work, search->work_limit);
         TRY(search_charge(search, WORK_PER_TRY + (last - first) * 2));
         if (outcome.code == ERR_UNSCANNABLE)
             return problem_set(search->cause, ERR_UNSCANNABLE, "pattern %s backtracks too much on it",

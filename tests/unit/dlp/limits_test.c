@@ -255,6 +255,44 @@ TEST(backtracking_counts_as_work)
     patterns_free(patterns);
 }
 
+static struct patterns *with_label(const char *regex)
+{
+    static const char *const keywords[] = { "label", NULL };
+    struct patterns *patterns = NULL;
+    CHECK_OK(patterns_new(&patterns));
+    CHECK_OK(patterns_add(patterns, &(struct team_pattern){ "team", regex, keywords, 1 }, NULL));
+    CHECK_OK(patterns_seal(patterns));
+    return patterns;
+}
+
+TEST(backtracking_counts_at_each_place_where_a_match_may_start)
+{
+    struct patterns *patterns = with_label("(?:q|q){1,13}z[a-z]{0,4000}");
+    for (size_t count = 20; count <= 4000; count *= 200) {
+        BYTES body = { 0 };
+        put_copies(S("q"), count, &body);
+        CHECK_OK(buf_put(&body, S(" z label")));
+        check_verdict((struct scan_options){ patterns }, &body, count > 20 ? "limit on work" : NULL);
+    }
+    patterns_free(patterns);
+}
+
+TEST(a_match_is_found_at_any_distance_behind_long_backtracking)
+{
+    struct patterns *patterns = with_label("(?:q|q){1,9}z[0-9]{8}");
+    for (size_t gap = 1; gap <= 100; gap++) {
+        check_case("gap %zu", gap);
+        BYTES body = { 0 };
+        CHECK_OK(buf_put(&body, S("label qqqqqqqqqqqq")));
+        put_copies(S(" "), gap, &body);
+        CHECK_OK(buf_put(&body, S("qz73910482")));
+        CLEANUP(trial_free) struct trial trial =
+            trial_run((struct scan_options){ patterns }, buf_slice(&body), 9);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+    }
+    patterns_free(patterns);
+}
+
 TEST(findings_and_marks_that_are_kept)
 {
     BYTES body = { 0 };
