@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from harness import Cap, bailiff
+from harness import Cap, bailiff, run
 from harness.logs import request_line
 
 MIB = 1 << 20
@@ -14,9 +14,9 @@ MIB = 1 << 20
 def test_a_files_size(tmp_path, flag, start, size):
     path = tmp_path / "file.yaml"
     path.write_text(start.ljust(size))
-    bailiff("check", flag, path, cap=Cap(), check=True)
+    bailiff("check", flag, path, check=True)
     path.write_text(start.ljust(size + 1))
-    done = bailiff("check", flag, path, cap=Cap())
+    done = bailiff("check", flag, path)
     assert done.returncode == 2 and "larger than" in done.stderr
 
 
@@ -42,3 +42,10 @@ def test_the_paths_that_replay_lists():
         log = "".join(request_line("a.test", f"/{n}") for n in range(count))
         answer = json.loads(bailiff("replay", "--json", "--allow", "b.test", "-", input=log).stdout)
         assert (answer["changed"], answer["changes"][-1]["url"]) == (count, "https://a.test" + last)
+
+
+@pytest.mark.parametrize("script, cap", [("b = b'x' * 2**26; import time; time.sleep(60)", Cap(mebibytes=48)),
+                                         ("while True: pass", Cap(seconds=0.2))], ids=["memory", "time"])
+def test_the_cap_stops_what_passes_it(script, cap):
+    with pytest.raises(AssertionError, match="which is past"):
+        run("/usr/bin/python3", "-c", script, cap=cap)

@@ -181,7 +181,8 @@ tools: {send_email: {url: "https://mailer.test/send"}}
 approval_required_for: [send_email]
 approvers: [alice.pub]
 """)
-    env = {"LD_PRELOAD": tmp_path / "sabotage.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    env = {"LD_PRELOAD": tmp_path / "sabotage.so",
+           "ASAN_OPTIONS": "verify_asan_link_order=0:quarantine_size_mb=32"}
     status, attempts = drilled("--policy", policy, "--accept", "ok.test", "--accept", "send_email", env=env)
     failures = having(attempts, "failed")
     assert status == 1 and all("fault in Bailiff" in attempt["cause"] for attempt in failures)

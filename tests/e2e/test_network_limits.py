@@ -20,7 +20,7 @@ def framed(message):
 
 
 def test_connections_that_say_nothing_lock_nobody_out(proxy, origin):
-    proxy.capped().allow(origin, flags=["--max-connections", 4, "--workers", 1])
+    proxy.allow(origin, flags=["--max-connections", 4, "--workers", 1])
     request = request_bytes("GET", origin.url + "/", origin.authority)
     working = proxy.client()
     assert working.send(request).response().status == 200
@@ -61,19 +61,19 @@ def test_addresses_in_an_answer(proxy, origin):
     with contextlib.closing(DnsOverTcp()) as dns:
         for count in (256, 257):
             dns.records[f"n{count}.test"] = [str(ipaddress.ip_address("127.0.0.1") + n) for n in range(count)]
-        proxy.capped().allow({"host": f"*.test:{origin.port}", "private": ["127.0.0.0/8"]},
-                             flags=["--dns", dns.address])
+        proxy.allow({"host": f"*.test:{origin.port}", "private": ["127.0.0.0/8"]},
+                    flags=["--dns", dns.address])
         answers = [proxy.get(f"http://n{count}.test:{origin.port}/") for count in (256, 257)]
     assert [answer.status for answer in answers] == [200, 502] and len(origin.connections) == 1
 
 
 def test_bailiffs_in_a_chain(proxy, origin):
-    proxy.capped().allow(origin)
+    proxy.allow(origin)
     assert [proxy.get(origin.url, {"Bailiff-Hops": before}).status for before in (4, 5)] == [200, 508]
 
 
 def test_visits_to_admin(proxy):
-    proxy.capped().start(None, *ADMIN_FLAGS)
+    proxy.start(None, *ADMIN_FLAGS)
     visits = [Client(admin_address(proxy)) for _ in range(65)]
     assert readable(visits[0].socket, 5000) and visits[0].rest() == b""
     assert visits[1].request("GET", "/healthz", "localhost").status == 200
@@ -90,14 +90,14 @@ def test_a_fetchs_redirects_and_size(proxy, origin):
 
     origin.fallback = answer
     tool = {"allow_domains": [origin.rule()], "max_response_bytes": 500}
-    proxy.capped().start({"tools": {"web_fetch": tool}})
+    proxy.start({"tools": {"web_fetch": tool}})
     outcomes = [outcome(proxy, "web_fetch", {"url": origin.url + path})
                 for path in ("/10/500", "/11/500", "/0/501")]
     assert outcomes == ["allow", "redirect_not_allowed", "limit_exceeded"]
 
 
 def start_with_dns(proxy):
-    proxy.capped().start({"egress": {"allow": ["ok.test"]}}, "--transparent-dns", "127.0.0.1:0")
+    proxy.start({"egress": {"allow": ["ok.test"]}}, "--transparent-dns", "127.0.0.1:0")
     return "127.0.0.1", int(re.search(r"DNS on \S+:(\d+)", proxy.stderr)[1])
 
 

@@ -15,7 +15,6 @@ import pytest
 
 from harness import BAILIFF, ROOT, bailiff, clean_environment, fresh_github_token, fresh_private_key, run
 from harness.archives import tar_of, zip_of
-from harness.process import Cap
 from harness.proxy import write_policy
 
 
@@ -146,14 +145,16 @@ def test_lzma_and_zlib_with_a_small_window_are_opened(tmp_path):
     assert [found["layers"] for found in scan(tmp_path)["findings"]] == [["tar", "lzma"], ["zlib"]]
 
 
-@pytest.mark.parametrize("size, cause", [((512 << 20) - 7, "damaged"), ((512 << 20) - 6, "decoded_bytes")])
-def test_with_no_policy_a_small_file_may_unpack_to_512_mib(tmp_path, size, cause):
+@pytest.mark.parametrize("file_size, most", [(100, 512 << 20), (33 << 20, 16 * 33 << 20)])
+@pytest.mark.parametrize("over, cause", [(0, "damaged"), (1, "decoded_bytes")])
+def test_with_no_policy_a_file_unpacks_to_512_mib_or_16_times(tmp_path, file_size, most, over, cause):
     """The pack holds one byte, and a delta of six that says it builds `size` and builds nothing."""
+    size = most - 7 + over
     blob = b"\x31" + zlib.compress(b"a")
     delta = b"\1" + bytes(size >> shift & 127 | (shift < 28) << 7 for shift in range(0, 35, 7))
     pack = b"PACK\0\0\0\2\0\0\0\2" + blob + bytes([0x66, len(blob)]) + zlib.compress(delta) + bytes(20)
-    (tmp_path / "pack").write_bytes(pack)
-    assert cause in bailiff("scan", tmp_path, cap=Cap()).stdout
+    (tmp_path / "pack").write_bytes(pack.ljust(file_size, b"\0"))
+    assert cause in bailiff("scan", tmp_path).stdout
 
 
 def test_the_manual_lists_every_kind():

@@ -83,7 +83,7 @@ def test_a_chain_may_have_16_certificates_and_16_kib(proxy, authority, new_origi
         context.load_cert_chain(leaf)
         return new_origin(HOST, tls=context)
     origins = [showing(15), showing(0, names=490), showing(16), showing(0, names=510)]
-    proxy.capped().allow(*origins)
+    proxy.allow(*origins)
     answers = [proxy.get(origin.url) for origin in origins]
     assert [answer.status for answer in answers] == [200, 200, 502, 502]
     assert "chain too long" in answers[2].text and "16 KiB" in answers[3].text

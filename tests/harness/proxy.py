@@ -13,7 +13,7 @@ import yaml
 from .client import Client, proxy_authorization
 from .http import Fields
 from .origin import Origin
-from .process import BAILIFF, Cap, assert_no_sanitizer_report, clean_environment, run
+from .process import BAILIFF, Cap, Watch, assert_no_sanitizer_report, clean_environment, run
 from .waiting import PATIENCE, wait_until
 
 PROXY_VARIABLES = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"]
@@ -41,7 +41,7 @@ class Proxy:
 
     def __init__(self, folder, dns, authority):
         self.binary = BAILIFF
-        self.cap = None
+        self.cap = Cap()
         self.folder = folder
         self.state = folder / "state"
         self.ca = self.state / "ca.pem"
@@ -54,11 +54,6 @@ class Proxy:
                          "--user": os.environ.get("BAILIFF_USER")}
         self._clients = []
 
-    def capped(self, **limits):
-        """Has it start under a Cap."""
-        self.cap = Cap(**limits)
-        return self
-
     def start(self, policy=None, *flags, env=None, **options):
         """`policy` is a dict, YAML text, the Path of a file or folder, or None for no --policy."""
         if policy is not None:
@@ -66,11 +61,11 @@ class Proxy:
             flags = ("--policy", self.policy, *flags)
         defaults = [word for pair in self.defaults.items() if pair[0] not in flags and pair[1] is not None
                     for word in pair]
-        command = (*(self.cap.before(self.binary) if self.cap else []), self.binary, "serve")
         with open(self.folder / "stderr", "w") as stderr, open(self.folder / "stdout", "w") as stdout:
             self.process = subprocess.Popen(
-                [str(word) for word in (*command, *defaults, *flags)], stdin=subprocess.DEVNULL,
+                [str(word) for word in (self.binary, "serve", *defaults, *flags)], stdin=subprocess.DEVNULL,
                 stdout=stdout, stderr=stderr, env=clean_environment(**env or {}), **options)
+        self._watch = Watch(self.process, self.cap)
         listening = wait_until(self._listening, "the proxy to listen")
         self.address = (listening[1].strip("[]"), int(listening[2]))
         self.port = self.address[1]
@@ -95,15 +90,18 @@ class Proxy:
             self._clients.pop().close()
 
     def stop(self):
-        """Sends TERM, and fails the test on an unclean exit or a sanitizer's report."""
+        """Sends TERM, and fails the test on an unclean exit, a sanitizer's report or a passed Cap."""
         self.close_clients()
         process, self.process = self.process, None
         if process:
+            if process.returncode is None:
+                self._watch.look()
             process.terminate()
             try:
                 process.wait(PATIENCE)
             finally:
                 process.kill()
+                self._watch.end()
             assert_no_sanitizer_report(self.stderr)
             assert process.returncode == 0, f"serve gave {process.returncode}:\n{self.stderr}"
 
@@ -111,6 +109,7 @@ class Proxy:
         process, self.process = self.process, None
         process.kill()
         process.wait()
+        self._watch.end()
         assert_no_sanitizer_report(self.stderr)
 
     def descriptors(self):

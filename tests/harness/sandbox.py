@@ -61,7 +61,7 @@ class Sandbox(Proxy):
 
     def run(self, *words, flags=(), env=None, policy=None, **options):
         done = run(*self.command(words, flags, policy), env={**self.env, **(env or {})}, timeout=400,
-                   **{**self._options(), **options})
+                   cap=self.cap, **{**self._options(), **options})
         assert_no_sanitizer_report(done.stderr)
         return done
 

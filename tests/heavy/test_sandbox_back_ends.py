@@ -19,7 +19,7 @@ def cache(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     env = {"XDG_CACHE_HOME": os.environ.get("BAILIFF_TEST_CACHE", shared / "cache")}
-    built = bailiff("image", "build", "--package", "tree", env=env, timeout=1200)
+    built = bailiff("image", "build", "--package", "tree", env=env, timeout=1200, cap=None)
     assert built.returncode == 0, built.stderr
     return env
 

@@ -1,19 +1,22 @@
 """The time-outs and large limits in docs/limits.md, each just under and just over."""
 import contextlib
+import itertools
 import os
 import re
 import resource
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import PATIENCE, RELEASE_BAILIFF, Response, bailiff, request_bytes, wait_until
 from harness.admin import ADMIN_FLAGS, admin_address
 from harness.client import Client
+from harness.dns import Dns
 from harness.faults import OPENING, bare_listener, frame, get_frame, open_connections
 from harness.origin import readable
-from harness.process import Cap
+from harness.tools import call
 
 SECONDS = 6  # each time-out's length here
 UNDER, OVER = SECONDS - 2, SECONDS + 2
@@ -64,6 +67,36 @@ def test_an_origins_handshake(proxy, authority):
         assert readable(over.socket, 1000 * (OVER - UNDER)) and over.response().status == 504
 
 
+class SlowDns(Dns):
+    """Answers nothing in the first seconds after a question."""
+
+    def _answer(self, query):
+        time.sleep(0 if self.questions else UNDER)
+        return super()._answer(query)
+
+
+def test_a_lookup(new_proxy, origin):
+    request = request_bytes("GET", origin.url + "/", origin.authority)
+    with contextlib.closing(SlowDns()) as slow, socket.socket(type=socket.SOCK_DGRAM) as mute:
+        mute.bind(("127.0.0.1", 0))
+        proxies = [new_proxy().allow(origin, flags=["--dns", server])
+                   for server in (slow.address, "%s:%d" % mute.getsockname())]
+        started = time.monotonic()
+        under, over = (proxy.client().send(request) for proxy in proxies)
+        assert under.response().status == 200
+        assert over.response().status == 504 and 4.9 < time.monotonic() - started < 16
+
+
+def test_the_wait_before_the_next_address(proxy, dns, new_origin):
+    """The first address has a full backlog, so it neither answers nor refuses."""
+    dns.records["ok.test"] = ["127.0.0.1", "127.0.0.2"]
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, Client(full.getsockname()):
+        origin = new_origin(address="127.0.0.2", port=full.getsockname()[1])
+        proxy.allow(origin.rule(private=["127.0.0.0/8"]))
+        started = time.monotonic()
+        assert proxy.get(origin.url).status == 200 and 0.24 < time.monotonic() - started < 2.25
+
+
 def answer_late(request):
     time.sleep(int(request.path[1:]))
     return Response(200)
@@ -77,6 +110,40 @@ def test_silence(proxy, origin):
     assert [client.response().status for client in clients] == [200, 504]
 
 
+def test_a_tools_time(proxy, origin):
+    """web_fetch may not ask for a tool's own URL, hence its 0."""
+    origin.fallback = answer_late
+    tools = {"web_fetch": {"allow_domains": [origin.rule()]}, "run_shell": {"allow_binaries": ["sleep"]},
+             **{f"post{late}": {"url": f"{origin.url}/{late}", "private": ["127.0.0.1"]}
+                for late in (UNDER, OVER)}}
+    proxy.start({"tools": {name: {**keys, "timeout_seconds": SECONDS} for name, keys in tools.items()}},
+                "--isolation", "namespace")
+    with ThreadPoolExecutor(6) as pool:
+        calls = [[pool.submit(call, proxy, "web_fetch", {"url": f"{origin.url}/0{late}"}),
+                  pool.submit(call, proxy, f"post{late}", {}),
+                  pool.submit(call, proxy, "run_shell", {"cmd": f"sleep {late}"})] for late in (UNDER, OVER)]
+    for (fetch, post, shell), reason in zip(calls, [None, "upstream_error"]):
+        assert fetch.result().get("reason") == post.result().get("reason") == reason
+        assert shell.result()["result"]["timed_out"] == bool(reason)
+
+
+def test_a_sandboxs_time_and_its_grace(sandbox):
+    """Past its time, the second command runs on through SIGTERM until it is killed."""
+    flags = ["--timeout", SECONDS]
+    under = sandbox.begin(f"sleep {UNDER}", flags)
+    over = sandbox.begin("trap 'echo term' TERM; while :; do sleep 0.1 || :; done", flags)
+    assert over.stdout.readline() == "term\n"
+    started = time.monotonic()
+    assert over.wait(PATIENCE) == 124 and 1 < time.monotonic() - started < 6
+    assert under.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("mebibytes, statuses", [(208, [0]), (272, [137, 1])])
+def test_a_sandboxs_memory(sandbox, mebibytes, statuses):
+    done = sandbox.allow(sandbox={"memory": "256MiB"}).run("python3", "-Sc", f"b'x' * ({mebibytes} << 20)")
+    assert done.returncode in statuses, done.stderr
+
+
 def test_open_requests_after_term(proxy, origin):
     origin.fallback = answer_late
     proxy.allow(origin, flags=["--drain-timeout", SECONDS])
@@ -87,6 +154,24 @@ def test_open_requests_after_term(proxy, origin):
     assert under.response().status == 200 and over.rest() == b""
     assert proxy.process.wait(PATIENCE) == 0
     assert [event["event"]["outcome"] for event in proxy.events(action="request")] == ["success", "failure"]
+
+
+def test_resets_come_back_at_33_a_second(proxy, origin):
+    client = proxy.allow(origin).tunnel(origin).send(OPENING)
+    streams = itertools.count(1, 2)
+
+    def open_and_reset(count):
+        client.send(b"".join(get_frame(stream, origin.authority, flags=4) + frame(3, 0, stream, b"\0\0\0\x08")
+                             for stream in itertools.islice(streams, count)))
+
+    for count, seconds in [(1000, 3), (3 * 33, 0)]:
+        open_and_reset(count)
+        for _ in range(2):  # the first answer could overtake a GOAWAY
+            client.send(frame(6, 0, 0, b"all read")).reader.until(b"all read")
+        time.sleep(seconds)
+    assert proxy.events(reason="bad_request") == []
+    open_and_reset(5 * 33)
+    assert "HTTP/2" in proxy.event(reason="bad_request")["message"]
 
 
 def test_idle_connections_to_origins(proxy):
@@ -180,8 +265,7 @@ def test_tasks_in_one_proxy(proxy, tmp_path):
     proxy.binary = RELEASE_BAILIFF
     proxy.start(folder).stop()
     write(10_000)
-    refused = bailiff("serve", "--listen", "127.0.0.1:0", "--state", proxy.state, "--policy", folder,
-                      cap=Cap())
+    refused = bailiff("serve", "--listen", "127.0.0.1:0", "--state", proxy.state, "--policy", folder)
     assert refused.returncode == 2 and "at most 10000 tasks" in refused.stderr
 
 

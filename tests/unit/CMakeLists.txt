@@ -1,3 +1,6 @@
+# The cap on each test's CPU seconds and, under ASan, on its resident memory.
+set(cap prlimit --cpu=60 env ASAN_OPTIONS=hard_rss_limit_mb=512:quarantine_size_mb=32)
+
 # One program for each folder here, linked to the library of that name, and one ctest for each file.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c)
 foreach(file IN LISTS files)
@@ -10,6 +13,11 @@ foreach(file IN LISTS files)
     endif()
     target_sources(unit_${folder} PRIVATE ${file})
     if(file MATCHES "(.*)_test\\.c$")
-        add_test(NAME ${CMAKE_MATCH_1} COMMAND unit_${folder} ${file})
+        set(name ${CMAKE_MATCH_1})
+        if(name STREQUAL net/launches) # its sandboxes would inherit the cap
+            add_test(NAME ${name} COMMAND unit_${folder} ${file})
+        else()
+            add_test(NAME ${name} COMMAND ${cap} $<TARGET_FILE:unit_${folder}> ${file})
+        endif()
     endif()
 endforeach()

@@ -143,6 +143,24 @@ TEST(a_line_fits_and_keeps_its_decision_whatever_it_is_given)
     }
 }
 
+TEST(a_text_is_cut_only_past_4_kib_or_in_a_full_line)
+{
+    static const struct {
+        size_t path, user_agent;
+        bool is_cut;
+    } rows[] = { { 4 * KIB, 3 * KIB }, { 4 * KIB, 4 * KIB, true }, { 4 * KIB + 1, 0, true } };
+    static uint8_t text[EVENT_LINE_MAX];
+    memset(text, 'a', sizeof text);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_case("row %zu", i);
+        json_decref(written(&(struct event){ .decision = EVENT_ALLOW,
+                                             .path = slice_at(text, rows[i].path),
+                                             .user_agent = slice_at(text, rows[i].user_agent) }));
+        CHECK_NUMBER(parsed.event.truncated, rows[i].is_cut);
+        CHECK_NUMBER(slice_equal(parsed.event.path, slice_at(text, rows[i].path)), !rows[i].is_cut);
+    }
+}
+
 TEST(what_is_read_back_writes_the_same_line)
 {
     for (int action = 0; action < EVENT_ACTION_COUNT; action++) {

@@ -128,3 +128,15 @@ TEST(a_full_cache_drops_what_was_used_longest_ago)
     CHECK(!cache_get(&cache, &(struct digest){ 0 }, 9) && !cache_get(&cache, &(struct digest){ 0 }, 21));
     cache_clear(&cache);
 }
+
+TEST(a_cache_holds_1024_values)
+{
+    static struct cache cache = { mark_released };
+    bool released[1025] = { 0 };
+    for (size_t i = 0; i < COUNT_OF(released); i++) {
+        CHECK(!memchr(released, true, sizeof released));
+        cache_put(&cache, &(struct digest){ { i, i >> 8 } }, &released[i], (struct validity){ 10, 20 });
+    }
+    CHECK(released[0]);
+    cache_clear(&cache);
+}

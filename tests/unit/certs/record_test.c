@@ -60,6 +60,27 @@ TEST(a_record_holds_16_kib_with_its_padding)
     }
 }
 
+TEST(a_ticket_may_have_66_kib)
+{
+    PARTIES;
+    enum {
+        TICKET = 65000,
+        EXTENSIONS_AT = 15 + TICKET
+    };
+    for (size_t size = 66 * KIB; size <= 66 * KIB + 1; size++) {
+        static uint8_t message[66 * KIB + 1];
+        size_t len = size - 4, extensions = size - EXTENSIONS_AT - 2, padding = extensions - 4;
+        memcpy(message, (uint8_t[]){ 4, len >> 16, len >> 8, len, [13] = TICKET >> 8, TICKET & 0xff }, 15);
+        memcpy(message + EXTENSIONS_AT,
+               (uint8_t[]){ extensions >> 8, extensions, 0x0a, 0x0a, padding >> 8, padding }, 6);
+        CLEANUP(pair_free) struct pair pair = established(&client, &server, false);
+        for (slice rest = slice_at(message, size); rest.len > 0;
+             rest = slice_skip(rest, TLS_RECORD_PLAIN_MAX))
+            send_record(&pair, RECORD_HANDSHAKE, slice_take(rest, TLS_RECORD_PLAIN_MAX));
+        CHECK_NUMBER(verdict(&pair), size > 66 * KIB ? ALERT_UNEXPECTED_MESSAGE : ACCEPTED);
+    }
+}
+
 TEST(only_64_records_in_a_row_may_hold_no_data)
 {
     PARTIES;

@@ -146,6 +146,28 @@ static bool passes_strictly(slice der, X509 *root, int64_t when)
     return passes;
 }
 
+TEST(a_verdict_on_a_chain_stands_for_an_hour)
+{
+    ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
+    ISSUED leaf = issue(&root, "P-256", FOR_A);
+    PARTY client =
+        party_new((struct keyring_files){ pem_of(&root), pem_of(&root), .system_roots = pem_of(&root) });
+    struct host host = host_of("a.test");
+    uint8_t der[2048];
+    slice chain = slice_at(der, (size_t)i2d_X509(leaf.certificate, &(uint8_t *){ der }));
+    const struct {
+        int64_t later, until;
+    } rows[] = { { 0, HOUR }, { HOUR, HOUR }, { HOUR + 1, 2 * HOUR + 1 } };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct origin_key known;
+        int error;
+        CHECK_OK(context_verify_origin(client.context, context_material(client.context), &host, &chain, 1,
+                                       NOW + rows[i].later, &known, &error));
+        CHECK_NUMBER(known.trusted_until, NOW + rows[i].until);
+        EVP_PKEY_free(known.key);
+    }
+}
+
 TEST(leaves_pass_strict_checks_on_a_clock_that_is_behind)
 {
     static const char *const hosts[] = {

@@ -2,6 +2,7 @@
 #include "dlp/codec.h"
 #include "dlp/layers/git_objects.h"
 #include "dlp/match/shape.h"
+#include "dlp/view/hold.h"
 #include "dlp/view/view.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
@@ -43,6 +44,19 @@ TEST(decoded_bytes_of_a_short_text)
         struct finding found;
         put_copies(S(" "), MIB + over, &text);
         rewrap(wrap_zstd, &text);
+        CHECK_FAILS(scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&text), NULL, &found, NULL),
+                    over ? ERR_UNSCANNABLE : ERR_NONE);
+    }
+}
+
+TEST(a_longer_text_may_unpack_to_16_times_its_size)
+{
+    for (size_t over = 0; over <= 1; over++) {
+        BYTES text = { 0 };
+        struct finding found;
+        put_copies(S(" "), 2 * MIB + over, &text);
+        rewrap(wrap_zstd, &text);
+        put_copies(S(" "), 2 * MIB / 16 - text.len, &text);
         CHECK_FAILS(scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&text), NULL, &found, NULL),
                     over ? ERR_UNSCANNABLE : ERR_NONE);
     }
@@ -215,6 +229,16 @@ TEST(the_largest_canary)
     CHECK_FAILS(patterns_add_canary(patterns, "big", buf_slice(&value), false, NULL), ERR_INVALID);
     CHECK_OK(patterns_add_canary(patterns, "big", slice_skip(buf_slice(&value), 1), false, NULL));
     patterns_free(patterns);
+}
+
+TEST(a_hold_stays_in_memory_under_512_kib)
+{
+    CLEANUP(hold_free) struct hold hold = { 0 };
+    put_copies(S("."), 512 * KIB, &hold.recent);
+    CHECK_OK(hold_spill(&hold, 512 * KIB - 1, trial_spooler()));
+    CHECK(!hold.spool);
+    CHECK_OK(hold_spill(&hold, 512 * KIB, trial_spooler()));
+    CHECK(hold.spool && hold.spool->size == 512 * KIB && hold.recent.len == 0);
 }
 
 TEST(a_long_hold_moves_to_a_spool)

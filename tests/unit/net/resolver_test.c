@@ -164,6 +164,26 @@ TEST(an_answer_expires)
           !is_cached_at(&scene, "long.test", answered + 300000));
 }
 
+/* A name has only four places to lie in, so some go before the table is full. */
+TEST(about_4096_names_are_kept)
+{
+    CLEANUP(scene_close) struct scene scene;
+    struct waiter waiter;
+    char name[32];
+    size_t kept = 0;
+    scene_open(&scene);
+    for (int i = 0; i < 6000; i++) {
+        snprintf(name, sizeof name, "l%d.test", i);
+        ask(&scene, name, &waiter);
+        await(&scene, &waiter);
+    }
+    for (int i = 0; i < 6000; i++) {
+        snprintf(name, sizeof name, "l%d.test", i);
+        kept += is_cached(&scene, name);
+    }
+    CHECK(kept > 3600 && kept <= 4096);
+}
+
 TEST(a_server_that_has_been_quick_may_take_its_time)
 {
     CLEANUP(scene_close) struct scene scene;

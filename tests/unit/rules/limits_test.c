@@ -93,6 +93,16 @@ TEST(aliases_count_as_the_values_that_they_stand_for)
                 load_document);
 }
 
+TEST(each_16_bytes_of_text_count_as_a_value)
+{
+    CLEANUP(buf_free) struct buf head = { 0 };
+    sample_write(&(struct sample){ "- &a ", "x", "\n" }, (size_t)999 * 16, &head); /* 1,000 values */
+    sample_write(&(struct sample){ "", "- *a\n", "- " }, DOCUMENT_MAX_VALUES / 1000 - 2, &head);
+    CHECK_OK(buf_terminate(&head));
+    check_edges(&(struct sample){ (const char *)head.ptr, "x", "", 999 * 16 - 1, "more than 2000000 values" },
+                1, load_document);
+}
+
 TEST(a_path_too_long_to_normalise_passes_no_path_rule)
 {
     const struct policy *policy =

@@ -160,9 +160,11 @@ TEST(behind_a_stalled_pipe_every_line_is_kept_or_counted)
     static char path[4000];
     struct event event = { .decision = EVENT_ALLOW,
                            .path = slice_at(memset(path, 'a', sizeof path), sizeof path) };
+    const size_t longest_line = sizeof path + 600;
     uint64_t count = LOG_QUEUE_BYTES / sizeof path;
     for (uint64_t i = 0; i < count; i++) {
-        CHECK(log_is_healthy(log) ? i < LOG_BEHIND_BYTES / sizeof path + 100 : i > 1000);
+        CHECK(log_is_healthy(log) ? i < LOG_BEHIND_BYTES / sizeof path + 100
+                                  : i > LOG_BEHIND_BYTES / longest_line);
         log_append(log, &event);
     }
     struct log_reader *reader;
@@ -178,7 +180,7 @@ TEST(behind_a_stalled_pipe_every_line_is_kept_or_counted)
     }
     log_reader_free(reader);
     pthread_join(closer, NULL);
-    CHECK(counted > 0);
+    CHECK(counted > 0 && kept > LOG_QUEUE_BYTES / longest_line);
     CHECK_NUMBER(kept + counted, count);
 }
 
