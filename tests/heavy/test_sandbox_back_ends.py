@@ -49,8 +49,10 @@ class TestGvisor(Suite):
 class Machine(Suite):
     is_machine = True
 
-    def test_the_guest_has_its_packages_and_a_default_deny_firewall(self, sandbox):
-        done = sandbox.allow("ok.test").shell("tree --version; nft list ruleset", flags=["--as-root"])
+    def test_the_guest_has_its_size_its_packages_and_a_default_deny_firewall(self, sandbox):
+        done = sandbox.allow("ok.test").shell("head -1 /proc/meminfo; tree --version; nft list ruleset",
+                                              flags=["--as-root"])
+        assert 1.8 < int(done.stdout.split()[1]) / 2**20 < 2
         assert "policy drop" in done.stdout
 
 
@@ -83,11 +85,29 @@ class TestFirecracker(Machine):
     def sandbox(self, new_sandbox, working):
         return new_sandbox("firecracker", **working)
 
+    def test_more_cpus_than_it_can_have_are_refused(self, sandbox):
+        done = sandbox.allow(sandbox={"vcpus": 33}).run("true")
+        assert done.returncode == 125 and "at most 32" in done.stderr
+
 
 def test_an_image_is_built_once(cache):
     again = bailiff("image", "build", "--package", "tree,tree", env=cache)
     assert again.stderr == "" and os.path.exists(f"{again.stdout.strip()}/vmlinux")
     assert "not the name" in bailiff("image", "build", "--package", "a b", env=cache).stderr
+
+
+def test_a_start_may_take_two_minutes(sandbox):
+    sandbox.folder.chmod(0o755)  # the runtime starts as the sandbox's user
+    tasks = []
+    for seconds in 105, 130:
+        slow = sandbox.folder / str(seconds) / "bwrap"
+        slow.parent.mkdir()
+        slow.write_text(f'#!/bin/sh\n/bin/sleep {seconds}; exec /usr/bin/bwrap "$@"\n')
+        slow.chmod(0o755)
+        sandbox.env["PATH"] = f"{slow.parent}:{PATH}"
+        tasks.append(sandbox.begin("true"))
+    assert [task.wait() for task in tasks] == [0, 125]
+    assert "did not answer in time" in tasks[1].stderr.read()
 
 
 def test_a_runtime_that_hangs_is_passed_over_at_the_trials_limit(tmp_path):
