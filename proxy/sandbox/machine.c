@@ -11,10 +11,13 @@
 #define SCRATCH_DISK "scratch.ext4"
 #define SCRATCH_DISK_SIZE "64G" /* sparse */
 
-/* A tenth of the kernel's start goes on self-tests and on its own tracing, which no task can use. */
-#define SHORTCUTS                                                                                            \
-    "cryptomgr.notests initcall_blacklist=crypto_kdf108_init,blake2s_mod_init,slab_sysfs_init,"              \
-    "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs"
+/* What a guest's kernel would spend a fifth of its start on, and no task can use. Cubic is here for the type
+ * information that it parses; the one link loses no packets. Modules' signatures are not enforced. */
+#define SELF_TESTS "crypto_kdf108_init,blake2s_mod_init"
+#define TRACING                                                                                              \
+    "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_kprobe_trace,init_blk_tracer"
+#define OTHER_STEPS "slab_sysfs_init,btf_module_init,cubictcp_register,load_system_certificate_list"
+#define SHORTCUTS "cryptomgr.notests initcall_blacklist=" SELF_TESTS "," TRACING "," OTHER_STEPS
 
 uint64_t machine_memory(const struct plan *plan)
 {
