@@ -260,9 +260,10 @@ result escapes_trace(struct view *view, uint64_t offset, slice patch, uint64_t *
         if (mark.out + out_len > offset && patch.len > 0) {
             TRY(buf_put(out, slice_at(view_at(parent, mark.in), len)));
             size_t at = size_max(mark.out, offset) - offset;
-            if (escape.len == 0)
+            bool is_changed = out_len > 0 && patch.ptr[at] != *view_at(view, offset + at);
+            if (is_changed && escape.len == 0)
                 buf_end(out)[-1] = patch.ptr[at];
-            else if (out_len > 0 && patch.ptr[at] != *view_at(view, offset + at))
+            else if (is_changed)
                 escape_rewrite(view->kind, buf_end(out) - len, len, patch.ptr[at]);
         }
         mark.in += len;

@@ -7,6 +7,8 @@
 #define ESC 0x1b
 #define MAX_COLOUR_BYTES 28
 #define MAX_ENTITY_BYTES 10
+#define BINARY_BEFORE 96 /* how far a plus may be from binary data, and be taken for a part of it */
+#define BINARY_AFTER (STEP_LOOKAHEAD - 6)
 #define NONE ((struct escape){ 0 })
 
 static int read_hex(const uint8_t *at, size_t digits)
@@ -313,12 +315,45 @@ __attribute__((always_inline)) static inline void decode(enum escape_kind kind, 
 DECODER(decode_utf16, ESCAPE_UTF16)
 DECODER(decode_zero_width, ESCAPE_ZERO_WIDTH)
 DECODER(decode_json, ESCAPE_JSON)
-DECODER(decode_percent, ESCAPE_PERCENT)
+DECODER(decode_percents, ESCAPE_PERCENT)
 DECODER(decode_entity, ESCAPE_ENTITY)
 DECODER(decode_quoted, ESCAPE_QUOTED)
 DECODER(decode_decimal, ESCAPE_DECIMAL)
 DECODER(decode_margin, ESCAPE_MARGIN)
 DECODER(decode_separator, ESCAPE_SEPARATOR)
+
+/* The first percent-escape before `end` that no text in UTF-8 would hold, or `end`. */
+static const uint8_t *find_binary(const uint8_t *at, const uint8_t *end)
+{
+    for (; (at = memchr(at, '%', (size_t)(end - at))); at++) {
+        int byte = read_hex(at + 1, 2);
+        bool is_control = byte >= 0 && byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r';
+        if (is_control || (byte >= 0xc0 && (at[3] != '%' || (read_hex(at + 4, 2) & ~0x3f) != 0x80)))
+            return at;
+    }
+    return end;
+}
+
+/* A form writes a space as a plus. In text it stays, as it may be a digit of base64, and patterns are tried
+ * both ways. Among binary data it must be put back, or a compressed layer would break there. */
+static void decode_percent(struct unescaping *text)
+{
+    const uint8_t *until = text->until, *end = until + BINARY_AFTER;
+    const uint8_t *binary =
+        find_binary(text->at - size_min(BINARY_BEFORE, (size_t)(text->at - text->first)), end);
+    for (;;) {
+        const uint8_t *plus = binary < end ? memchr(text->at, '+', (size_t)(until - text->at)) : NULL;
+        text->until = plus ? plus : until;
+        decode_percents(text);
+        if (text->at != plus)
+            return;
+        if (plus - binary > BINARY_BEFORE)
+            binary = find_binary(plus - BINARY_BEFORE, end);
+        *text->out++ = binary - plus <= BINARY_AFTER ? ' ' : '+';
+        text->at++;
+        text->escapes++;
+    }
+}
 
 const struct escape_layer escape_layers[ESCAPE_KINDS] = {
     [ESCAPE_UTF16] = { "utf-16", read_utf16, decode_utf16 },

@@ -1,3 +1,4 @@
+#include "base/encoding.h"
 #include "base/memory.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
@@ -151,6 +152,42 @@ TEST(a_form_hides_no_key_by_writing_spaces_as_pluses)
     rewrap(wrap_form, &body);
     CLEANUP(trial_free) struct trial trial = trial_run(PLAIN, buf_slice(&body), 50);
     CHECK_NUMBER(trial.code, ERR_SECRET);
+}
+
+TEST(a_form_hides_no_compressed_file_by_writing_spaces_as_pluses)
+{
+    wrapper *const wraps[] = {
+        wrap_gzip, wrap_zlib, wrap_zstd, wrap_xz, wrap_bzip2, wrap_zip, wrap_git_pack
+    };
+    for (size_t round = 0; round < 5 * COUNT_OF(wraps); round++) {
+        check_case("round %zu", round);
+        CLEANUP(buf_free) struct buf body = { 0 };
+        put_prose(round < COUNT_OF(wraps) ? 100 * KIB : 5 * KIB, &body);
+        put_token(&body);
+        rewrap(wraps[round % COUNT_OF(wraps)], &body);
+        rewrap(wrap_form, &body);
+        CLEANUP(trial_free) struct trial trial = trial_run(PLAIN, buf_slice(&body), 1 + check_random(300));
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+    }
+}
+
+TEST(a_plus_in_text_stays_a_plus_and_a_mask_leaves_it)
+{
+    CLEANUP(buf_free) struct buf body = { 0 }, text = { 0 };
+    CHECK_OK(buf_put(&text, S(">>>")));
+    put_token(&text);
+    CHECK_OK(buf_put(&body, S("name=Ren%C3%A9&data=%50")));
+    CHECK_OK(base64_encode(buf_slice(&text), &body));
+    CLEANUP(trial_free) struct trial found = trial_run(PLAIN, buf_slice(&body), 10);
+    CHECK_NUMBER(found.code, ERR_SECRET);
+
+    buf_truncate(&body, 0);
+    CHECK_OK(buf_put(&body, S("\1")));
+    put_leak("private-key", 0, 0, &body);
+    rewrap(wrap_form, &body);
+    CLEANUP(trial_free) struct trial masked = trial_run(REDACT, buf_slice(&body), 10);
+    CHECK(masked.finding_count > 0 && masked.released.len == body.len);
+    CHECK(!slice_contains(buf_slice(&masked.released), S(" ")));
 }
 
 TEST(the_ends_of_a_stored_file_are_edges)
