@@ -42,8 +42,8 @@ static result make_sifter(struct exchange *exchange, struct http_head *head)
     sifter_add(&exchange->sifter, filter, false);
     TRY(broker_filter_new(&gate->brokering, head, &filter));
     const struct inspector_kind *kind = exchange->inspector->kind;
-    bool is_framed = filter && kind->frame_filter && (head->status == 101 || head->status == 200);
-    result outcome = is_framed ? kind->frame_filter(exchange->inspector, &filter) : OK;
+    result outcome =
+        filter && kind->frame_filter ? kind->frame_filter(exchange->inspector, head, &filter) : OK;
     sifter_add(&exchange->sifter, filter, true);
     TRY(outcome);
     if (git_is_advertisement(head)) {

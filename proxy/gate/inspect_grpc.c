@@ -169,7 +169,7 @@ static result answer(struct inspector *inspector, uint64_t event_id, bool under_
     return put_status(&inspector->gate->denial, event_id, out->head);
 }
 
-/* Runs a filter that keeps lengths over the origin's messages, one at a time. */
+/* Runs a filter that keeps lengths over the origin's messages, one at a time, prefixes and all. */
 struct message_filter {
     struct filter base;
     struct filter *inner;
@@ -182,13 +182,11 @@ static result filter_feed(struct filter *base, slice in, struct buf *out)
     struct position *position = &filter->position;
     while (in.len > 0) {
         bool in_prefix = position->prefix_len < PREFIX_BYTES;
-        slice payload = advance(position, &in);
+        slice before = in;
+        advance(position, &in);
         if (in_prefix && position->prefix[0] != 0)
             return FAIL(ERR_INVALID); /* it was told that nothing compressed is accepted */
-        if (!in_prefix)
-            TRY(filter->inner->feed(filter->inner, payload, out));
-        else if (position->prefix_len == PREFIX_BYTES)
-            TRY(buf_put(out, slice_at(position->prefix, PREFIX_BYTES)));
+        TRY(filter->inner->feed(filter->inner, slice_take(before, before.len - in.len), out));
         if (take_end(position))
             TRY(filter->inner->finish(filter->inner, out));
     }
@@ -208,9 +206,20 @@ static void filter_destroy(struct filter *base)
     memory_free(filter);
 }
 
-static result frame_filter(struct inspector *inspector, struct filter **inner)
+static bool has_grpc_type(const struct http_head *head)
+{
+    slice type = http_head_media_type(head);
+    return slice_equal_folded(type, S("application/grpc")) ||
+           slice_starts_folded(type, S("application/grpc+"));
+}
+
+static result frame_filter(struct inspector *inspector, const struct http_head *response,
+                           struct filter **inner)
 {
     (void)inspector;
+    /* Or a client could have an echo cut into messages where it likes, each too short to be masked. */
+    if (response->status != 200 || !has_grpc_type(response))
+        return OK;
     struct message_filter *filter = NEW(struct message_filter);
     if (!filter)
         return FAIL(ERR_MEMORY);
@@ -245,10 +254,7 @@ static const struct inspector_kind kind = {
 
 bool grpc_is_asked_for(const struct http_head *head)
 {
-    slice type = http_head_media_type(head);
-    return head->version == HTTP_2 && !http_head_find(head, S("content-encoding")) &&
-           (slice_equal_folded(type, S("application/grpc")) ||
-            slice_starts_folded(type, S("application/grpc+")));
+    return head->version == HTTP_2 && !http_head_find(head, S("content-encoding")) && has_grpc_type(head);
 }
 
 result grpc_inspector_new(struct gate *gate, struct spooler *spooler, struct inspector **out)

@@ -176,9 +176,11 @@ static void filter_destroy(struct filter *base)
     memory_free(filter);
 }
 
-static result frame_filter(struct inspector *inspector, struct filter **inner)
+static result frame_filter(struct inspector *inspector, const struct http_head *response,
+                           struct filter **inner)
 {
-    if (!inspector->gate->is_upgraded)
+    (void)inspector;
+    if (response->status != 101)
         return OK;
     struct frame_filter *filter = NEW(struct frame_filter);
     if (!filter)

@@ -28,8 +28,10 @@ struct inspector_kind {
     /* May change the request's head, which has passed, just before it is sent. */
     result (*prepare_head)(struct inspector *inspector);
 
-    /* Replaces a filter that keeps lengths by one that runs it over each of the origin's messages. */
-    result (*frame_filter)(struct inspector *inspector, struct filter **filter);
+    /* Replaces a filter that keeps lengths by one that runs it over each of the origin's messages, if the
+     * response is made of such. */
+    result (*frame_filter)(struct inspector *inspector, const struct http_head *response,
+                           struct filter **filter);
 
     void (*destroy)(struct inspector *inspector);
 };

@@ -120,12 +120,38 @@ TEST(a_bound_host_sends_no_message_that_masking_cannot_read)
     rig_open(&rig, OPEN BOUND);
     rig_ask(&rig, GRPC "\ngrpc-accept-encoding: gzip");
     CHECK(has(&rig.origin.heads, "grpc-accept-encoding: identity\n") && !has(&rig.origin.heads, "gzip"));
-    rig_answer(&rig, "200");
+    rig_answer(&rig, "200\nContent-Type: application/grpc");
     rig_return(&rig, S("\1\0\0\0\1a"));
     CHECK(rig.reason == REASON_UPSTREAM_ERROR && rig.client.body.len == 0);
     open_websocket(&rig);
     rig_return(&rig, S("\x81\x81maska"));
     CHECK(rig.reason == REASON_UPSTREAM_ERROR && rig.client.body.len == 0);
+}
+
+TEST(asking_in_grpc_gets_no_part_of_an_echo_past_the_mask)
+{
+    const struct {
+        const char *type;
+        slice before;
+    } rows[] = {
+        { "text/plain", S("\0\0\0\0\x08") }, /* it would end a message within the value */
+        { "text/plain", S("\0\0") },
+        { "application/grpc", S("\0\0") }, /* the value begins in the prefix */
+    };
+    const slice value = S(REAL_VALUE);
+    RIG rig;
+    rig_open(&rig, OPEN BOUND);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_case("row %zu", i);
+        rig_ask(&rig, GRPC);
+        rig_answer(&rig, "200\nContent-Type: %s", rows[i].type);
+        rig_return(&rig, rows[i].before);
+        rig_return(&rig, slice_take(value, 8));
+        rig_return(&rig, slice_skip(value, 8));
+        rig_finish(&rig, NULL);
+        CHECK(rig.client.body.len == rows[i].before.len + value.len);
+        CHECK(!slice_contains(buf_slice(&rig.client.body), slice_take(value, 3)));
+    }
 }
 
 TEST(only_a_plain_websocket_that_was_asked_for_is_switched_to)
