@@ -138,25 +138,37 @@ static result put_untrusted(const struct value *member, bool delimits, struct bu
     return value_parse(slice_skip(buf_slice(out), start), &arena, &written, NULL);
 }
 
-/* A call that runs as a task gives its result or error inside the task's status, which comes as a result or
- * as a notification's params. */
-static const slice untrusted_keys[] = { S("content"), S("structuredContent"), S("result"), S("error") };
+/* The members of a result that can hold a tool's words. A call that runs as a task gives its result or error
+ * inside the task's status, which comes as a result or as a notification's params. */
+static const slice untrusted_keys[] = {
+    S("content"), S("structuredContent"), S("inputRequests"), S("result"),
+    S("error"),   S("statusMessage"),     S("task"),          S("tasks")
+};
 
-static result put_untrusted_member(const struct value *member, struct buf *out)
+static bool is_untrusted_key(slice key)
+{
+    for (size_t i = 0; i < COUNT_OF(untrusted_keys); i++)
+        if (slice_equal(key, untrusted_keys[i]))
+            return true;
+    return false;
+}
+
+/* All of a server's `params` is cleaned: with sessions, what `inputRequests` holds comes as requests. */
+static result put_untrusted_member(const struct value *member, bool is_param, struct buf *out)
 {
     slice key = member->key;
+    bool is_params = slice_equal(key, S("params"));
     TRY(put_lead(&key, out));
     if (slice_equal(key, S("content")) || slice_equal(key, S("error")))
         return put_untrusted(member, true, out);
-    if (slice_equal(key, S("structuredContent")))
-        return put_untrusted(member, false, out);
-    if (member->kind != VALUE_OBJECT || !(slice_equal(key, S("result")) || slice_equal(key, S("params"))))
-        return value_write(member, out);
+    if (member->kind != VALUE_OBJECT || !(is_params || slice_equal(key, S("result"))))
+        return is_param || is_untrusted_key(key) ? put_untrusted(member, false, out)
+                                                 : value_write(member, out);
     if (mcp_has_lookalike(member, untrusted_keys, COUNT_OF(untrusted_keys)))
         return FAIL(ERR_INVALID);
     TRY(buf_put_byte(out, '{'));
     for (size_t i = 0; i < member->count; i++)
-        TRY(put_untrusted_member(&member->items[i], out));
+        TRY(put_untrusted_member(&member->items[i], is_params, out));
     return buf_put_byte(out, '}');
 }
 
@@ -177,7 +189,7 @@ static result put_result(struct mcp_viewer *viewer, const struct value *answer, 
         else if (slice_equal(member->key, S("cacheScope"))) /* what is left is this task's alone */
             TRY(put_member(&(struct value){ VALUE_STRING, S("private"), member->key }, out));
         else if (!slice_equal(member->key, S("instructions")))
-            TRY(viewer->is_untrusted ? put_untrusted_member(member, out) : put_member(member, out));
+            TRY(viewer->is_untrusted ? put_untrusted_member(member, false, out) : put_member(member, out));
     }
     return buf_put_byte(out, '}');
 }
@@ -195,7 +207,7 @@ static result put_message(struct mcp_viewer *viewer, const struct value *message
         if (slice_equal(member->key, S("result")) && member->kind == VALUE_OBJECT)
             TRY(put_result(viewer, member, out));
         else
-            TRY(viewer->is_untrusted ? put_untrusted_member(member, out) : put_member(member, out));
+            TRY(viewer->is_untrusted ? put_untrusted_member(member, false, out) : put_member(member, out));
     }
     return buf_put_byte(out, '}');
 }

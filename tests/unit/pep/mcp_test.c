@@ -68,11 +68,40 @@ TEST(an_untrusted_result_is_delimited_wherever_it_comes)
     }
 }
 
+TEST(what_an_untrusted_server_asks_or_reports_is_cleaned)
+{
+    static const char *const messages[] = {
+        "{'result':{'inputRequests':{'q':{'params':{'message':'a\u200bb'}}}}}",
+        "{'result':{'inputRequests':{'q':{'params':{'messages':[{'content':{'text':'a\u200bb'}}]}}}}}",
+        "{'method':'notifications/tasks','params':{'inputRequests':{'q':{'params':{'url':'a\u200bb'}}}}}",
+        "{'method':'sampling/createMessage','params':{'systemPrompt':'a\u200bb'}}",
+        "{'method':'elicitation/create','params':{'requestedSchema':{'title':'a\u200bb'}}}",
+        "{'method':'notifications/message','params':{'data':'a\u200bb'}}",
+        "{'method':'notifications/progress','params':{'message':'a\u200bb'}}",
+        "{'result':{'statusMessage':'a\u200bb'}}",
+        "{'result':{'task':{'statusMessage':'a\u200bb'}}}",
+        "{'result':{'tasks':[{'statusMessage':'a\u200bb'}]}}",
+    };
+    for (size_t i = 0; i < COUNT_OF(messages); i++) {
+        CLEANUP(buf_free) struct buf shown = { 0 };
+        CHECK_OK(view(messages[i], true, &shown));
+        CHECK(slice_contains(buf_slice(&shown), S(":\"ab\"")));
+    }
+}
+
+TEST(state_to_be_echoed_and_resources_stay_as_they_are)
+{
+    CLEANUP(buf_free) struct buf shown = { 0 };
+    CHECK_OK(view("{'result':{'contents':['\u200b'],'requestState':'\u200b'}}", true, &shown));
+    CHECK_TEXT(buf_slice(&shown), "{\"result\":{\"contents\":[\"\\u200b\"],\"requestState\":\"\\u200b\"}}");
+}
+
 TEST(an_untrusted_result_with_two_readings_is_refused)
 {
     static const char *const messages[] = {
         "{'result':{'Content':[]}}",
         "{'result':{'result':{'Content':[]}}}",
+        "{'result':{'inputrequests':{}}}",
         "{'Params':{'result':{}}}",
         "{'result':{'structuredContent':{'a':1,'a\u200b':2}}}",
         "[[]]",
