@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "proxy/pep/number.h"
 #include "proxy/pep/schema_parts.h"
+#include "proxy/pep/schema_regex.h"
 
 EMBEDDED(schema_formats)
 
@@ -34,8 +35,11 @@ static result compile_regex(struct compiler *compiler, slice text, uint32_t opti
     int error = 0;
     size_t offset = 0;
     options |= PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_NEVER_BACKSLASH_C |
-               PCRE2_AUTO_CALLOUT;
-    TRY(buf_put(&pattern, text));
+               PCRE2_MATCH_UNSET_BACKREF | PCRE2_AUTO_CALLOUT;
+    struct problem slip;
+    result translated = schema_regex_translate(text, &pattern, &slip);
+    if (failed(translated))
+        return translated.code == ERR_INVALID ? refuse(compiler, slip.text) : translated;
     TRY(buf_put(&pattern, S("(?:\\r){0}")));
     TRY(buf_reserve(&compiler->schema->regexes, sizeof *out));
     pcre2_compile_context *context = pcre2_compile_context_create(NULL);

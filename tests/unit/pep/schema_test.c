@@ -1,5 +1,8 @@
 #include "proxy/pep/schema.h"
+#include "proxy/pep/unicode.h"
 #include "tests/unit/pep/support.h"
+
+#include <stdio.h>
 
 static result fit(const char *json, const struct value *value, struct problem *problem)
 {
@@ -27,6 +30,12 @@ TEST(keywords_tell_good_from_bad)
         { "{\"pattern\":\"^.*@a$\"}", "\"\\u00e9@a\"", "\"b@c\\u2028b@a\"" },
         { "{\"not\":{\"pattern\":\"\\\\s-\"}}", "\"a\\r\\nb-\"", "\"a\\r\\n-b\"" },
         { "{\"pattern\":\"^\\\\u{1f600}$\"}", "\"\\ud83d\\ude00\"", "\"u{1f600}\"" },
+        { "{\"pattern\":\"^\\\\x{41}$\"}", "\"A\"", "\"x\"" },
+        { "{\"pattern\":\"^\\\\Q\\\\s[\"}", "\"\\\\s[\"", "\" [\"" },
+        { "{\"pattern\":\"^\\\\\\\\s\\\\c[(?#[)\\\\s$\"}", "\"\\\\s\\u001b\\u00a0\"", "\"\\\\s\\u001b[\"" },
+        { "{\"pattern\":\"^[^][[:digit:]\\\\s-]$\"}", "\"a\\u00a0\"", "\"ab\"" },
+        { "{\"pattern\":\"^(a)?b\\\\1$\"}", "\"b\"", "\"ab\"" },
+        { "{\"pattern\":\"^{ }[{,1}]\\\\{1, 2}$\"}", "\"{ },{1, 2}\"", "\"{ }\"" },
         { "{\"items\":[true],\"additionalItems\":false}", "[1]", "[1,2]" },
         { "{\"contains\":{\"const\":1},\"minContains\":2,\"maxContains\":2}", "[1,2,1]", "[1,1,1]" },
         { "{\"type\":\"array\",\"items\":{\"$ref\":\"#\"}}", "[[],[[]]]", "[[1]]" },
@@ -99,6 +108,11 @@ TEST(a_schema_that_makes_no_sense_is_refused)
         "{\"$ref\":\"#/enum/0\",\"enum\":[{}]}",
         "{\"not\":{\"$id\":\"a\"}}",
         "{\"pattern\":\"a\\\\\"}",
+        "{\"pattern\":\"a{1, 2}\"}",
+        "{\"pattern\":\"a{,2}\"}",
+        "{\"pattern\":\"\\bword\"}",
+        "{\"pattern\":\"[\\\\s-z]\"}",
+        "{\"pattern\":\"(?x)a#[\\n\\\\s\"}",
         "{\"patternProperties\":{\"[\":true}}",
         "{\"$defs\":{\"unused\":{\"nullable\":true}}}",
     };
@@ -125,4 +139,28 @@ TEST(endless_work_refuses_even_under_not)
         CHECK_FAILS(fit(schemas[i], &(struct value){ VALUE_STRING, slice_of(text) }, NULL), ERR_LIMIT);
     }
     CHECK_OK(fit("{\"pattern\":\"^(?:a|!)*$\"}", &(struct value){ VALUE_STRING, slice_of(text) }, NULL));
+}
+
+TEST(a_patterns_white_space_is_javascripts)
+{
+    static const char *const regexes[] = { "\\\\s", "[^\\\\S]", "[\\\\s]", "\\\\S", "[\\\\S]", "[^\\\\s]" };
+    static const int32_t spaces[][2] = { { 9, 13 },          { 0x20, 0x20 },     { 0xa0, 0xa0 },
+                                         { 0x1680, 0x1680 }, { 0x2000, 0x200a }, { 0x2028, 0x2029 },
+                                         { 0x202f, 0x202f }, { 0x205f, 0x205f }, { 0x3000, 0x3000 },
+                                         { 0xfeff, 0xfeff } };
+    CLEANUP(buf_free) struct buf white = { 0 }, other = { 0 };
+    for (int32_t character = 0; character < 0x10100; character += character == 0xd7ff ? 0x801 : 1) {
+        bool is_white = false;
+        for (size_t i = 0; i < COUNT_OF(spaces); i++)
+            is_white |= character >= spaces[i][0] && character <= spaces[i][1];
+        CHECK_OK(unicode_put(is_white ? &white : &other, character));
+    }
+    for (size_t i = 0; i < COUNT_OF(regexes); i++) {
+        check_case("%s", regexes[i]);
+        char all[64], none[64];
+        snprintf(all, sizeof all, "{\"pattern\":\"^%s+$\"}", regexes[i]);
+        snprintf(none, sizeof none, "{\"not\":{\"pattern\":\"%s\"}}", regexes[i]);
+        CHECK_OK(fit(all, &(struct value){ VALUE_STRING, buf_slice(i < 3 ? &white : &other) }, NULL));
+        CHECK_OK(fit(none, &(struct value){ VALUE_STRING, buf_slice(i < 3 ? &other : &white) }, NULL));
+    }
 }
