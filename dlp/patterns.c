@@ -106,6 +106,15 @@ static void allow_for(struct patterns *patterns, slice text)
     }
 }
 
+/* YAML's | and > end a value with a line break, which nobody means to be matched. */
+static const char *copy_line(struct arena *arena, const char *text)
+{
+    size_t len = strlen(text);
+    while (len > 0 && (text[len - 1] == '\n' || text[len - 1] == '\r'))
+        len--;
+    return arena_text(arena, slice_at(text, len));
+}
+
 static result copy_spec(struct arena *arena, const struct team_pattern *team, struct pattern_spec **out,
                         const char ***keywords, struct problem *problem)
 {
@@ -113,17 +122,17 @@ static result copy_spec(struct arena *arena, const struct team_pattern *team, st
     *out = ARENA_NEW(arena, struct pattern_spec, 1);
     *keywords = ARENA_NEW(arena, const char *, team->keyword_count + 2);
     const char *id = arena_text(arena, slice_of(team->id));
-    const char *regex = arena_text(arena, slice_of(team->regex));
+    const char *regex = copy_line(arena, team->regex);
     if (!*out || !*keywords || !id || !regex)
         return FAIL(ERR_MEMORY);
     **out = (struct pattern_spec){ .id = id, .regex = regex, .keywords = *keywords, .hosts = none };
     for (size_t i = 0; i < team->keyword_count; i++) {
-        if (strlen(team->keywords[i]) < KEYWORD_MIN_BYTES)
-            return problem_set(problem, ERR_INVALID, "a keyword needs at least %d characters",
-                               KEYWORD_MIN_BYTES);
-        (*keywords)[i] = arena_text(arena, slice_of(team->keywords[i]));
+        (*keywords)[i] = copy_line(arena, team->keywords[i]);
         if (!(*keywords)[i])
             return FAIL(ERR_MEMORY);
+        if (strlen((*keywords)[i]) < KEYWORD_MIN_BYTES)
+            return problem_set(problem, ERR_INVALID, "a keyword needs at least %d characters",
+                               KEYWORD_MIN_BYTES);
     }
     return OK;
 }
@@ -152,10 +161,11 @@ result patterns_add(struct patterns *patterns, const struct team_pattern *team, 
         allow_for(patterns, slice_of(*keywords));
     patterns->shortest = size_min(patterns->shortest, pattern.shape.shortest);
     if (!pattern.shape.is_token || pattern.trail > 0) /* a window takes in whole tokens anyway */
-        patterns->margin = size_max(patterns->margin, size_min(pattern.reach, MAX_MARGIN));
+        patterns->margin =
+            size_max(patterns->margin, size_min(pattern.shape.lookbehind + pattern.reach, MAX_MARGIN));
     patterns->lead = size_max(patterns->lead, pattern.lead);
     patterns->has_binary |= !pattern.shape.is_text || pattern.shape.shortest < CANARY_MIN_BYTES;
-    patterns->has_escapable |= pattern.lead > 0;
+    patterns->has_escapable |= pattern.lead > 0 || pattern.shape.lookbehind > 1;
     return OK;
 }
 

@@ -81,7 +81,8 @@ static result compile(const struct pattern *pattern, struct program **out)
         return FAIL(ERR_MEMORY);
     }
     int group = pcre2_substring_number_from_name(program->code, (PCRE2_SPTR) "secret");
-    program->secret_group = group > 0 && group < MAX_GROUPS ? (size_t)group : 0;
+    program->secret_group =
+        group > 0 && group < MAX_GROUPS && !pattern->shape.repeats_secret ? (size_t)group : 0;
     program->has_jit = pcre2_jit_compile(program->code, PCRE2_JIT_COMPLETE) == 0;
     *out = NULL;
     if (atomic_compare_exchange_strong(pattern->program, out, program))
@@ -113,8 +114,9 @@ result pattern_init(struct pattern *pattern, const struct pattern_spec *spec, bo
         pcre2_code_free(code);
     }
     TRY(shape_measure(spec->regex, &pattern->shape, problem));
+    pattern->shape.has_space |= !is_builtin && !pattern->shape.is_text; /* as [[:blank:]] or [^\S] may */
     if (!is_builtin && !starts_with_keyword(pattern)) {
-        pattern->lead = pattern->shape.longest;
+        pattern->lead = pattern->shape.longest + pattern->shape.lookahead;
         pattern->trail = TEAM_TRAIL;
     }
     pattern->reach = pattern->trail + pattern->shape.longest + pattern->shape.lookahead + ESCAPE_SLACK;

@@ -6,6 +6,10 @@
 
 #define TOO_LONG (PATTERN_MAX_BYTES + 1) /* lengths stop growing here, so that products cannot wrap */
 
+#define BEYOND_ASCII                                                                                         \
+    "a character beyond ASCII is several bytes, so it cannot stand in [...] or before a repeat; put it in "  \
+    "a group, as in (?:X|[a-z]){8}"
+
 struct span {
     size_t shortest, longest;
 };
@@ -13,7 +17,6 @@ struct span {
 struct reader {
     const char *at;
     struct shape *shape;
-    size_t lookbehind;
     size_t prefix_len;
     bool prefix_is_over;
     bool is_quoted; /* between \Q and \E */
@@ -116,6 +119,11 @@ static result read_class(struct reader *reader)
     while (*reader->at && !take(reader, "]")) {
         if (take(reader, "\\Q") || take(reader, "\\E"))
             return refuse(reader, "\\Q and \\E are not supported in [...]; put a \\ before each sign");
+        if ((uint8_t)reader->at[reader->at[0] == '\\'] > 0x7f)
+            return refuse(reader, BEYOND_ASCII);
+        if (reader->at[0] == '\\' && strchr("nrt", reader->at[1]) && reader->at[2] == '-' &&
+            reader->at[3] != ']')
+            reader->shape->is_text = false; /* a range over control characters */
         if (take_named_class(reader))
             reader->shape->is_text = false;
         else if (take(reader, "\\") && ascii_is_alnum((uint8_t)*reader->at))
@@ -134,7 +142,7 @@ static result read_lookaround(struct reader *reader, size_t *total)
     inner.prefix_is_over = true;
     TRY(read_choice(&inner, &span));
     reader->at = inner.at;
-    reader->lookbehind = inner.lookbehind;
+    reader->shape->is_token &= reader->shape->is_text;
     reader->shape->is_text = is_text;
     *total += span.longest;
     return OK;
@@ -148,7 +156,7 @@ static result read_group(struct reader *reader, struct span *out)
     if (take(reader, "?=") || take(reader, "?!"))
         return read_lookaround(reader, &reader->shape->lookahead);
     if (take(reader, "?<=") || take(reader, "?<!"))
-        return read_lookaround(reader, &reader->lookbehind);
+        return read_lookaround(reader, &reader->shape->lookbehind);
     if (take(reader, "?<") || take(reader, "?P<")) {
         skip_past(reader, '>');
     } else if (take(reader, "?") && !take(reader, ">") && !take(reader, "|")) {
@@ -173,6 +181,10 @@ static result read_atom(struct reader *reader, struct span *out)
     case '^':
     case '$':
         return refuse(reader, "a stream has no start or end for ^ and $; use \\b for a token's edges");
+    case '\b':
+        return refuse(
+            reader,
+            "it holds a backspace, which is what \\b means in YAML's double quotes; use single quotes");
     case '[':
         return read_class(reader);
     case '.':
@@ -224,8 +236,13 @@ static result read_sequence(struct reader *reader, struct span *out)
         size_t prefix_len = reader->prefix_len;
         struct span atom;
         struct span times;
+        const char *start = reader->at;
         TRY(read_atom(reader, &atom));
+        slice text = slice_at(start, (size_t)(reader->at - start));
         TRY(read_repeat(reader, &times));
+        if ((uint8_t)start[start[0] == '\\'] > 0x7f && (times.shortest != 1 || times.longest != 1))
+            return refuse(reader, BEYOND_ASCII);
+        reader->shape->repeats_secret |= times.longest > 1 && slice_contains(text, S("<secret>"));
         if (times.shortest == 0)
             reader->prefix_len = prefix_len;
         reader->prefix_is_over |= times.shortest != 1 || times.longest != 1;
@@ -266,7 +283,7 @@ result shape_measure(const char *regex, struct shape *out, struct problem *probl
         return refuse(&reader, "it matches empty text");
     if (span.longest + out->lookahead > PATTERN_MAX_BYTES)
         return refuse(&reader, "a match could be longer than 16384 bytes; lower its repeats' bounds");
-    if (reader.lookbehind > SHAPE_MAX_LOOKBEHIND)
+    if (out->lookbehind > SHAPE_MAX_LOOKBEHIND)
         return refuse(&reader, "it looks behind by more than 64 bytes");
     return OK;
 }

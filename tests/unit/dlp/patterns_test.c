@@ -78,6 +78,10 @@ TEST(a_pattern_that_cannot_be_matched_in_a_stream_is_refused_with_the_reason)
         { "key_a{9x}", "starts no repeat" },
         { "key_[[:]a+", "no upper bound" },
         { "key_[[:^alpha:]+]a+", "no upper bound" },
+        { "key_\\d{8}\b", "single quotes" },
+        { "key_[\xc3\xa4o]{8}", "beyond ASCII" },
+        { "key_\xc3\xa4?\\d{8}", "beyond ASCII" },
+        { "key_\\Q\xc3\xa4\\E{8}", "beyond ASCII" },
         { "[0-9]{32}", "needs keywords" },
         { "key_a|door_b", "needs keywords" },
     };
@@ -339,4 +343,44 @@ TEST(a_providers_wildcard_covers_only_its_subdomains)
     struct finding found = finding_in(patterns_builtin(), buf_slice(&key));
     CHECK(finding_belongs_to(&found, S("sts.amazonaws.com")));
     CHECK(!finding_belongs_to(&found, S("notamazonaws.com")));
+}
+
+TEST(a_match_is_found_wherever_it_lies_and_whatever_it_looks_at)
+{
+    const struct {
+        const char *regex, *keyword, *start;
+        size_t gap; /* spaces */
+        const char *end;
+    } cases[] = {
+        { "key_\\d{8}\n", NULL, "key_12345678", 0, "" }, /* as YAML's | and > leave it */
+        { "key_\\d{8}\r\n", "key_\n", "key_12345678", 0, "" },
+        { "key_(?:\xc3\xa4|o){2}\\d{8}", NULL, "key_\xc3\xa4o12345678", 0, "" },
+        { "key[[:space:]]\\d{8}", NULL, "q=key+12345678", 0, "" },
+        { "key[^\\S\\n]\\d{8}", NULL, "q=key+12345678", 0, "" },
+        { "key[\\40]\\d{8}", NULL, "q=key+12345678", 0, "" },
+        { "key[\\t-#]\\d{8}", NULL, "q=key+12345678", 0, "" },
+        { "\\d{8}(?=.{0,40}corp)", "corp", "12345678", 30, "corp" },
+        { "key_\\d{8}(?=.{0,400}corp)", NULL, "key%5f12345678", 390, "corp" },
+        { "(?<=a {60})key_ {80}1", NULL, "a                                                            key_",
+          80, "%31" },
+        { "(?<=\"token\": {50})key_\\d{8}", NULL, "\\\"token\\\":", 50, "key_12345678" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        CLEANUP(drop) struct patterns *patterns = with_pattern(cases[i].regex, cases[i].keyword);
+        for (int before = 300; before < 364; before += 7) {
+            check_case("%s after %d bytes", cases[i].regex, before);
+            CLEANUP(buf_free) struct buf text = { 0 };
+            CHECK_OK(buf_format(&text, "%*s%s%*s%s%300s", before, "", cases[i].start, (int)cases[i].gap, "",
+                                cases[i].end, ""));
+            CHECK_TEXT(found_in(patterns, buf_slice(&text)), "team");
+        }
+    }
+}
+
+TEST(a_secret_group_that_repeats_is_masked_in_every_round)
+{
+    CLEANUP(drop) struct patterns *patterns = with_pattern("key_(?:(?<secret>\\d{4})-?){3}", NULL);
+    struct scan_options options = { .patterns = patterns, .mode = SCAN_REDACT };
+    CLEANUP(trial_free) struct trial trial = trial_run(options, S("a key_1111-2222-3333 b"), 9);
+    CHECK_TEXT(buf_slice(&trial.released), "a ****************** b");
 }
