@@ -22,8 +22,6 @@ struct handshake {
     struct buf leaf;
     mbedtls_x509_crt *shown;
 
-    bool caches_session;
-    struct digest session_key;
     struct validity trust; /* in the origin: from its chain, or from the session offered */
 };
 
@@ -179,8 +177,8 @@ void handshake_free(struct handshake *handshake)
     if (!handshake)
         return;
     /* An origin that has changed its TLS version cannot take a hello that offers the old session. */
-    if (handshake->caches_session && handshake->tls->state != TLS_ESTABLISHED)
-        cache_remove(&handshake->tls->context->sessions, &handshake->session_key);
+    if (handshake->tls->facts & FACT_SESSION_CACHED && handshake->tls->state != TLS_ESTABLISHED)
+        cache_remove(&handshake->tls->context->sessions, &handshake->tls->session_key);
     mbedtls_ssl_free(&handshake->ssl);
     mbedtls_ssl_config_free(&handshake->config);
     EVP_PKEY_free(handshake->peer_key);
@@ -220,7 +218,7 @@ static result take_keys(struct tls *tls, const mbedtls_ssl_context *ssl)
 static void keep_session(struct handshake *handshake)
 {
     const mbedtls_ssl_session *session = handshake->ssl.session;
-    struct resumption *kept = resumption_new(session, &handshake->session_key, handshake->trust);
+    struct resumption *kept = resumption_new(session, &handshake->tls->session_key, handshake->trust);
     if (kept && session->tls_version == MBEDTLS_SSL_VERSION_TLS1_2) {
         cache_put(&handshake->tls->context->sessions, &kept->key, kept, kept->validity);
     } else if (kept) {
@@ -238,7 +236,7 @@ static result finish(struct handshake *handshake)
         return session_fail_handshake(tls, MBEDTLS_ERR_SSL_UNEXPECTED_MESSAGE);
     if (failed(take_keys(tls, ssl)))
         return session_fail_handshake(tls, MBEDTLS_ERR_SSL_ALLOC_FAILED);
-    if (handshake->caches_session)
+    if (tls->facts & FACT_SESSION_CACHED)
         keep_session(handshake);
     tls->alpn = mbedtls_ssl_get_alpn_protocol(ssl);
     tls->state = TLS_ESTABLISHED;
@@ -262,6 +260,9 @@ static void note_progress(struct tls *tls, const mbedtls_ssl_context *ssl)
 
 static result explain(struct tls *tls, const mbedtls_ssl_context *ssl, int error)
 {
+    /* mbedTLS has one code for an alert that came and for TLS 1.3's empty list of certificates. */
+    if (error == MBEDTLS_ERR_SSL_FATAL_ALERT_MESSAGE && ssl->in_msgtype != MBEDTLS_SSL_MSG_ALERT)
+        return session_fail(tls, "the %s showed no certificate", session_peer(tls));
     if (error == MBEDTLS_ERR_SSL_FATAL_ALERT_MESSAGE || error == MBEDTLS_ERR_SSL_PEER_CLOSE_NOTIFY)
         return session_fail_alert(tls, ssl->in_msg[1]);
     /* OpenSSL refuses a certificate with an alert in the clear, where TLS 1.3 has it encrypted. */
@@ -395,10 +396,10 @@ result tls_listen(struct tls_context *context, const struct address *local, cons
 
 static result offer_session(struct handshake *handshake, slice cache_key)
 {
-    handshake->caches_session = true;
-    handshake->session_key = context_key(handshake->material, &handshake->host, &cache_key, 1);
+    handshake->tls->facts |= FACT_SESSION_CACHED;
+    handshake->tls->session_key = context_key(handshake->material, &handshake->host, &cache_key, 1);
     const struct resumption *kept =
-        cache_get(&handshake->tls->context->sessions, &handshake->session_key, now(handshake));
+        cache_get(&handshake->tls->context->sessions, &handshake->tls->session_key, now(handshake));
     if (!kept)
         return OK;
     handshake->trust = kept->validity;

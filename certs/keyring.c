@@ -55,28 +55,36 @@ void material_refresh(struct keyring *keyring, struct material **held)
     pthread_mutex_unlock(&keyring->lock);
 }
 
-/* A renewed certificate may lie beside the old one, so of several that fit, the latest counts. */
-static X509 *later(X509 *best, X509 *other)
+static bool is_current(const X509 *certificate, int64_t now)
 {
+    return ASN1_TIME_cmp_time_t(X509_get0_notBefore(certificate), now) <= 0 &&
+           certificate_expiry(certificate) > now;
+}
+
+/* A renewed certificate may lie beside the old one, so of several that fit, the latest valid one counts. */
+static X509 *later(X509 *best, X509 *other, int64_t now)
+{
+    if (best && is_current(best, now) != is_current(other, now))
+        return is_current(best, now) ? best : other;
     return best && certificate_expiry(best) >= certificate_expiry(other) ? best : other;
 }
 
-static X509 *find_issuer(certificate_list *list, X509 *subject)
+static X509 *find_issuer(certificate_list *list, X509 *subject, int64_t now)
 {
     X509 *best = NULL;
     for (int i = 0; i < sk_X509_num(list); i++) {
         X509 *other = sk_X509_value(list, i);
         if (other != subject && X509_check_issued(other, subject) == X509_V_OK)
-            best = later(best, other);
+            best = later(best, other, now);
     }
     return best;
 }
 
 /* A listener's own certificate is sent even if it signed itself. */
-static result chain_build(struct identity *identity, certificate_list *list)
+static result chain_build(struct identity *identity, certificate_list *list, int64_t now)
 {
     identity->expiry = INT64_MAX;
-    for (X509 *link = identity->certificate; link; link = find_issuer(list, link)) {
+    for (X509 *link = identity->certificate; link; link = find_issuer(list, link, now)) {
         if (certificate_expiry(link) < identity->expiry)
             identity->expiry = certificate_expiry(link);
         bool is_root = X509_self_signed(link, 0) == 1;
@@ -102,7 +110,7 @@ static result identity_load(struct identity *identity, const struct pem *certifi
     X509 *own = NULL;
     for (int i = 0; i < sk_X509_num(list); i++) {
         if (X509_check_private_key(sk_X509_value(list, i), identity->key) == 1)
-            own = later(own, sk_X509_value(list, i));
+            own = later(own, sk_X509_value(list, i), now);
         if (pem_out)
             TRY(pem_write_certificate(sk_X509_value(list, i), pem_out));
     }
@@ -110,9 +118,11 @@ static result identity_load(struct identity *identity, const struct pem *certifi
         return problem_set(problem, ERR_INVALID, "%s: no certificate in it belongs to the key in %s",
                            certificates->name, key->name);
     identity->certificate = own;
-    if (failed(chain_build(identity, list)))
+    result chained = chain_build(identity, list, now);
+    if (chained.code == ERR_LIMIT)
         return problem_set(problem, ERR_LIMIT, "%s: the chain is longer than %d certificates",
                            certificates->name, CHAIN_MAX);
+    TRY(chained);
     if (identity->expiry <= now)
         return problem_set(problem, ERR_INVALID, "%s: the certificate, or one above it, has expired",
                            certificates->name);

@@ -14,6 +14,23 @@ void certificate_list_free(certificate_list **list)
     *list = NULL;
 }
 
+static bool put_line(BIO *out, slice line)
+{
+    line = slice_trim(line);
+    if (slice_starts(line, S("\xef\xbb\xbf")))
+        line = slice_trim(slice_skip(line, 3));
+    return line.len == 0 || (BIO_write(out, line.ptr, (int)line.len) > 0 && BIO_puts(out, "\n") > 0);
+}
+
+/* The length of the END marker that starts `line`, or 0. `cat` glues the next file to one with no line break.
+ */
+static size_t end_marker_len(slice line)
+{
+    slice start = S("-----END "), dashes = S("-----");
+    size_t label = slice_starts(line, start) ? slice_find(slice_skip(line, start.len), dashes) : NOT_FOUND;
+    return label == NOT_FOUND ? 0 : start.len + label + dashes.len;
+}
+
 /* libcrypto silently skips a block that is indented, as one pasted from YAML is, and refuses blank lines. */
 static BIO *tidy_text(slice text)
 {
@@ -24,9 +41,8 @@ static BIO *tidy_text(slice text)
     while (text.len > 0) {
         for (slice lines = slice_split(&text, '\n'); lines.len > 0;) {
             slice line = slice_trim(slice_split(&lines, '\r'));
-            if (slice_starts(line, S("\xef\xbb\xbf")))
-                line = slice_trim(slice_skip(line, 3));
-            if (line.len > 0 && (BIO_write(out, line.ptr, (int)line.len) <= 0 || BIO_puts(out, "\n") <= 0)) {
+            size_t cut = end_marker_len(line);
+            if (!put_line(out, slice_take(line, cut)) || !put_line(out, slice_skip(line, cut))) {
                 BIO_free(out);
                 return NULL;
             }

@@ -1,5 +1,6 @@
 /* The inside of a `struct tls`, for the files that share the work on one. */
 #pragma once
+#include "base/hash.h"
 #include "certs/record.h"
 #include "certs/tls.h"
 
@@ -23,6 +24,7 @@ enum alert {
     ALERT_DECRYPT_ERROR = 51,
     ALERT_PROTOCOL_VERSION = 70,
     ALERT_INSUFFICIENT_SECURITY = 71,
+    ALERT_INTERNAL_ERROR = 80,
     ALERT_USER_CANCELED = 90,
     ALERT_UNRECOGNIZED_NAME = 112,
     ALERT_CERTIFICATE_REQUIRED = 116,
@@ -38,6 +40,7 @@ enum tls_fact {
     FACT_PEER_CLOSED = 1 << 4,
     FACT_CLOSED = 1 << 5,
     FACT_SESSION_OFFERED = 1 << 6, /* to the origin */
+    FACT_SESSION_CACHED = 1 << 7,  /* or it will be, under `session_key` */
 };
 
 struct tls {
@@ -48,7 +51,9 @@ struct tls {
     uint8_t barren_records;        /* since the last that held data */
     struct handshake *handshake;   /* until established */
     struct resumption *resumption; /* what an origin's first TLS 1.3 ticket builds on */
+    struct digest session_key;
     struct direction in, out;
+    uint64_t wear;       /* of TLS 1.2's one key for `out`, in bytes */
     struct buf partial;  /* a record that has not all come */
     struct buf messages; /* likewise, a handshake message after the handshake */
     const char *alpn;

@@ -7,6 +7,8 @@
 #include "certs/session.h"
 
 #define RECORDS_PER_KEY ((uint64_t)1 << 24) /* under AES-GCM's limit (RFC 8446, 5.5) */
+#define WEAR_MAX ((uint64_t)256 << 30)      /* as many full records; that limit really counts cipher blocks */
+#define WEAR_PER_RECORD 32                  /* the tag's block, and the rest of the last one */
 #define BARREN_RECORDS_MAX 64               /* in a row: they cost work, and no budget counts them */
 #define MESSAGE_HEADER_SIZE 4
 #define MESSAGE_MAX (66 * KIB)
@@ -49,7 +51,11 @@ static result refuse(struct tls *tls, enum alert alert, const char *what, struct
 /* Ends the session unless `outcome` is a success. ERR_INVALID stands for input that breaks the protocol. */
 static result settle(struct tls *tls, result outcome, struct buf *cipher_out)
 {
-    if (!failed(outcome) || tls->state == TLS_FAILED)
+    if (!failed(outcome))
+        return outcome;
+    if (tls->facts & FACT_SESSION_CACHED) /* RFC 5246, 7.2.2 */
+        cache_remove(&tls->context->sessions, &tls->session_key);
+    if (tls->state == TLS_FAILED)
         return outcome;
     if (outcome.code == ERR_INVALID)
         return refuse(tls, ALERT_UNEXPECTED_MESSAGE, "a TLS message out of place", cipher_out);
@@ -189,16 +195,33 @@ result tls_read(struct tls *tls, slice cipher_in, struct buf *plain, struct buf 
     return OK;
 }
 
+/* Makes sure that the key may seal `len` more bytes. Only TLS 1.3 can get a new one. */
+static result prepare_key(struct tls *tls, size_t len, struct buf *cipher_out)
+{
+    static const uint8_t update[] = { MESSAGE_KEY_UPDATE, 0, 0, 1, 0 };
+    if (tls->out.secret_size == 0) {
+        tls->wear += len + WEAR_PER_RECORD;
+        if (tls->wear <= WEAR_MAX)
+            return OK;
+        send_fatal(tls, ALERT_INTERNAL_ERROR, cipher_out);
+        return session_fail(tls,
+                            "the connection to the %s has carried the 256 GiB that one TLS 1.2 key safely "
+                            "can; connect again, or use TLS 1.3",
+                            session_peer(tls));
+    }
+    if (!(tls->facts & FACT_UPDATE_OWED) && tls->out.sequence < RECORDS_PER_KEY)
+        return OK;
+    TRY(record_seal(&tls->out, RECORD_HANDSHAKE, slice_at(update, sizeof update), cipher_out));
+    tls->facts &= ~(unsigned)FACT_UPDATE_OWED;
+    return direction_update(&tls->out);
+}
+
 static result write_records(struct tls *tls, slice plain, struct buf *cipher_out)
 {
     for (; plain.len > 0; plain = slice_skip(plain, TLS_RECORD_PLAIN_MAX)) {
-        if (tls->out.secret_size && (tls->facts & FACT_UPDATE_OWED || tls->out.sequence >= RECORDS_PER_KEY)) {
-            static const uint8_t update[] = { MESSAGE_KEY_UPDATE, 0, 0, 1, 0 };
-            TRY(record_seal(&tls->out, RECORD_HANDSHAKE, slice_at(update, sizeof update), cipher_out));
-            TRY(direction_update(&tls->out));
-            tls->facts &= ~(unsigned)FACT_UPDATE_OWED;
-        }
-        TRY(record_seal(&tls->out, RECORD_DATA, slice_take(plain, TLS_RECORD_PLAIN_MAX), cipher_out));
+        slice part = slice_take(plain, TLS_RECORD_PLAIN_MAX);
+        TRY(prepare_key(tls, part.len, cipher_out));
+        TRY(record_seal(&tls->out, RECORD_DATA, part, cipher_out));
     }
     return OK;
 }

@@ -188,3 +188,18 @@ TEST(nothing_is_read_after_close_notify_or_a_fatal_alert)
         CHECK(tls_peer_closed(pair.client.tls) == !fatal);
     }
 }
+
+TEST(a_tls_12_key_seals_256_gib)
+{
+    PARTIES;
+    for (int old = 0; old < 2; old++) {
+        CLEANUP(pair_free) struct pair pair = established(&client, &server, old);
+        struct end *end = &pair.client;
+        end->tls->wear = ((uint64_t)256 << 30) - 32 - 1;
+        CHECK_OK(tls_write(end->tls, S("a"), &end->sent));
+        CHECK_FAILS(tls_write(end->tls, S("b"), &end->sent), old ? ERR_INVALID : ERR_NONE);
+        pair_pump(&pair, 0);
+        CHECK_TEXT(buf_slice(&pair.server.plain), old ? "a" : "ab");
+        CHECK(pair.server.failed == old && !tls_peer_closed(pair.server.tls));
+    }
+}

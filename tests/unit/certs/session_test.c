@@ -1,5 +1,6 @@
 #include "base/memory.h"
 #include "certs/context.h"
+#include "certs/derive.h"
 #include "certs/session.h"
 #include "tests/unit/certs/world.h"
 
@@ -140,6 +141,28 @@ TEST(a_session_resumes_only_for_its_task_and_host_and_for_an_hour)
     CHECK(resumes(&client, &server, "10.0.0.1", "one", 0));
 }
 
+TEST(a_session_that_ended_in_a_fatal_alert_is_not_resumed)
+{
+    const struct {
+        uint8_t type;
+        slice content;
+        bool is_kept;
+    } rows[] = {
+        { RECORD_ALERT, S("\1\0"), true },
+        { RECORD_ALERT, S("\2\x50") },
+        { RECORD_HANDSHAKE, S("\x0d\0\0\0") }, /* which Bailiff answers with one */
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        check_case("row %zu", i);
+        PARTIES;
+        CLEANUP(pair_free) struct pair pair =
+            pair_connect(&client, &server, (struct call){ "a.test", "a.test", "one" });
+        CHECK_OK(record_seal(&pair.server.tls->out, rows[i].type, rows[i].content, &pair.server.sent));
+        pair_pump(&pair, 0);
+        CHECK(resumes(&client, &server, "a.test", "one", 0) == rows[i].is_kept);
+    }
+}
+
 /* As a client would that ignores a ticket's stated lifetime. */
 static void keep_sessions_for_ever(struct cache *sessions)
 {
@@ -273,4 +296,52 @@ TEST(a_key_share_is_an_uncompressed_point)
             tls_read(pair.server.tls, buf_slice(&pair.client.sent), &pair.server.plain, &pair.server.sent);
         CHECK_NUMBER(failed(outcome), forms[i] != POINT_CONVERSION_UNCOMPRESSED);
     }
+}
+
+/* Answers a TLS 1.3 hello, and gives the keys for the rest of the server's flight. Its share is X25519's base
+ * point, so the shared secret is the client's share. */
+static void answer_hello(slice hello, struct buf *out, struct direction *keys)
+{
+    uint8_t zeros[32] = { 0 }, base[32] = { 9 }, secret[32], key[16], id_len = hello.ptr[43];
+    const slice parts[] = {
+        slice_at((uint8_t[]){ 22, 3, 3, 0, (uint8_t)(90 + id_len), 2, 0, 0, (uint8_t)(86 + id_len), 3, 3 },
+                 11),
+        slice_at(zeros, 32),
+        slice_at(hello.ptr + 43, 1 + (size_t)id_len),
+        S("\x13\1\0\0\x2e\0\x2b\0\2\3\4\0\x33\0\x24\0\x1d\0\x20"),
+        slice_at(base, 32),
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        CHECK_OK(buf_put(out, parts[i]));
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_feed(&hasher, slice_skip(hello, RECORD_HEADER_SIZE));
+    hasher_feed(&hasher, slice_skip(buf_slice(out), RECORD_HEADER_SIZE));
+    struct digest transcript = hasher_finish(&hasher), empty = hash_sha256(S(""));
+    slice share = slice_at(hello.ptr + slice_find(hello, S("\0\x24\0\x1d\0\x20")) + 6, 32),
+          last = slice_at(secret, 32);
+    derive_hmac(32, parts[1], &parts[1], 1, secret);
+    derive_label(last, S("derived"), digest_slice(&empty), secret, 32);
+    derive_hmac(32, last, &share, 1, secret);
+    derive_label(last, S("s hs traffic"), digest_slice(&transcript), secret, 32);
+    derive_label(last, S("key"), S(""), key, sizeof key);
+    *keys = (struct direction){ .kind = AEAD_AES_128_GCM, .secret_size = 32 };
+    derive_label(last, S("iv"), S(""), keys->iv, sizeof keys->iv);
+    CHECK_OK(aead_set_key(&keys->aead, keys->kind, key));
+}
+
+TEST(an_empty_certificate_list_is_named_as_the_cause)
+{
+    PARTIES;
+    CLEANUP(pair_free) struct pair pair = { 0 };
+    struct host host = host_of("a.test");
+    struct direction keys;
+    CHECK_OK(tls_connect(client.context, &host, NULL, S(""), NOW_MS, &pair.client.sent, &pair.client.tls));
+    answer_hello(buf_slice(&pair.client.sent), &pair.server.sent, &keys);
+    CHECK_OK(record_seal(&keys, RECORD_HANDSHAKE, S("\x08\0\0\2\0\0\x0b\0\0\4\0\0\0\0"), &pair.server.sent));
+    aead_free(&keys.aead);
+    CHECK_FAILS(
+        tls_read(pair.client.tls, buf_slice(&pair.server.sent), &pair.client.plain, &pair.client.sent),
+        ERR_INVALID);
+    CHECK_TEXT(slice_of(tls_failure(pair.client.tls)), "the origin showed no certificate");
 }

@@ -4,6 +4,7 @@
 #include "certs/verify.h"
 #include "tests/unit/certs/world.h"
 
+#include <openssl/pem.h>
 #include <openssl/pkcs12.h>
 #include <openssl/x509v3.h>
 
@@ -271,8 +272,8 @@ TEST(a_file_reads_the_same_however_it_was_saved)
 {
     ISSUED root = issue(NULL, "P-256", CA_EXTENSIONS);
     ISSUED middle = issue(&root, "P-256", CA_EXTENSIONS);
-    static const char *const line_starts[] = { "", "", "", "  ", "\t" };
-    static const char *const line_ends[] = { "\n", "\r\n", " \r\n\r\n", "\n", "\r" };
+    static const char *const line_starts[] = { "", "", "", "  ", "\t", "", " " };
+    static const char *const line_ends[] = { "\n", "\r\n", " \r\n\r\n", "\n", "\r", "\n", "\n" };
     slice clean = buf_slice(&middle.pem), public = slice_skip(clean, slice_find(clean, S("-----BEGIN CERT")));
     for (size_t i = 0; i < COUNT_OF(line_ends); i++) {
         check_case("variant %zu", i);
@@ -280,9 +281,11 @@ TEST(a_file_reads_the_same_however_it_was_saved)
         CLEANUP(buf_free) struct buf published = { 0 };
         for (slice rest = clean; rest.len > 0;) {
             slice line = slice_split(&rest, '\n');
+            bool is_cut =
+                rest.len == 0 || (i >= 5 && slice_starts(line, S("-----END"))); /* as `cat` joins files */
             CHECK_OK(buf_format(&text, "%s%s%.*s%s",
                                 slice_starts(line, S("-----BEGIN")) ? "\xef\xbb\xbf" : "", line_starts[i],
-                                SLICE_ARGS(line), rest.len ? line_ends[i] : ""));
+                                SLICE_ARGS(line), is_cut ? "" : line_ends[i]));
         }
         struct pem file = { "ca.pem", buf_slice(&text) };
         PARTY party = party_new((struct keyring_files){ file, file });
@@ -353,4 +356,31 @@ TEST(a_trust_store_holds_every_certificate_and_no_key)
     sk_PKCS12_SAFEBAG_pop_free(bags, PKCS12_SAFEBAG_free);
     sk_PKCS7_pop_free(safes, PKCS7_free);
     PKCS12_free(store);
+}
+
+TEST(a_public_key_is_no_key)
+{
+    ISSUED ca = issue(NULL, "P-256", CA_EXTENSIONS);
+    PARTY party = party_new((struct keyring_files){ 0 });
+    BIO *text = BIO_new(BIO_s_mem());
+    char key[512];
+    CHECK(PEM_write_bio_PUBKEY(text, ca.key));
+    struct keyring_files files = { pem_of(&ca),
+                                   { "key.pem", slice_at(key, (size_t)BIO_read(text, key, sizeof key)) } };
+    BIO_free(text);
+    CHECK_FAILS(keyring_load(party.keyring, &files, NOW, NULL), ERR_INVALID);
+}
+
+TEST(a_renewed_certificate_counts_once_it_is_valid)
+{
+    ISSUED ca = issue(NULL, "P-256", CA_EXTENSIONS);
+    CHECK(ASN1_TIME_set(X509_getm_notBefore(ca.certificate), NOW + HOUR) &&
+          ASN1_TIME_set(X509_getm_notAfter(ca.certificate), NOW + DAYS(90)) &&
+          X509_sign(ca.certificate, ca.key, NULL) > 0);
+    CHECK_OK(pem_write_certificate(ca.certificate, &ca.pem));
+    struct keyring_files files = { pem_of(&ca), pem_of(&ca) };
+    PARTY party = party_new(files);
+    CHECK_NUMBER(keyring_ca_expiry(party.keyring), NOW + DAYS(30));
+    CHECK_OK(keyring_load(party.keyring, &files, NOW + HOUR, NULL));
+    CHECK_NUMBER(keyring_ca_expiry(party.keyring), NOW + DAYS(90));
 }
