@@ -37,26 +37,27 @@ struct visit {
     struct buf answer;
 };
 
-static void free_visit(uv_handle_t *deadline)
+static void on_closed(uv_handle_t *handle)
 {
-    struct visit *visit = CONTAINER_OF(deadline, struct visit, deadline);
+    struct visit *visit = handle->data;
+    handle->data = NULL;
+    if (visit->socket.data || visit->deadline.data)
+        return;
     http1_reader_free(visit->reader);
     buf_free(&visit->answer);
     memory_free(visit);
 }
 
-static void on_socket_closed(uv_handle_t *socket)
-{
-    uv_close((uv_handle_t *)&CONTAINER_OF(socket, struct visit, socket)->deadline, free_visit);
-}
-
+/* Both close at once: at exit, the server closes any handle that it finds open. */
 static void end_visit(struct visit *visit)
 {
     if (!list_is_linked(&visit->node))
         return;
     list_remove(&visit->node);
     visit->admin->visit_count--;
-    uv_close((uv_handle_t *)&visit->socket, on_socket_closed);
+    visit->socket.data = visit->deadline.data = visit;
+    uv_close((uv_handle_t *)&visit->socket, on_closed);
+    uv_close((uv_handle_t *)&visit->deadline, on_closed);
 }
 
 static result route(const struct admin *admin, const struct http_head *request, const char **status,

@@ -56,6 +56,15 @@ def test_the_listener_is_read_only_and_outlasts_idle_and_broken_clients(proxy):
         client.close()
 
 
+def test_a_visit_that_is_open_at_term_does_not_spoil_the_exit(proxy):
+    proxy.allow(flags=ADMIN_FLAGS)
+    with Client(admin_address(proxy)) as idle:
+        assert ask_admin(proxy, "/healthz").status == 200  # so the earlier one has been accepted
+        proxy.stop()
+        assert idle.rest() == b""
+    proxy.event(action="stop")
+
+
 def test_no_task_reaches_the_admin_listener(proxy):
     proxy.allow(flags=ADMIN_FLAGS)
     port = admin_address(proxy)[1]
