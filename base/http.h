@@ -16,7 +16,7 @@ enum http_version {
 
 struct http_field {
     slice name, value; /* the name keeps its sender's letter case */
-    bool is_secret;    /* it holds a value that the client must not learn */
+    bool is_secret;    /* HPACK must never index it: it holds a credential, or its sender said so */
 };
 
 /* A request's head, a response's head, or trailers. Finishing takes the framing and hop-by-hop fields, and

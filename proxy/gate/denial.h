@@ -15,6 +15,7 @@ struct denial {
     const char *advice;      /* what would allow it, or NULL */
     const char *proxy_error; /* RFC 9209's name for it, or NULL for the reason's usual one */
     struct place place;      /* of what decided it, if that is not the verdict's rule */
+    bool answers_head;       /* a HEAD request, of which little else may have been read */
 };
 
 /* What the proxy itself says to a client. Any part may be missing. */

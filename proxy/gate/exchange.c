@@ -158,7 +158,8 @@ static result send_answer(struct exchange *exchange, bool under_way)
         return FAIL(ERR_DENIED);
     const struct http_head *request = exchange->gate.head;
     if (answer.head) {
-        answer.head->has_body &= !request || !slice_equal(request->method, S("HEAD"));
+        answer.head->has_body &=
+            !(request ? slice_equal(request->method, S("HEAD")) : exchange->gate.denial.answers_head);
         exchange_date(exchange, answer.head);
         TRY(exchange_send(exchange, FLOW_HEAD, answer.head, S("")));
     }
@@ -322,6 +323,7 @@ void exchange_refuse(struct exchange *exchange, struct http_head *head, const st
         result refused = gate_refuse(gate, denial->reason, denial->advice, "%s", denial->message);
         gate->denial.status = denial->status;
         gate->denial.proxy_error = denial->proxy_error;
+        gate->denial.answers_head = denial->answers_head;
         exchange_settle(exchange, refused);
     }
     exchange->may_answer = true;

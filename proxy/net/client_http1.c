@@ -111,8 +111,10 @@ static void refuse(struct client_http1 *http1, int status, const char *message)
     http1->now.keep_alive = false;
     http1->now.got_end = true;
     enum reason reason = status == 429 ? REASON_LIMIT_EXCEEDED : REASON_BAD_REQUEST;
+    struct denial denial = { reason, status, message,
+                             .answers_head = http1_reader_asked_for_head(http1->reader) };
     if (http1->side.relay)
-        relay_refuse(http1->side.relay, NULL, &(struct denial){ reason, status, message });
+        relay_refuse(http1->side.relay, NULL, &denial);
 }
 
 static void take_head(struct client_http1 *http1, struct http_head *head)

@@ -18,15 +18,13 @@ static void take_fault(struct client *client, struct http2_side *side, struct ht
     }
     if (!side->side.relay && failed(relay_open(client->worker, &side->side, &client->arrival, client->task)))
         return;
-    if (fault.is_ours) {
-        relay_refuse(side->side.relay, NULL,
-                     &(struct denial){ REASON_LIMIT_EXCEEDED, 429, fault.text, NO_ROOM_ADVICE });
-        return;
-    }
     struct problem message;
     (void)failed(problem_set(&message, ERR_INVALID, "malformed request: %s", fault.text));
-    relay_refuse(side->side.relay, NULL,
-                 &(struct denial){ REASON_BAD_REQUEST, fault.is_too_large ? 431 : 400, message.text });
+    struct denial denial = { REASON_BAD_REQUEST, fault.is_too_large ? 431 : 400, message.text };
+    if (fault.is_ours)
+        denial = (struct denial){ REASON_LIMIT_EXCEEDED, 429, fault.text, NO_ROOM_ADVICE };
+    denial.answers_head = http2_stream_asked_for_head(side->stream);
+    relay_refuse(side->side.relay, NULL, &denial);
 }
 
 static void read_request(struct http2_side *side)

@@ -19,6 +19,9 @@ MUST_USE result http1_read(struct http1_reader *reader, slice *in, struct flow_e
 /* The status that tells a client why http1_read() failed. */
 int http1_reader_status(const struct http1_reader *reader, result failure);
 
+/* Whether the current request's method has been read and is HEAD, whatever has failed since. */
+bool http1_reader_asked_for_head(const struct http1_reader *reader);
+
 /* Whether any byte of the next message has been read. */
 bool http1_reader_is_started(const struct http1_reader *reader);
 

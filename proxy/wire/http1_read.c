@@ -27,7 +27,7 @@ struct http1_reader {
         IN_BODY,
         AT_END,
     } place;
-    bool until_close;
+    bool until_close, asked_for_head;
 
     struct flow_event *event; /* these three are set during http1_read */
     struct problem *problem;
@@ -241,6 +241,7 @@ static result parse(struct http1_reader *reader, slice *in)
 
 static result skip_blank_lines(struct http1_reader *reader, slice *in)
 {
+    reader->asked_for_head = false;
     size_t count = 0;
     while (count < in->len && (in->ptr[count] == '\r' || in->ptr[count] == '\n'))
         count++;
@@ -259,6 +260,7 @@ static result parse_method(struct http1_reader *reader, slice *in)
         return problem_set(reader->problem, ERR_INVALID, "it does not start with a method and a space");
     if (step(reader, buf_put(&reader->token, part)) != HPE_OK || in->len == 0)
         return reader->outcome;
+    reader->asked_for_head = slice_equal(buf_slice(&reader->token), S("HEAD"));
     slice stand_in = slice_equal(buf_slice(&reader->token), S("CONNECT")) ? S("CONNECT") : S("PUT");
     TRY(parse(reader, &stand_in));
     keep_token(reader, &reader->head->method);
@@ -308,6 +310,11 @@ int http1_reader_status(const struct http1_reader *reader, result failure) /* RF
     if (failure.code != ERR_LIMIT)
         return 400;
     return reader->place == IN_METHOD ? 501 : reader->place == IN_TARGET ? 414 : 431;
+}
+
+bool http1_reader_asked_for_head(const struct http1_reader *reader)
+{
+    return reader->asked_for_head;
 }
 
 bool http1_reader_is_started(const struct http1_reader *reader)

@@ -96,9 +96,19 @@ void http2_free(struct http2 *http2)
     memory_free(http2);
 }
 
+/* At too many resets nghttp2 queues a GOAWAY, which shows only in the length of its queue. */
+void http2_follow_reset(struct http2 *http2)
+{
+    if (http2->is_after_reset &&
+        nghttp2_session_get_outbound_queue_size(http2->session) > http2->queued_at_reset)
+        http2->is_going_away = true;
+    http2->is_after_reset = false;
+}
+
 result http2_receive(struct http2 *http2, slice in)
 {
     ssize_t used = in.len > 0 ? nghttp2_session_mem_recv(http2->session, in.ptr, in.len) : 0;
+    http2_follow_reset(http2);
     if (used >= 0 && nghttp2_session_get_outbound_queue_size(http2->session) <= MAX_QUEUED_FRAMES)
         return OK;
     http2->complaint = nghttp2_strerror(used < 0 ? (int)used : NGHTTP2_ERR_FLOODED);
@@ -119,6 +129,8 @@ const char *http2_complaint(const struct http2 *http2)
 
 result http2_send(struct http2 *http2, struct buf *out, size_t enough)
 {
+    if (http2->has_lost_frame)
+        return FAIL(ERR_MEMORY);
     while (out->len < enough) {
         const uint8_t *bytes = NULL;
         ssize_t len = nghttp2_session_mem_send(http2->session, &bytes);
@@ -140,9 +152,9 @@ struct http2_stream *http2_next_news(struct http2 *http2)
 
 void http2_go_away(struct http2 *http2)
 {
-    if (!http2->is_going_away)
-        nghttp2_submit_goaway(http2->session, 0, nghttp2_session_get_last_proc_stream_id(http2->session),
-                              NGHTTP2_NO_ERROR, NULL, 0);
+    int32_t last = nghttp2_session_get_last_proc_stream_id(http2->session);
+    if (!http2->is_going_away && nghttp2_submit_goaway(http2->session, 0, last, NGHTTP2_NO_ERROR, NULL, 0))
+        http2->has_lost_frame = true;
     http2->is_going_away = true;
 }
 
@@ -220,7 +232,21 @@ result stream_recharge(struct http2_stream *stream)
 void stream_reset(struct http2_stream *stream, uint32_t code)
 {
     if (!stream->is_closed && nghttp2_submit_rst_stream(stream->http2->session, 0, stream->id, code))
-        nghttp2_session_terminate_session(stream->http2->session, NGHTTP2_INTERNAL_ERROR);
+        stream->http2->has_lost_frame = true;
+}
+
+void stream_return_window(struct http2_stream *stream, size_t count)
+{
+    if (!stream->is_closed && nghttp2_session_consume_stream(stream->http2->session, stream->id, count))
+        stream->http2->has_lost_frame = true;
+}
+
+/* Some clients read no answer until their upload is over, so even lost bytes give their window back. */
+void stream_drop_input(struct http2_stream *stream)
+{
+    stream_return_window(stream, stream->in.len - stream->lent);
+    stream->lent = 0;
+    buf_free(&stream->in);
 }
 
 void **http2_stream_owner(struct http2_stream *stream)
@@ -239,6 +265,11 @@ struct http2_fault http2_stream_fault(const struct http2_stream *stream)
     return stream->fault;
 }
 
+bool http2_stream_asked_for_head(const struct http2_stream *stream)
+{
+    return stream->asked_for_head;
+}
+
 void http2_stream_release(struct http2_stream *stream)
 {
     struct http2 *http2 = stream->http2;
@@ -253,10 +284,8 @@ void http2_stream_release(struct http2_stream *stream)
         uint32_t usual = http2->is_server ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL;
         stream_reset(stream, stream->fault.is_malformed ? NGHTTP2_PROTOCOL_ERROR : usual);
         buf_free(&stream->out);
-    } else if (stream->in.len > 0) {
-        nghttp2_session_consume_stream(http2->session, stream->id, stream->in.len);
     }
-    buf_free(&stream->in);
+    stream_drop_input(stream);
     (void)failed(stream_recharge(stream)); /* it only gives */
 }
 

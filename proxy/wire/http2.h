@@ -50,6 +50,7 @@ struct http2_fault {
 
 /* Why no more will come. A stream that had ended properly is broken only by a reset that is an error. */
 struct http2_fault http2_stream_fault(const struct http2_stream *stream);
+bool http2_stream_asked_for_head(const struct http2_stream *stream); /* even if no head was given */
 
 MUST_USE result http2_stream_send(struct http2_stream *stream, const struct flow_event *event);
 bool http2_stream_has_room(struct http2_stream *stream); /* if not, it has news when it has */

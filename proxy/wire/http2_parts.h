@@ -11,9 +11,13 @@ struct http2 {
     struct list streams, news;
     size_t stream_count;
     bool is_server, is_going_away;
+    bool has_lost_frame; /* there was no memory to queue one, and the peer might wait for it without end */
+    bool is_after_reset; /* the last frame read was one */
+    size_t queued_at_reset;
     struct http_head *building; /* one at a time: a header block is never interleaved */
     int32_t building_id;
     struct buf cookies;
+    bool has_secret_cookie;
     const char *complaint; /* static */
 };
 
@@ -43,5 +47,8 @@ MUST_USE result stream_new(struct http2 *http2, struct http2_stream **out);
 void stream_free(struct http2_stream *stream);
 MUST_USE result stream_recharge(struct http2_stream *stream);
 void stream_reset(struct http2_stream *stream, uint32_t code);
+void stream_return_window(struct http2_stream *stream, size_t count);
+void stream_drop_input(struct http2_stream *stream);
 
+void http2_follow_reset(struct http2 *http2); /* before anything else is read, queued or sent */
 void http2_set_callbacks(nghttp2_session_callbacks *callbacks);

@@ -44,6 +44,15 @@ static void drop_building(struct http2 *http2)
     http_head_free(http2->building);
     http2->building = NULL;
     buf_free(&http2->cookies);
+    http2->has_secret_cookie = false;
+}
+
+static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *header, void *context)
+{
+    (void)session;
+    (void)header;
+    http2_follow_reset(context);
+    return 0;
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *context)
@@ -71,7 +80,15 @@ static const char *word_failure(result failure)
     return failure.code == ERR_LIMIT ? "the head is too large" : error_text(failure.code);
 }
 
-static result take_field(struct http2 *http2, slice name, slice value)
+/* What came as never to be indexed must go on so (RFC 7541, 7.1.3). */
+static result add_field(struct http_head *head, slice name, slice value, bool is_secret)
+{
+    TRY(http_head_add(head, name, value));
+    head->fields[head->field_count - 1].is_secret = is_secret;
+    return OK;
+}
+
+static result take_field(struct http2 *http2, slice name, slice value, bool is_secret)
 {
     struct http_head *head = http2->building;
     if (slice_equal(name, S(":method")))
@@ -90,7 +107,8 @@ static result take_field(struct http2 *http2, slice name, slice value)
     if (slice_starts(name, S(":")))
         return OK;
     if (!slice_equal(name, S("cookie")))
-        return http_head_add(head, name, value);
+        return add_field(head, name, value, is_secret);
+    http2->has_secret_cookie |= is_secret;
     TRY(buf_put(&http2->cookies, http2->cookies.len ? S("; ") : S(""))); /* RFC 9113, 8.2.3 */
     return buf_put(&http2->cookies, value);
 }
@@ -99,12 +117,14 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
                      size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags, void *context)
 {
     (void)session;
-    (void)flags;
     struct http2 *http2 = context;
     struct http2_stream *stream = stream_for(http2, frame->hd.stream_id);
+    if (stream && slice_equal(slice_at(name, name_len), S(":method")))
+        stream->asked_for_head = slice_equal(slice_at(value, value_len), S("HEAD"));
     if (!stream || stream->fault.text || !http2->building)
         return 0;
-    result outcome = take_field(http2, slice_at(name, name_len), slice_at(value, value_len));
+    result outcome = take_field(http2, slice_at(name, name_len), slice_at(value, value_len),
+                                flags & NGHTTP2_NV_FLAG_NO_INDEX);
     if (failed(outcome))
         set_malformed(stream, outcome, word_failure(outcome));
     return 0;
@@ -114,7 +134,8 @@ static result finish_head(struct http2_stream *stream, struct http_head *head, b
                           struct problem *problem)
 {
     struct http2 *http2 = stream->http2;
-    result added = http2->cookies.len > 0 ? http_head_add(head, S("cookie"), buf_slice(&http2->cookies)) : OK;
+    slice cookies = buf_slice(&http2->cookies);
+    result added = cookies.len > 0 ? add_field(head, S("cookie"), cookies, http2->has_secret_cookie) : OK;
     if (failed(added))
         return problem_set(problem, added.code, "%s", word_failure(added));
     if (stream->has_final_head) {
@@ -169,13 +190,16 @@ static void take_head(struct http2_stream *stream, bool ends)
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    (void)session;
     struct http2 *http2 = context;
     struct http2_stream *stream = stream_for(http2, frame->hd.stream_id);
     bool is_head = frame->hd.type == NGHTTP2_HEADERS;
     bool ends = (is_head || frame->hd.type == NGHTTP2_DATA) && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
-    if (stream && frame->hd.type == NGHTTP2_RST_STREAM)
-        stream->was_reset = true;
+    if (frame->hd.type == NGHTTP2_RST_STREAM) {
+        http2->is_after_reset = true;
+        http2->queued_at_reset = nghttp2_session_get_outbound_queue_size(session);
+        if (stream)
+            stream->was_reset = true;
+    }
     if (stream && is_head && http2->building && !stream->fault.text)
         take_head(stream, ends);
     if (is_head)
@@ -217,14 +241,17 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
         stream->discarded += len;
         if (stream->discarded > MAX_DISCARDED && stream->has_ended)
             stream_reset(stream, NGHTTP2_NO_ERROR);
-        return nghttp2_session_consume_stream(session, id, len) ? NGHTTP2_ERR_CALLBACK_FAILURE : 0;
+        stream_return_window(stream, len);
+        return 0;
     }
     take_back_loan(stream);
     result outcome = buf_put(&stream->in, slice_at(data, len));
-    if (!failed(outcome))
+    if (failed(outcome))
+        stream_return_window(stream, len);
+    else
         outcome = stream_recharge(stream);
     if (failed(outcome)) {
-        buf_free(&stream->in);
+        stream_drop_input(stream);
         set_no_room(stream, outcome);
     }
     http2_stream_mark(stream);
@@ -268,6 +295,7 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 void http2_set_callbacks(nghttp2_session_callbacks *callbacks)
 {
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+    nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     /* nghttp2 would only reset the stream; a head refuses the same bytes, and the client is told why. */
@@ -290,8 +318,7 @@ struct flow_event http2_stream_next(struct http2_stream *stream)
     }
     if (stream->in.len > 0) {
         stream->lent = size_min(stream->in.len, EVENT_BYTES);
-        if (!stream->is_closed)
-            nghttp2_session_consume_stream(stream->http2->session, stream->id, stream->lent);
+        stream_return_window(stream, stream->lent);
         return (struct flow_event){ FLOW_DATA, .data = slice_take(buf_slice(&stream->in), stream->lent) };
     }
     buf_free(&stream->in);

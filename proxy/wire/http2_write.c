@@ -21,7 +21,7 @@ static void add_fields(struct field_list *list, const struct http_head *head)
 {
     for (size_t i = 0; i < head->field_count; i++) {
         add(list, head->fields[i].name, head->fields[i].value); /* nghttp2 puts names in lower case */
-        if (head->fields[i].is_secret) /* it shares no table with what the client wrote (RFC 9113, 10.6) */
+        if (head->fields[i].is_secret) /* it shares no table with what others wrote (RFC 9113, 10.6) */
             list->fields[list->count - 1].flags = NGHTTP2_NV_FLAG_NO_INDEX;
     }
 }
@@ -114,8 +114,10 @@ static result keep_trailers(struct http2_stream *stream, const struct http_head 
     if (trailers->field_count == 0 || stream->trailers_out)
         return OK;
     TRY(http_head_new(HTTP_2, &stream->trailers_out));
-    for (size_t i = 0; i < trailers->field_count; i++)
+    for (size_t i = 0; i < trailers->field_count; i++) {
         TRY(http_head_add(stream->trailers_out, trailers->fields[i].name, trailers->fields[i].value));
+        stream->trailers_out->fields[i].is_secret = trailers->fields[i].is_secret;
+    }
     return OK;
 }
 
@@ -131,7 +133,7 @@ result http2_stream_send(struct http2_stream *stream, const struct flow_event *e
     TRY(buf_put(&stream->out, event->data));
     /* Any other error only says that it was not waiting. */
     if (nghttp2_session_resume_data(stream->http2->session, stream->id) == NGHTTP2_ERR_NOMEM)
-        nghttp2_session_terminate_session(stream->http2->session, NGHTTP2_INTERNAL_ERROR);
+        stream->http2->has_lost_frame = true;
     return stream_recharge(stream);
 }
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from h2.errors import ErrorCodes
+from hpack import NeverIndexedHeaderTuple
 
 from harness import Response, fresh_github_token, run, wait_until
 from harness.http2 import Http2Client, Http2Origin, start_http2_origin
@@ -103,6 +104,16 @@ def test_a_malformed_stream_is_logged_and_goes_nowhere(proxy, client, origin, fi
     proxy.event(reason="bad_request")
     assert client.request("GET", "/good").status == 200
     assert [request.path for request in origin.heads] == ["/good"]
+
+
+def test_a_field_that_must_never_be_indexed_stays_so(client, origin):
+    marked = [NeverIndexedHeaderTuple("x-pin", "1234"), NeverIndexedHeaderTuple("cookie", "a=" + "b" * 30)]
+    fields = [*marked, ("x-plain", "1")]
+    answer = origin.routes["/"] = Response(200, "ok", fields)
+    answer.trailers = [NeverIndexedHeaderTuple("x-sum", "1")]
+    client.request("POST", "/", fields, "body", trailers=answer.trailers)
+    for peer in client, origin:
+        assert peer.never_indexed == {"x-pin", "cookie", "x-sum"}
 
 
 def test_streams_are_limited(client):

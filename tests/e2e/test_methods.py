@@ -1,4 +1,6 @@
 """Rare methods, and the fields by which a request could pass for another."""
+import socket
+
 import pytest
 
 from harness import Response, chunked, fresh_github_token, request_bytes
@@ -42,6 +44,25 @@ def test_a_long_target_and_a_wrong_method_of_the_api_have_their_own_status(proxy
     assert proxy.allow(origin).get(origin.url + "/" * 70_000).status == 414
     answer = proxy.get(f"{API}/tools/call")
     assert (answer.status, answer.headers["Allow"]) == (405, "POST")
+
+
+def test_a_head_request_that_cannot_be_read_is_answered_with_no_body(proxy, origin):
+    proxy.allow(origin)
+    for rest, status in [("/a b HTTP/1.1\r\n\r\n", 400), ("/ HTTP/1.1\r\nx y: 1\r\n\r\n", 400),
+                         ("/ HTTP/1.1\r\n\r\n", 400), ("/ HT", 400), ("/" * 70_000, 414),
+                         ("/ HTTP/1.1\r\n" + "x: 1\r\n" * 300, 431)]:
+        for method in ["HEAD", "GET", "HEADS"]:
+            client = proxy.client().send(f"{method} {rest}")
+            client.socket.shutdown(socket.SHUT_WR)
+            assert client.response_head().status == status
+            assert (client.rest() == b"") == (method == "HEAD"), (method, rest[:30])
+    client = proxy.client()
+    assert client.request("HEAD", origin.url + "/", origin.authority).status == 200
+    assert "malformed" in client.send("? \r\n").response().text
+    http2 = Http2Client(proxy, origin)
+    for fields, status in [({"x y": "1"}, 400), ({f"x{number}": "1" for number in range(300)}, 431)]:
+        bare, whole = [http2.request(method, "/", fields) for method in ["HEAD", "GET"]]
+        assert bare.status == whole.status == status and bare.body == b"" and "malformed" in whole.text
 
 
 def test_an_override_is_judged_however_it_is_spelled(proxy, origin):

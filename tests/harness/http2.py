@@ -3,6 +3,7 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.exceptions
+from hpack import NeverIndexedHeaderTuple
 
 from .http import Fields, Request, Response, to_bytes
 from .origin import Origin
@@ -17,7 +18,12 @@ def make_session(is_client):
 
 
 def lower_case(fields):
-    return [(name.lower(), str(value)) for name, value in Fields(fields)]
+    return [field if isinstance(field, NeverIndexedHeaderTuple) else (field[0].lower(), str(field[1]))
+            for field in Fields(fields)]
+
+
+def never_indexed(event):
+    return {field[0] for field in getattr(event, "headers", ()) if isinstance(field, NeverIndexedHeaderTuple)}
 
 
 def plain_fields(fields):
@@ -65,6 +71,7 @@ class Http2Origin(Origin):
         if context:
             context.set_alpn_protocols(["h2"])
         self.heads = []
+        self.never_indexed = set()
         super().__init__(host, context, **options)
 
     @property
@@ -88,6 +95,7 @@ class Http2Origin(Origin):
 
     def _take(self, event, sender, requests, connection):
         stream = getattr(event, "stream_id", None)
+        self.never_indexed |= never_indexed(event)
         if isinstance(event, h2.events.RequestReceived):
             fields = Fields(event.headers)
             request = Request(f"{fields[':method']} {fields[':path']} HTTP/2",
@@ -124,6 +132,7 @@ class Http2Client:
         self.session = make_session(True)
         self.sender = Sender(self.session)
         self.responses = {}
+        self.never_indexed = set()
 
     def start(self, method, path, headers=(), body=None, end=True, trailers=(), authority=None):
         stream = self.session.get_next_available_stream_id()
@@ -152,6 +161,7 @@ class Http2Client:
 
     def _take(self, event):
         response = self.responses.get(getattr(event, "stream_id", None))
+        self.never_indexed |= never_indexed(event)
         if isinstance(event, h2.events.ResponseReceived):
             response.status = int(Fields(event.headers)[":status"])
             response.headers = plain_fields(event.headers)

@@ -1,11 +1,14 @@
 /* A server session, fed frames that are made by hand. */
+#include "base/memory.h"
 #include "proxy/wire/http2.h"
 #include "tests/unit/check.h"
 
 enum {
     DATA = 0,
     HEADERS = 1,
+    RESET = 3,
     END_STREAM = 1,
+    ACK = 1,
     END_HEADERS = 4,
     SETTINGS = 4,
     CONTINUATION = 9
@@ -13,6 +16,7 @@ enum {
 
 #define GET "\x82\x86\x84\1\1a" /* GET http://a/, in HPACK */
 #define POST "\x83\x86\x84\1\1a"
+#define WINDOW_UPDATE "\0\0\4\x08\0\0\0\0\1" /* its header, on stream 1 */
 #define SERVER CLEANUP(server_close) struct server
 
 struct server {
@@ -127,6 +131,59 @@ TEST(a_request_that_a_queued_goaway_disowns_is_never_given)
     CHECK_NUMBER(next_kind(earlier), FLOW_HEAD);
 }
 
+/* nghttp2 queues a GOAWAY of its own at some reset past the thousandth, and calls nothing to say so. */
+TEST(no_request_is_given_that_too_many_resets_will_disown)
+{
+    SERVER server;
+    server_open(&server, MIB);
+    struct http2_stream *earlier = ask(&server, 1, S(POST), END_STREAM), *stream;
+    uint16_t id = 3;
+    for (; id < 6000 && (stream = ask(&server, id, S(POST), END_STREAM)); id += 2) {
+        CHECK_OK(receive(&server, RESET, 0, id, S("\0\0\0\x08")));
+        http2_stream_release(stream);
+    }
+    CHECK(id > 2000 && id < 6000);
+    const uint8_t goaway[] = { 0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, (id - 2) >> 8, (id - 2) & 0xff };
+    CHECK(slice_contains(output(&server), slice_at(goaway, sizeof goaway)));
+    CHECK(!http2_stream_fault(earlier).text);
+}
+
+TEST(data_that_found_no_room_gives_its_window_back)
+{
+    static const uint8_t data[16 * KIB];
+    SERVER server;
+    server_open(&server, 32 * KIB + 200 * KIB);
+    CHECK_OK(receive(&server, SETTINGS, ACK, 0, S("")));
+    struct http2_stream *stream = ask(&server, 1, S(POST), 0);
+    for (size_t sent = 0; sent < 256 * KIB; sent += sizeof data)
+        CHECK_OK(receive(&server, DATA, 0, 1, slice_at(data, sizeof data)));
+    CHECK(http2_stream_fault(stream).is_ours);
+    answer(stream, false);
+    http2_stream_release(stream);
+    CHECK(slice_contains(output(&server), S(WINDOW_UPDATE)));
+}
+
+TEST(a_frame_that_there_is_no_memory_to_queue_ends_the_session)
+{
+    static const uint8_t data[16 * KIB];
+    for (int frame = 0; frame < 2; frame++) {
+        check_case("%s", frame ? "GOAWAY" : "WINDOW_UPDATE");
+        SERVER server;
+        server_open(&server, MIB);
+        struct http2_stream *stream = ask(&server, 1, S(POST), 0);
+        CHECK_NUMBER(next_kind(stream), FLOW_HEAD);
+        for (int i = 0; i < 3; i++)
+            CHECK_OK(receive(&server, DATA, 0, 1, slice_at(data, sizeof data)));
+        memory_fail_after(1);
+        if (frame)
+            http2_go_away(server.http2);
+        else
+            next_kind(stream);
+        CHECK_NUMBER(memory_fail_after(0), 0);
+        CHECK_FAILS(http2_send(server.http2, &server.out, SIZE_MAX), ERR_MEMORY);
+    }
+}
+
 TEST(trailers_whose_stream_is_reset_midway_leave_no_head_awaited)
 {
     SERVER server;
@@ -140,6 +197,27 @@ TEST(trailers_whose_stream_is_reset_midway_leave_no_head_awaited)
     output(&server);
     CHECK_OK(receive(&server, CONTINUATION, END_HEADERS, 3, S("\0\1y\1b")));
     CHECK(!http2_is_in_head(server.http2));
+}
+
+TEST(a_header_block_has_limits_of_its_own)
+{
+    for (int count = 8; count <= 9; count++) {
+        SERVER server;
+        server_open(&server, MIB);
+        CHECK_OK(receive(&server, HEADERS, END_STREAM, 1, S(GET)));
+        for (int i = 1; i <= count; i++)
+            CHECK_FAILS(receive(&server, CONTINUATION, i == count ? END_HEADERS : 0, 1, S("\0\1x\1a")),
+                        i <= 8 ? ERR_NONE : ERR_INVALID);
+    }
+    const slice lengths[] = { S(GET "\0\1x\x7f\x81\xff\3"),
+                              S(GET "\0\1x\x7f\x82\xff\3") }; /* 64 KiB, and 1 more */
+    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+        SERVER server;
+        server_open(&server, MIB);
+        CHECK_OK(receive(&server, HEADERS, END_STREAM, 1, lengths[i]));
+        output(&server);
+        CHECK_NUMBER(http2_is_finished(server.http2), i);
+    }
 }
 
 TEST(a_peer_that_does_not_read_can_queue_only_so_many_resets)
