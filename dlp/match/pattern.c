@@ -63,6 +63,10 @@ static result parse(const char *regex, uint32_t options, pcre2_code **out, struc
     int error = 0;
     size_t offset = 0;
     options |= PCRE2_NEVER_UTF | PCRE2_NEVER_UCP | PCRE2_USE_OFFSET_LIMIT;
+    /* PCRE2 10.42 takes \R to have nothing in common with \s or a dot, nor \h and \v with \S, and then never
+     * gives back what a repeat of one has taken from the other. */
+    if (strstr(regex, "\\R") || strstr(regex, "\\h") || strstr(regex, "\\v"))
+        options |= PCRE2_NO_AUTO_POSSESS;
     *out = pcre2_compile((PCRE2_SPTR)regex, PCRE2_ZERO_TERMINATED, options, &error, &offset, NULL);
     if (*out)
         return OK;

@@ -355,6 +355,9 @@ TEST(a_match_is_found_wherever_it_lies_and_whatever_it_looks_at)
         { "key_\\d{8}\n", NULL, "key_12345678", 0, "" }, /* as YAML's | and > leave it */
         { "key_\\d{8}\r\n", "key_\n", "key_12345678", 0, "" },
         { "key_(?:\xc3\xa4|o){2}\\d{8}", NULL, "key_\xc3\xa4o12345678", 0, "" },
+        { "key_.{8,20}\\R", NULL, "key_12345678\r", 0, "" },
+        { "key_\\R{1,3}\\s{2}\\d{8}", NULL, "key_\n\n\n12345678", 0, "" },
+        { "key_\\S{8,20}\\h;", NULL, "key_12345678\xc2\xa0;", 0, "" },
         { "key[[:space:]]\\d{8}", NULL, "q=key+12345678", 0, "" },
         { "key[^\\S\\n]\\d{8}", NULL, "q=key+12345678", 0, "" },
         { "key[\\40]\\d{8}", NULL, "q=key+12345678", 0, "" },
