@@ -4,8 +4,8 @@
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
-#include <openssl/rand.h>
 #include <openssl/sha.h>
+#include <stdlib.h>
 
 _Static_assert(sizeof(SHA256_CTX) <= sizeof(struct hasher), "a hasher holds libcrypto's state");
 
@@ -56,5 +56,5 @@ bool secret_equal(slice a, slice b)
 
 void random_fill(void *out, size_t len)
 {
-    INVARIANT(RAND_bytes(out, (int)len) == 1);
+    arc4random_buf(out, len);
 }

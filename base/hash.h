@@ -1,4 +1,4 @@
-/* Hashes and random bytes, from libcrypto. These abort if libcrypto cannot do them. */
+/* Hashes from libcrypto, and random bytes from the kernel. These abort if they cannot be done. */
 #pragma once
 #include "base/bytes.h"
 

@@ -4,6 +4,7 @@
 #include "proxy/cli/summary.h"
 #include "proxy/net/doorway.h"
 #include "proxy/sandbox/backend.h"
+#include "proxy/sandbox/furnish.h"
 #include "proxy/sandbox/git.h"
 #include "proxy/store/confine.h"
 #include "proxy/store/file.h"
@@ -111,10 +112,26 @@ static pid_t fork_proxy(struct run *run)
     return proxy;
 }
 
+/* This takes as long as the sandbox does to start, and so runs beside it. */
+static result load_authority(struct run *run, struct problem *problem)
+{
+    TRY(server_load_authority(run->server, problem));
+    const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
+    result outcome = furnish_trust(&run->sandbox.plan, charter, server_keyring(run->server), problem);
+    charter_release(charter);
+    return outcome;
+}
+
 static int launch(struct run *run)
 {
     struct problem problem;
     result outcome = sandbox_start(&run->sandbox, &run->plan, &problem);
+    if (!failed(outcome) && failed(load_authority(run, &problem))) {
+        sandbox_finish(&run->sandbox, NULL);
+        return complain("%s", problem.text);
+    }
+    if (!failed(outcome))
+        outcome = sandbox_await_doors(&run->sandbox, &problem);
     pid_t proxy = failed(outcome) ? 0 : fork_proxy(run);
     if (proxy)
         outcome = sandbox_await(&run->sandbox, &problem);
@@ -139,8 +156,7 @@ static result make_plan(const struct args *args, const char *folder, struct run 
     TRY(flag_number(args, "timeout", YEAR_SECONDS, &seconds, problem));
     TRY(flag_number(args, "return-limit", UINT32_MAX, &mebibytes, problem));
     const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
-    result outcome =
-        sandbox_flags_plan(args, run->server, &run->settings, charter, folder, SHARE_RETURNS, plan, problem);
+    result outcome = sandbox_flags_plan(args, &run->settings, charter, folder, SHARE_RETURNS, plan, problem);
     charter_release(charter);
     plan->arguments = (const char *const *)args->operands;
     plan->return_bytes = mebibytes * MIB;

@@ -166,6 +166,7 @@ static result start(struct args *args, struct serving *serving, struct problem *
     confine_begin();
     TRY(proxy_flags_read(args, &serving->settings, problem));
     TRY(server_open(&serving->settings, &serving->server, problem));
+    TRY(server_load_authority(serving->server, problem));
     TRY(shell_start_launcher(args, serving->server, &serving->settings, NULL, args_has(args, "isolation"),
                              &serving->launcher, problem));
     TRY(bind_listeners(args, serving, problem));

@@ -74,10 +74,9 @@ result sandbox_flags_try(const struct args *args, enum policy_isolation floor, s
     return plan.emulates ? OK : backend_try(plan.backend, plan.image, problem);
 }
 
-result sandbox_flags_plan(const struct args *args, struct server *server,
-                          const struct server_settings *settings, const struct charter *charter,
-                          const char *folder, enum share_use writable, struct plan *plan,
-                          struct problem *problem)
+result sandbox_flags_plan(const struct args *args, const struct server_settings *settings,
+                          const struct charter *charter, const char *folder, enum share_use writable,
+                          struct plan *plan, struct problem *problem)
 {
     plan->as_root = args_has(args, "as-root");
     hide_own_files(args, settings, plan);
@@ -89,7 +88,5 @@ result sandbox_flags_plan(const struct args *args, struct server *server,
     for (size_t i = 0; i < mounts.count; i++)
         TRY(plan_mount(plan, mounts.items[i], NULL, writable, problem));
     TRY(choose(args, charter->policy->sandbox.isolation, plan, problem));
-    CLEANUP(buf_free) struct buf ca = { 0 };
-    need_ok(keyring_ca_pem(server_keyring(server), &ca));
-    return furnish_tools(plan, charter, buf_slice(&ca), &variables, problem);
+    return furnish_tools(plan, charter, &variables, problem);
 }

@@ -1,6 +1,7 @@
 #include "proxy/cli/shell.h"
 
 #include "proxy/cli/sandbox_flags.h"
+#include "proxy/sandbox/furnish.h"
 #include "proxy/sandbox/git.h"
 #include "proxy/sandbox/launcher.h"
 #include "proxy/store/charter_file.h"
@@ -81,12 +82,12 @@ static result plan_command(void *context, const struct launch_request *request, 
         return problem_set(problem, ERR_DENIED, "that program is not in tools.run_shell.allow_binaries");
     plan_start(plan);
     plan->person = git_ask_person(shell->folder);
-    TRY(sandbox_flags_plan(shell->args, shell->server, shell->settings, charter, shell->folder, SHARE_SCRATCH,
-                           plan, problem));
+    TRY(sandbox_flags_plan(shell->args, shell->settings, charter, shell->folder, SHARE_SCRATCH, plan,
+                           problem));
     uint64_t seconds = tool->timeout_seconds == NO_LIMIT ? DEFAULT_SECONDS : tool->timeout_seconds;
     plan->timeout_seconds = plan->timeout_seconds ? size_min(plan->timeout_seconds, seconds) : seconds;
     plan->as_root = false;
-    return OK;
+    return furnish_trust(plan, charter, server_keyring(shell->server), problem);
 }
 
 result shell_start_launcher(const struct args *args, struct server *server,
@@ -101,6 +102,7 @@ result shell_start_launcher(const struct args *args, struct server *server,
     if (!settings->roster.single && failed(sandbox_flags_try(args, search.floor, &cause)))
         return problem_set(problem, ERR_SYSTEM, "%s%srun_shell needs a sandbox: %s",
                            search.file ? search.file : "", search.file ? ": " : "", cause.text);
+    TRY(server_load_authority(server, problem));
     *socket = launcher_start(plan_command, &(struct shell){ args, server, settings, folder });
     return OK;
 }

@@ -126,15 +126,6 @@ static void fill_defaults(struct server *server)
     settings->roster.context = server;
 }
 
-static result load(struct server *server, struct problem *problem)
-{
-    TRY(roster_open(&server->settings.roster, &server->roster, problem));
-    server->crew.tasks = roster_table(server->roster);
-    if (failed(keyring_new(&server->crew.keyring)))
-        return problem_set(problem, ERR_MEMORY, "out of memory");
-    return authority_load(&server->settings.authority, server->crew.keyring, problem);
-}
-
 result server_open(const struct server_settings *settings, struct server **out, struct problem *problem)
 {
     struct server *server = NEW(struct server);
@@ -142,12 +133,23 @@ result server_open(const struct server_settings *settings, struct server **out, 
         return problem_set(problem, ERR_MEMORY, "out of memory");
     server->settings = *settings;
     fill_defaults(server);
-    result outcome = load(server, problem);
-    if (failed(outcome))
+    result outcome = roster_open(&server->settings.roster, &server->roster, problem);
+    if (failed(outcome)) {
         (void)failed(server_free(server));
-    else
-        *out = server;
-    return outcome;
+        return outcome;
+    }
+    server->crew.tasks = roster_table(server->roster);
+    *out = server;
+    return OK;
+}
+
+result server_load_authority(struct server *server, struct problem *problem)
+{
+    if (server->crew.keyring)
+        return OK;
+    if (failed(keyring_new(&server->crew.keyring)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    return authority_load(&server->settings.authority, server->crew.keyring, problem);
 }
 
 static result note_own(struct server *server, const struct endpoint *endpoint, struct problem *problem)
@@ -188,6 +190,7 @@ static result start_workers(struct server *server, struct problem *problem)
 
 result server_start(struct server *server, const struct endpoint *shown, struct problem *problem)
 {
+    TRY(server_load_authority(server, problem));
     signal(SIGPIPE, SIG_IGN);
     chores_size_pool(server->settings.workers);
     /* Buffers come and go with every read, and must not cost a system call and fresh pages each time. */

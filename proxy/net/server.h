@@ -20,9 +20,13 @@ struct server_settings {
 
 struct server;
 
-/* Loads the policies and the CA. Starts no thread, so the caller may still fork. */
+/* Loads the policies. Starts no thread, so the caller may still fork. */
 MUST_USE result server_open(const struct server_settings *settings, struct server **out,
                             struct problem *problem);
+
+/* Loads the CA and the roots, the first time that it is called; server_start() calls it too. After a failure
+ * the server can only be freed. */
+MUST_USE result server_load_authority(struct server *server, struct problem *problem);
 
 struct roster *server_roster(struct server *server);
 struct keyring *server_keyring(struct server *server);

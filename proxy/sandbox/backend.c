@@ -63,6 +63,8 @@ result backend_try(const struct backend *backend, const char *image, struct prob
     struct sandbox sandbox;
     result outcome = sandbox_start(&sandbox, &plan, problem);
     if (!failed(outcome))
+        outcome = sandbox_await_doors(&sandbox, problem);
+    if (!failed(outcome))
         outcome = sandbox_await(&sandbox, problem);
     sandbox_finish(&sandbox, NULL);
     const char *memory = lasting_text("%s\n%s", circumstances(backend), failed(outcome) ? problem->text : "");

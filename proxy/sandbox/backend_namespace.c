@@ -31,7 +31,7 @@ static void become_runtime(struct sandbox *sandbox)
                 "--cap-drop", "ALL", "--hostname", "bailiff", "--clearenv", "--as-pid-1", "--bind", HANDOVER,
                 "/", "--proc", "/proc", "--dev", "/dev", VIEW_AGENT);
     filter_install(sandbox, true);
-    need(mount(VIEW, HANDOVER, NULL, MS_BIND | MS_REC, NULL) == 0, "cannot hand over the root");
+    need(mount(VIEW, HANDOVER, NULL, MS_MOVE, NULL) == 0, "cannot hand over the root");
     if (sandbox->is_privileged)
         process_become(sandbox->user, sandbox->group);
     descriptors_keep(NULL, 0);

@@ -1,7 +1,6 @@
 #include "proxy/sandbox/furnish.h"
 
 #include "base/embed.h"
-#include "certs/keyring.h"
 #include "dlp/scan.h"
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/network.h"
@@ -136,11 +135,15 @@ static void add_git(struct plan *plan, const struct charter *charter)
     plan_add_file(plan, &OWN "git-credential"[1], 0755, git_credential());
 }
 
-static result add_proxy(struct plan *plan, const struct charter *charter, slice ca, struct problem *problem)
+result furnish_trust(struct plan *plan, const struct charter *charter, struct keyring *keyring,
+                     struct problem *problem)
 {
+    if (!plan->has_network)
+        return OK;
     /* Only a tunnel shows a task any certificate but the proxy's, and every client loads one root faster. */
     CLEANUP(buf_free) struct buf bundle = { 0 };
-    need_ok(buf_format(&bundle, "%.*s\n", SLICE_ARGS(ca)));
+    need_ok(keyring_ca_pem(keyring, &bundle));
+    need_ok(buf_put_byte(&bundle, '\n'));
     bool has_tunnels = false;
     for (size_t i = 0; i < charter->policy->allow.count; i++)
         has_tunnels |= charter->policy->allow.items[i].treatment.opaque;
@@ -151,7 +154,11 @@ static result add_proxy(struct plan *plan, const struct charter *charter, slice 
     need_ok(trust_store_encode(buf_slice(&bundle), &store));
     plan_add_file(plan, &BUNDLE[1], 0644, buf_slice(&bundle));
     plan_add_file(plan, &OWN CLIENT_TRUST_STORE_FILE[1], 0644, buf_slice(&store));
+    return OK;
+}
 
+static void add_proxy(struct plan *plan, const struct charter *charter)
+{
     CLEANUP(arena_free) struct arena arena = { 0 };
     struct client_setup setup = { GATEWAY_ADDRESS, GATEWAY_PROXY_PORT, .bundle = BUNDLE,
                                   .trust_store = OWN CLIENT_TRUST_STORE_FILE, .charter = charter };
@@ -159,7 +166,6 @@ static result add_proxy(struct plan *plan, const struct charter *charter, slice 
     need_ok(client_env(&setup, &arena, &variable));
     for (; variable->name; variable++)
         plan_set_variable(plan, variable->name, variable->value);
-    return OK;
 }
 
 /* A canary is meant to be found by the task. */
@@ -191,14 +197,14 @@ static result add_variable(struct plan *plan, const struct charter *charter, str
     return OK;
 }
 
-result furnish_tools(struct plan *plan, const struct charter *charter, slice ca,
-                     const struct strings *variables, struct problem *problem)
+result furnish_tools(struct plan *plan, const struct charter *charter, const struct strings *variables,
+                     struct problem *problem)
 {
     add_basics(plan);
     add_path(plan);
     add_git(plan, charter);
     if (plan->has_network)
-        TRY(add_proxy(plan, charter, ca, problem));
+        add_proxy(plan, charter);
     struct strings all = { 0 };
     const struct texts *written = &charter->policy->sandbox.env;
     for (size_t i = 0; i < written->count; i++)

@@ -1,6 +1,7 @@
 /* From a task's policy to its sandbox's plan: limits, mounts, and the variables and files with which common
  * tools work there. Nothing of the host's environment gets in unless it is named here. */
 #pragma once
+#include "certs/keyring.h"
 #include "proxy/gate/charter.h"
 #include "proxy/sandbox/plan.h"
 
@@ -11,7 +12,11 @@ void furnish_hide(struct plan *plan, const struct charter *charter);
 MUST_USE result furnish_bounds(struct plan *plan, const struct charter *charter, enum share_use writable,
                                struct problem *problem);
 
-/* Once the shares and the back end are settled. `ca` is the proxy's, as PEM. `variables` are each
+/* Once the shares and the back end are settled. `variables` are each
  * NAME[=VALUE], and win over the policy's. One that holds a secret is refused. */
-MUST_USE result furnish_tools(struct plan *plan, const struct charter *charter, slice ca,
+MUST_USE result furnish_tools(struct plan *plan, const struct charter *charter,
                               const struct strings *variables, struct problem *problem);
+
+/* Adds only files: those by which the task's clients trust the proxy's CA. */
+MUST_USE result furnish_trust(struct plan *plan, const struct charter *charter, struct keyring *keyring,
+                              struct problem *problem);

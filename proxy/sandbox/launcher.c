@@ -43,6 +43,8 @@ static result run_plan(int job, const struct plan *plan, struct launch_reply *re
 {
     struct sandbox sandbox;
     result outcome = sandbox_start(&sandbox, plan, &reply->problem);
+    if (!failed(outcome))
+        outcome = sandbox_await_doors(&sandbox, &reply->problem);
     if (!failed(outcome)) {
         announce_start(job, &sandbox.doors);
         outcome = sandbox_await(&sandbox, &reply->problem);

@@ -4,6 +4,7 @@
 #include "proxy/sandbox/cgroup.h"
 #include "proxy/sandbox/shipping.h"
 #include "proxy/sandbox/supervisor.h"
+#include "proxy/sandbox/view.h"
 #include "proxy/sandbox/wayback.h"
 #include "proxy/store/file.h"
 
@@ -137,7 +138,9 @@ result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct pr
         .control = { -1, -1 },
         .diagnostics = { -1, -1 },
         .guest_packets = { -1, -1 },
+        .stream = { -1, -1 },
         .tap = -1,
+        .root = -1,
         .channel.descriptor = -1,
     };
     memset(&sandbox->doors, -1, sizeof sandbox->doors);
@@ -147,9 +150,24 @@ result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct pr
     add_accounts(sandbox);
     TRY(make_limits(sandbox, problem));
     TRY(start_supervisor(sandbox, problem));
+    sandbox->files_written = sandbox->plan.file_count;
     start_janitor(sandbox);
-    if (descriptors_receive(sandbox->control[OUTSIDE], &(char){ 0 }, 1, sandbox->doors.at, DOOR_COUNT) != 1)
+    return OK;
+}
+
+result sandbox_await_doors(struct sandbox *sandbox, struct problem *problem)
+{
+    struct supervisor_report report;
+    int control = sandbox->control[OUTSIDE], handed[2];
+    if (descriptors_receive(control, &(char){ 0 }, 1, sandbox->doors.at, DOOR_COUNT) != 1 ||
+        descriptors_receive(control, &report, sizeof report, handed, COUNT_OF(handed)) != sizeof report)
         return explain_failure(sandbox, "did not start", problem);
+    sandbox->stream[OUTSIDE] = handed[0];
+    sandbox->root = handed[1];
+    sandbox->copied = report.copied;
+    if (report.lacks_firewall)
+        remark("blocked packets will not be logged, since nftables does not work here; see 'bailiff doctor'");
+    view_add_files(sandbox);
     return OK;
 }
 
@@ -169,10 +187,9 @@ static int accept_guest(const struct sandbox *sandbox, int listener)
 
 result sandbox_await(struct sandbox *sandbox, struct problem *problem)
 {
-    struct supervisor_report report = { 0 };
-    int stream;
-    descriptors_receive(sandbox->control[OUTSIDE], &report, sizeof report, &stream, 1);
-    if (stream >= 0 && report.is_listening)
+    int stream = sandbox->stream[OUTSIDE];
+    sandbox->stream[OUTSIDE] = -1;
+    if (stream >= 0 && sandbox->plan.backend->listens)
         stream = accept_guest(sandbox, stream);
     if (stream >= 0)
         channel_open(&sandbox->channel, stream);
@@ -180,9 +197,6 @@ result sandbox_await(struct sandbox *sandbox, struct problem *problem)
     if (stream < 0 || !channel_await(&sandbox->channel, &hello) || hello.kind != FRAME_HELLO)
         return explain_failure(sandbox, "did not start", problem);
     sandbox_set_deadline(sandbox, 0);
-    if (report.lacks_firewall)
-        remark("blocked packets will not be logged, since nftables does not work here; see 'bailiff doctor'");
-    sandbox->copied = report.copied;
     shipping_send(sandbox);
     return OK;
 }
@@ -192,7 +206,8 @@ void sandbox_let_go(struct sandbox *sandbox)
     channel_close(&sandbox->channel);
     int *held[] = {
         &sandbox->supervisor_handle,    &sandbox->lifeline,       &sandbox->control[OUTSIDE],
-        &sandbox->diagnostics[OUTSIDE], &sandbox->scratch.folder, &sandbox->guest_packets[OUTSIDE]
+        &sandbox->diagnostics[OUTSIDE], &sandbox->scratch.folder, &sandbox->guest_packets[OUTSIDE],
+        &sandbox->stream[OUTSIDE],      &sandbox->root,
     };
     for (size_t i = 0; i < COUNT_OF(held); i++)
         descriptor_close(held[i]);

@@ -35,6 +35,9 @@ struct sandbox {
     struct doors doors;
     struct channel channel;
     uint64_t copied; /* a bit for each share that the agent gets as a copy */
+
+    int root; /* a writable mount of the view's root alone, which no process in the sandbox has; or -1 */
+    size_t files_written;
 };
 
 struct ending {
@@ -43,8 +46,11 @@ struct ending {
     bool timed_out;
 };
 
-/* Returns once `doors` are open, which the caller takes; the rest of the start goes on meanwhile. */
+/* Returns at once. Until the next call, files may be added to `sandbox->plan`. */
 MUST_USE result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct problem *problem);
+
+/* Waits for `doors`, which the caller takes. The runtime is starting by then. */
+MUST_USE result sandbox_await_doors(struct sandbox *sandbox, struct problem *problem);
 
 /* Waits for the agent, and gives it everything but the word to begin. */
 MUST_USE result sandbox_await(struct sandbox *sandbox, struct problem *problem);

@@ -3,6 +3,7 @@
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/cgroup.h"
 #include "proxy/sandbox/network.h"
+#include "proxy/store/file.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -138,10 +139,11 @@ void supervisor_run(struct sandbox *sandbox)
     close(sandbox->stream[INSIDE]);
     struct supervisor_report report = {
         .copied = backend->is_machine ? UINT64_MAX : sandbox->copied,
-        .is_listening = backend->listens,
         .lacks_firewall = sandbox->plan.has_network && !finish_network(sandbox, firewall),
     };
-    descriptors_send(sandbox->control[INSIDE], VALUE_SLICE(report), &sandbox->stream[OUTSIDE], 1);
+    descriptors_send(sandbox->control[INSIDE], VALUE_SLICE(report),
+                     (int[]){ sandbox->stream[OUTSIDE], sandbox->root }, sandbox->root < 0 ? 1 : 2);
     close(sandbox->stream[OUTSIDE]);
+    descriptor_close(&sandbox->root);
     watch(sandbox, runtime);
 }

@@ -4,10 +4,9 @@
 #pragma once
 #include "proxy/sandbox/sandbox.h"
 
-/* Comes with the launcher's end of the agent's channel. */
+/* Comes with the launcher's end of the agent's channel, or a listener for it, and then with `root`. */
 struct supervisor_report {
     uint64_t copied;
-    bool is_listening; /* that end is a listener, which the agent will connect to */
     bool lacks_firewall;
 };
 

@@ -89,13 +89,27 @@ void view_seal(void)
     need(mount_setattr(AT_FDCWD, VIEW, 0, &attributes, sizeof attributes) == 0, "cannot seal the root");
 }
 
+static void write_below(int root, const struct guest_file *file)
+{
+    tree_make_parents(root, file->path);
+    int made = openat(root, file->path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, file->mode);
+    need(made >= 0 && write_all(made, file->content), "cannot write /%s", file->path);
+    close(made);
+}
+
 void view_write(const char *path, mode_t mode, slice content)
 {
-    const char *full = lasting_text(VIEW "/%s", path);
-    tree_make_parents(AT_FDCWD, full);
-    int file = open(full, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    need(file >= 0 && write_all(file, content), "cannot write /%s", path);
-    close(file);
+    int root = tree_open(AT_FDCWD, VIEW);
+    write_below(root, &(struct guest_file){ path, mode, content });
+    close(root);
+}
+
+void view_add_files(struct sandbox *sandbox)
+{
+    mode_t before = umask(022);
+    while (sandbox->root >= 0 && sandbox->files_written < sandbox->plan.file_count)
+        write_below(sandbox->root, &sandbox->plan.files[sandbox->files_written++]);
+    umask(before);
 }
 
 static void mask_hidden(const struct plan *plan)
@@ -111,6 +125,23 @@ static void mask_hidden(const struct plan *plan)
     }
 }
 
+/* A file is copied, since bubblewrap reads the whole table of mounts again for each device that it adds. */
+static void add_setting(int root, const char *path)
+{
+    struct stat status;
+    int source = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (source < 0)
+        return;
+    need(fstat(source, &status) == 0, "cannot read %s", path);
+    if (S_ISDIR(status.st_mode)) {
+        view_bind(path, path, false);
+    } else if (S_ISREG(status.st_mode)) {
+        tree_make_parents(root, path + 1);
+        need(tree_copy_file(source, &status, root, path + 1), "cannot copy %s", path);
+    }
+    close(source);
+}
+
 void view_add_system(const struct plan *plan)
 {
     for (size_t i = 0; i < COUNT_OF(system_folders); i++) {
@@ -120,16 +151,17 @@ void view_add_system(const struct plan *plan)
         else if (errno == EINVAL)
             view_bind(system_folders[i], system_folders[i], false);
     }
+    int root = tree_open(AT_FDCWD, VIEW);
     struct strings patterns = { 0 };
     strings_add_lines(&patterns, etc_list());
     for (size_t i = 0; i < patterns.count; i++) {
         glob_t found = { 0 };
         glob(patterns.items[i], 0, NULL, &found);
         for (size_t j = 0; j < found.gl_pathc; j++)
-            if (access(found.gl_pathv[j], R_OK) == 0)
-                view_bind(found.gl_pathv[j], found.gl_pathv[j], false);
+            add_setting(root, found.gl_pathv[j]);
         globfree(&found);
     }
+    close(root);
     mask_hidden(plan);
 }
 
@@ -281,8 +313,9 @@ void view_add_task(struct sandbox *sandbox)
 {
     const struct plan *plan = &sandbox->plan;
     view_write(&VIEW_AGENT[1], 0755, agent());
-    for (size_t i = 0; i < plan->file_count; i++)
-        view_write(plan->files[i].path, plan->files[i].mode, plan->files[i].content);
+    sandbox->root = clone_mount(VIEW, 0, (struct mount_attr){ WRITABLE });
+    need(sandbox->root >= 0, "cannot keep hold of the root");
+    view_add_files(sandbox);
     need(mkdir(VIEW "/proc", 0755) == 0 && mkdir(VIEW "/dev", 0755) == 0 && mkdir(VIEW "/sys", 0755) == 0,
          "cannot make the root");
     add_scratch(sandbox, "tmp", S_ISVTX | ACCESSPERMS, "/tmp");

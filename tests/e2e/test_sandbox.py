@@ -112,6 +112,19 @@ def test_the_kernel_offers_no_user_namespace_no_vsock_and_no_rare_calls(sandbox)
     assert done.stdout == "no namespace\nno agent\n-1 EAFNOSUPPORT\n-1 ENOSYS\n"
 
 
+def test_a_ca_that_cannot_be_loaded_stops_the_task_before_it_begins(sandbox):
+    ca = sandbox.work.parent / "ca.pem"
+    ca.write_text("no certificate\n")
+    done = sandbox.run("touch", "ran", flags=["--ca-cert", ca, "--ca-key", ca])
+    assert done.returncode == 2 and str(ca) in done.stderr
+    assert os.listdir(sandbox.work) == sandbox.leftovers() == []
+
+
+def test_the_ca_bundle_can_be_read_under_any_umask_and_never_written(sandbox, origin):
+    done = sandbox.allow(origin).shell('cat "$SSL_CERT_FILE"; ! chmod u+w "$SSL_CERT_FILE"', umask=0o077)
+    assert "BEGIN CERTIFICATE" in done.stdout and "Read-only file system" in done.stderr
+
+
 def test_a_policy_with_no_egress_has_no_network(sandbox):
     script = "cat /proc/net/tcp /proc/net/udp | grep -c ': ' || true"
     assert sandbox.allow().shell(script).stdout == "0\n"

@@ -89,6 +89,7 @@ static result start_server(struct stage *stage, const struct charter *charter, s
     int listener = -1;
     stage->proxy = (struct endpoint){ { 4, { 127, 0, 0, 1 } } };
     TRY(server_open(&stage->settings, &stage->server, problem));
+    TRY(server_load_authority(stage->server, problem));
     task_set_charter(task_of(stage), charter);
     TRY(server_bind(stage->server, &stage->proxy, &listener, problem));
     TRY(server_start(stage->server, NULL, problem));
