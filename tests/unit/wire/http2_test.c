@@ -3,6 +3,8 @@
 #include "proxy/wire/http2.h"
 #include "tests/unit/check.h"
 
+#include <dlfcn.h>
+
 enum {
     DATA = 0,
     HEADERS = 1,
@@ -201,13 +203,15 @@ TEST(trailers_whose_stream_is_reset_midway_leave_no_head_awaited)
 
 TEST(a_header_block_has_limits_of_its_own)
 {
+    bool counts_frames =
+        dlsym(RTLD_DEFAULT, "nghttp2_option_set_max_continuations"); /* 1.61, or backported */
     for (int count = 8; count <= 9; count++) {
         SERVER server;
         server_open(&server, MIB);
         CHECK_OK(receive(&server, HEADERS, END_STREAM, 1, S(GET)));
         for (int i = 1; i <= count; i++)
             CHECK_FAILS(receive(&server, CONTINUATION, i == count ? END_HEADERS : 0, 1, S("\0\1x\1a")),
-                        i <= 8 ? ERR_NONE : ERR_INVALID);
+                        i <= 8 || !counts_frames ? ERR_NONE : ERR_INVALID);
     }
     const slice lengths[] = { S(GET "\0\1x\x7f\x81\xff\3"),
                               S(GET "\0\1x\x7f\x82\xff\3") }; /* 64 KiB, and 1 more */
