@@ -9,7 +9,6 @@
 #include "proxy/store/confine.h"
 #include "proxy/store/file.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -198,9 +197,6 @@ static int run_task(struct args *args)
     if (args->operand_count == 0)
         return complain(
             "name a command to run, as in: bailiff run --allow preset:pypi -- pip install requests");
-    for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
-        if (fcntl(standard, F_GETFD) < 0) /* or one of ours would be taken for that stream */
-            descriptor_silence(standard);
     signal(SIGCHLD, SIG_DFL); /* a parent that ignores it would make every wait fail */
     const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
     struct run *run = lasting(1, sizeof *run);

@@ -1,7 +1,9 @@
 #include "proxy/cli/command.h"
 #include "proxy/cli/config.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define COMMAND(name) extern const struct command name;
 #include "commands.inc"
@@ -42,8 +44,19 @@ static int run(const struct command *command, int argc, char **argv)
     return fflush(stdout) == 0 && !ferror(stdout) ? status : complain("cannot write to standard output");
 }
 
+/* Or the next file to be opened would be taken for a stream that is closed. Writes to it still fail. */
+static bool hold_standard_streams(void)
+{
+    for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
+        if (fcntl(standard, F_GETFD) < 0 && open("/dev/null", O_RDONLY) != standard)
+            return false;
+    return true;
+}
+
 int main(int argc, char **argv)
 {
+    if (!hold_standard_streams())
+        return complain("cannot open /dev/null");
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

@@ -48,7 +48,7 @@ static result flag_list(struct args *args, const char *name, const char *const *
 static result read_numbers(const struct args *args, struct server_settings *settings, struct problem *problem)
 {
     const uint64_t day = 86400;
-    TRY(flag_number(args, "workers", 256, &settings->workers, problem));
+    TRY(flag_number(args, "workers", SERVER_MAX_WORKERS, &settings->workers, problem));
     TRY(flag_number(args, "max-connections", 1000000, &settings->max_connections, problem));
     TRY(flag_number(args, "head-timeout", day, &settings->head_seconds, problem));
     TRY(flag_number(args, "connect-timeout", day, &settings->connect_seconds, problem));

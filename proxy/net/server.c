@@ -103,7 +103,8 @@ static void fill_defaults(struct server *server)
 {
     struct server_settings *settings = &server->settings;
     struct crew *crew = &server->crew;
-    settings->workers = or_default(settings->workers, uv_available_parallelism());
+    settings->workers =
+        or_default(settings->workers, size_min(uv_available_parallelism(), SERVER_MAX_WORKERS));
     settings->drain_seconds = or_default(settings->drain_seconds, DEFAULT_DRAIN_SECONDS);
     crew->max_connections = or_default(settings->max_connections, connections_that_fit());
     crew->state = settings->roster.state;

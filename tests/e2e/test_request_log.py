@@ -63,6 +63,15 @@ def test_the_log_is_appended_to_and_goes_to_stdout_by_default(proxy, origin):
     assert [json.loads(line)["event"]["action"] for line in lines].count("request") == 1
 
 
+def test_a_closed_standard_output_is_not_given_to_a_file_of_the_state_folder(proxy):
+    def close_streams():
+        os.close(0)
+        os.close(1)
+
+    proxy.start(preexec_fn=close_streams)
+    assert [os.readlink(f"/proc/{proxy.process.pid}/fd/{number}") for number in (0, 1)] == ["/dev/null"] * 2
+
+
 def test_traffic_stops_when_the_log_cannot_be_written(proxy, origin):
     os.mkfifo(proxy.log)
     reader = os.open(proxy.log, os.O_RDONLY | os.O_NONBLOCK)
