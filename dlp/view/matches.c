@@ -109,7 +109,8 @@ static result try_as_form(struct view *view, const struct pattern *pattern, size
 {
     size_t shift = first - size_min(first, SHAPE_MAX_LOOKBEHIND);
     slice original = slice_at(view->bytes.ptr + shift, end - shift);
-    if (slice_find_byte(slice_take(slice_skip(original, first - shift), last - first + 64), '+') == NOT_FOUND)
+    slice near = slice_take(slice_skip(original, first - shift), last - first + 64);
+    if (slice_find_byte(pattern->is_builtin ? near : original, '+') == NOT_FOUND)
         return OK;
     CLEANUP(buf_wipe) struct buf copy = { 0 };
     TRY(buf_put(&copy, original));

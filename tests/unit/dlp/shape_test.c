@@ -51,7 +51,7 @@ static void example_make(struct example *example)
 
 TEST(a_random_pattern_finds_its_own_example_under_each_layer)
 {
-    wrapper *const wraps[] = { wrap_json, wrap_percent, wrap_base64, wrap_hex, wrap_gzip };
+    wrapper *const wraps[] = { wrap_json, wrap_percent, wrap_form, wrap_base64, wrap_hex, wrap_gzip };
     for (int round = 0; round < 400; round++) {
         struct example example = { 0 };
         example_make(&example);
