@@ -6,7 +6,7 @@
 #define DECODED_AS_INPUT (32 * MIB) /* so that what would pass as it is passes compressed too */
 #define RELEASE_BYTES (256 * KIB)
 #define STREAM_WORK 20000000 /* allowed whatever the size */
-#define WORK_PER_CALL 10000  /* and for each piece, however small */
+#define WORK_PER_BLOCK 10000 /* and for each block, however small */
 
 enum scan_state {
     SCAN_OPEN,
@@ -22,7 +22,9 @@ struct scan {
     /* The current message alone. In `stream` its first word runs into the last word of the message before,
      * which could hide a secret's edge; and there a false start may wait for more, and hide a layer. */
     struct view *message;
-    uint64_t received;
+    bool reads_as_cut;
+    struct buf waiting; /* what has come, and is in no block yet */
+    uint64_t received;  /* in blocks */
     uint64_t clear_until;
     struct hold input;
     struct hold decoded; /* a body with a declared coding, while it may have to be masked */
@@ -56,7 +58,8 @@ result scan_new(struct scanner *scanner, const struct scan_options *options, str
         .decoded_as_input = DECODED_AS_INPUT,
         .cause = &scan->cause,
     };
-    scan->input.recent.limit = scan->decoded.recent.limit = SIZE_MAX / 2;
+    scan->reads_as_cut = options->reads_as_cut;
+    scan->waiting.limit = scan->input.recent.limit = scan->decoded.recent.limit = SIZE_MAX / 2;
     scan->failure = read_codings(&scan->search, options->content_encoding);
     if (options->mode == SCAN_REDACT)
         scan->search.canvas = scan->search.coding_count > 0 ? &scan->decoded : &scan->input;
@@ -75,6 +78,7 @@ void scan_free(struct scan *scan)
         return;
     view_free(scan->message);
     view_free(scan->stream);
+    buf_wipe(&scan->waiting);
     hold_free(&scan->input);
     hold_free(&scan->decoded);
     buf_free(&scan->search.findings);
@@ -104,9 +108,18 @@ static const struct hold *output_of(const struct scan *scan)
     return may_recode(scan) && scan->search.is_masked ? &scan->decoded : &scan->input;
 }
 
+/* How much of `available` bytes makes the next block, or 0 if they are too few. */
+static size_t block_in(const struct scan *scan, size_t available)
+{
+    if (scan->reads_as_cut)
+        return available;
+    return available < SCAN_BLOCK_BYTES ? 0 : SCAN_BLOCK_BYTES;
+}
+
 bool scan_is_pending(const struct scan *scan)
 {
-    return !failed(scan->failure) && (is_searching(scan) || output_of(scan)->released < scan->clear_until);
+    return !failed(scan->failure) && (is_searching(scan) || block_in(scan, scan->waiting.len) > 0 ||
+                                      output_of(scan)->released < scan->clear_until);
 }
 
 /* The first byte of the body that a mask might still change. */
@@ -159,7 +172,7 @@ static result release(struct scan *scan, struct buf *cleared)
 static result charge_memory(struct scan *scan)
 {
     size_t used = view_memory(scan->stream) + (scan->message ? view_memory(scan->message) : 0) +
-                  scan->input.recent.len + scan->decoded.recent.len;
+                  scan->waiting.len + scan->input.recent.len + scan->decoded.recent.len;
     if (used > scan->charged)
         TRY(quota_take(scan->search.means.quota, used - scan->charged));
     else
@@ -168,14 +181,68 @@ static result charge_memory(struct scan *scan)
     return OK;
 }
 
-static result take_turn(struct scan *scan, struct buf *cleared)
+static result take_block(struct scan *scan, slice block)
 {
     struct search *search = &scan->search;
-    search->turn_end = search->work + WORK_PER_TURN;
-    if (scan->message && scan->message->is_busy)
-        TRY(view_advance(scan->message));
-    if (scan->stream->is_busy)
-        TRY(view_advance(scan->stream));
+    search->work_limit += (WORK_PER_BLOCK + block.len * WORK_PER_INPUT_BYTE) * (search->has_messages ? 2 : 1);
+    if (search->has_messages && !scan->message)
+        TRY(view_open_input(search, scan->received, &scan->message));
+    if (scan->message)
+        TRY(view_append(scan->message, block));
+    scan->received += block.len;
+    TRY(view_append(scan->stream, block));
+    return search->goes_on ? OK : buf_put(&scan->input.recent, block);
+}
+
+/* Takes a block of `len` bytes: those that wait, and then those of `*in`. */
+static result take_next(struct scan *scan, size_t len, slice *in)
+{
+    slice part = slice_take(*in, len - size_min(len, scan->waiting.len));
+    *in = slice_skip(*in, part.len);
+    if (scan->waiting.len == 0)
+        return take_block(scan, part);
+    TRY(buf_put(&scan->waiting, part));
+    TRY(take_block(scan, slice_take(buf_slice(&scan->waiting), len)));
+    buf_consume(&scan->waiting, len);
+    return OK;
+}
+
+/* A refusal waits for a decoder that has yet to name the member, as a git pack's does only at its end. */
+static bool may_learn_more(const struct scan *scan)
+{
+    return !scan->search.is_explained && !scan->search.canvas && scan->stream->packed.layer &&
+           (scan->state == SCAN_OPEN || is_searching(scan));
+}
+
+/* A turn ends at a certain amount of work, and not with a call, so that pauses do not follow cuts either. */
+static result search_on(struct scan *scan, slice *in)
+{
+    struct search *search = &scan->search;
+    if (search_must_pause(search))
+        search->turn_end = search->work + WORK_PER_TURN;
+    while (!search_must_pause(search)) {
+        size_t len = block_in(scan, scan->waiting.len + in->len);
+        if (!is_searching(scan) && len == 0)
+            break;
+        if (!is_searching(scan))
+            TRY(take_next(scan, len, in));
+        if (scan->message && scan->message->is_busy)
+            TRY(view_advance(scan->message));
+        if (scan->stream->is_busy)
+            TRY(view_advance(scan->stream));
+        if (search->is_refused && !may_learn_more(scan))
+            return FAIL(ERR_SECRET);
+    }
+    return OK;
+}
+
+static result take_turn(struct scan *scan, slice in, struct buf *cleared)
+{
+    struct search *search = &scan->search;
+    TRY(search_on(scan, &in));
+    TRY(buf_put(&scan->waiting, in));
+    if (scan->waiting.len == 0)
+        buf_wipe(&scan->waiting);
     if (search->is_refused) { /* nothing more will leave */
         hold_free(&scan->input);
         scan->clear_until = 0;
@@ -189,41 +256,30 @@ static result take_turn(struct scan *scan, struct buf *cleared)
     return charge_memory(scan);
 }
 
-/* A refusal waits for a decoder that has yet to name the member, as a git pack's does only at its end. */
-static bool may_learn_more(const struct scan *scan)
-{
-    return !scan->search.is_explained && !scan->search.canvas && !failed(scan->failure) &&
-           scan->stream->packed.layer && (scan->state == SCAN_OPEN || is_searching(scan));
-}
-
-result scan_resume(struct scan *scan, struct buf *cleared)
+static result go_on(struct scan *scan, slice in, struct buf *cleared)
 {
     TRY(scan->failure);
-    scan->failure = take_turn(scan, cleared);
-    if (scan->search.is_refused && scan->search.findings.len > 0 && !may_learn_more(scan))
+    scan->failure = take_turn(scan, in, cleared);
+    if (failed(scan->failure) && scan->search.is_refused && scan->search.findings.len > 0)
         scan->failure = FAIL(ERR_SECRET);
     return scan->failure;
 }
 
-static result take_input(struct scan *scan, slice in)
+result scan_resume(struct scan *scan, struct buf *cleared)
 {
-    struct search *search = &scan->search;
-    search->work_limit += (WORK_PER_CALL + in.len * WORK_PER_INPUT_BYTE) * (search->has_messages ? 2 : 1);
-    if (search->has_messages && !scan->message)
-        TRY(view_open_input(search, scan->received, &scan->message));
-    if (scan->message)
-        TRY(view_append(scan->message, in));
-    scan->received += in.len;
-    TRY(view_append(scan->stream, in));
-    return search->goes_on ? OK : buf_put(&scan->input.recent, in);
+    return go_on(scan, S(""), cleared);
 }
 
 result scan_feed(struct scan *scan, slice in, struct buf *cleared)
 {
     TRY(scan->failure);
     INVARIANT(scan->state == SCAN_OPEN);
-    scan->failure = take_input(scan, in);
-    return scan_resume(scan, cleared);
+    return go_on(scan, in, cleared);
+}
+
+static result take_last_block(struct scan *scan)
+{
+    return scan->waiting.len > 0 ? take_next(scan, scan->waiting.len, &(slice){ 0 }) : OK;
 }
 
 static void end_message(struct scan *scan)
@@ -249,9 +305,10 @@ result scan_boundary(struct scan *scan, struct buf *cleared)
     TRY(scan->failure);
     INVARIANT(scan->state == SCAN_OPEN);
     INVARIANT(scan->search.coding_count == 0);
-    if (!scan->search.has_messages)
+    scan->failure = take_last_block(scan);
+    if (!failed(scan->failure) && !scan->search.has_messages)
         scan->failure = reread_first_message(scan);
-    scan->search.work_limit += WORK_PER_CALL;
+    scan->search.work_limit += WORK_PER_BLOCK;
     scan->state = SCAN_AT_BOUNDARY;
     scan->stream->must_flush = true;
     end_message(scan);
@@ -262,6 +319,7 @@ result scan_finish(struct scan *scan, struct buf *cleared)
 {
     TRY(scan->failure);
     INVARIANT(scan->state == SCAN_OPEN);
+    scan->failure = take_last_block(scan);
     scan->state = SCAN_AT_END;
     scan->stream->has_ended = true;
     end_message(scan);

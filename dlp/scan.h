@@ -9,6 +9,7 @@
 #include "base/spool.h"
 #include "dlp/finding.h"
 
+#define SCAN_BLOCK_BYTES (16 * KIB)
 #define SCAN_MAX_LAYERS 8
 #define SCAN_MAX_FINDINGS 16 /* that a scan keeps */
 
@@ -51,6 +52,9 @@ struct scan_options {
     struct spooler *spooler; /* or NULL, and then long holds stay in memory */
     void (*report)(const struct finding *finding, void *context); /* or NULL; called for each finding */
     void *context;
+    /* A stream is read in blocks of SCAN_BLOCK_BYTES, so that its cuts change nothing, not even the work that
+     * it is charged. With this each piece is a block, which lets a test put a block's edge anywhere. */
+    bool reads_as_cut;
 };
 
 struct scan;

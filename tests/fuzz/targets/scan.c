@@ -29,6 +29,15 @@ static bool is_clean(const struct trial *trial)
     return trial->code == ERR_NONE && trial->finding_count == 0;
 }
 
+static void check_same_verdict(const struct trial *whole, const struct trial *cut)
+{
+    if (is_clean(whole) != is_clean(cut) || (whole->code == ERR_NONE) != (cut->code == ERR_NONE))
+        check_fail(__FILE__, __LINE__, "whole: %s %s; in pieces: %s %s", error_text(whole->code),
+                   whole->cause.text, error_text(cut->code), cut->cause.text);
+    if (whole->code == ERR_NONE)
+        CHECK_SLICE(buf_slice(&cut->released), buf_slice(&whole->released));
+}
+
 static void try_text(const struct patterns *patterns, slice text)
 {
     BYTES masked = { 0 };
@@ -52,15 +61,18 @@ static void run(slice input)
         try_text(options.patterns, input);
         return;
     }
-    CLEANUP(trial_free) struct trial whole = trial_even(options, input, SIZE_MAX);
-    CLEANUP(trial_free) struct trial cut = trial_even(options, input, size);
+    CLEANUP(trial_free) struct trial whole = trial_in_blocks(options, input, SIZE_MAX);
+    CLEANUP(trial_free) struct trial cut = trial_in_blocks(options, input, size);
+    CLEANUP(trial_free) struct trial small_blocks = trial_even(options, input, size);
     check_released(&whole, options, input);
     check_released(&cut, options, input);
-    if (is_clean(&whole) != is_clean(&cut) || (whole.code == ERR_NONE) != (cut.code == ERR_NONE))
-        check_fail(__FILE__, __LINE__, "whole: %s %s; in pieces of %zu: %s %s", error_text(whole.code),
-                   whole.cause.text, size, error_text(cut.code), cut.cause.text);
-    if (whole.code == ERR_NONE)
-        CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole.released));
+    check_released(&small_blocks, options, input);
+    CHECK_NUMBER(cut.code, whole.code);
+    CHECK_NUMBER(cut.finding_count, whole.finding_count);
+    check_same_verdict(&whole, &cut);
+    /* Small blocks stand for edges anywhere in a long body. They cost other work than the proxy's do. */
+    if (!trial_ran_out_of_work(&whole) && !trial_ran_out_of_work(&small_blocks))
+        check_same_verdict(&whole, &small_blocks);
 }
 
 static void sow_delta(void)

@@ -147,7 +147,7 @@ TEST(false_starts_that_each_read_far_pass_the_limit_on_work)
     while (body.len < 100 * KIB)
         CHECK_OK(buf_put(&body, S("\x1f\x8b\x08\x08 a name with no end ")));
     CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), 16 * KIB);
-    CHECK(strstr(trial.cause.text, "limit on work"));
+    CHECK(trial_ran_out_of_work(&trial));
 }
 
 TEST(zlib_is_opened_whatever_its_window_and_level)

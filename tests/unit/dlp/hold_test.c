@@ -9,6 +9,7 @@ static size_t released_while_open(struct scan_options options, slice message, sl
     CLEANUP(buf_free) struct buf cleared = { 0 };
     struct scan *scan = NULL;
     options.patterns = patterns_builtin();
+    options.reads_as_cut = true;
     CHECK_OK(scan_new(trial_scanner(), &options, &scan));
     if (message.len > 0) {
         CHECK_OK(scan_feed(scan, message, &cleared));

@@ -175,8 +175,35 @@ TEST(work)
         put_copies(buf_slice(&line), 2 * MIB / line.len, &body);
         check_case("%zu keywords in a token", count);
         CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), 64 * KIB);
-        CHECK_NUMBER(strstr(trial.cause.text, "limit on work") != NULL, count == 180);
+        CHECK_NUMBER(trial_ran_out_of_work(&trial), count == 180);
         CHECK(trial.most_memory < 4 * MIB && trial.calls < 1200);
+    }
+}
+
+static bool passes_in_pieces(slice body, size_t size)
+{
+    CLEANUP(trial_free) struct trial trial = trial_in_blocks(PLAIN, body, size);
+    CHECK(trial.code == ERR_NONE || trial_ran_out_of_work(&trial));
+    return trial.code == ERR_NONE;
+}
+
+TEST(the_limit_on_work_falls_at_the_same_byte_wherever_the_body_is_cut)
+{
+    BYTES line = { 0 }, body = { 0 };
+    put_copies(S("eyJhbGci"), 200, &line);
+    CHECK_OK(buf_put(&line, S(" %41\\u0041 ")));
+    put_copies(buf_slice(&line), 64, &body);
+    size_t under = 0, over = body.len;
+    while (over - under > 1) {
+        size_t middle = (under + over) / 2;
+        *(passes_in_pieces(slice_take(buf_slice(&body), middle), SIZE_MAX) ? &under : &over) = middle;
+    }
+    CHECK(under > SCAN_BLOCK_BYTES);
+    const size_t sizes[] = { 7, 370, SCAN_BLOCK_BYTES + 1, SIZE_MAX };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        check_case("%zu bytes in pieces of %zu", under, sizes[i]);
+        CHECK(passes_in_pieces(slice_take(buf_slice(&body), under), sizes[i]));
+        CHECK(!passes_in_pieces(slice_take(buf_slice(&body), over), sizes[i]));
     }
 }
 

@@ -62,12 +62,13 @@ struct run {
     result outcome;
 };
 
-static void start(struct run *run, struct scan_options options)
+static void start(struct run *run, struct scan_options options, bool reads_as_cut)
 {
     *run = (struct run){ .own_quota.limit = 256 * MIB };
     options.patterns = options.patterns ? options.patterns : patterns_builtin();
     options.quota = run->quota = options.quota ? options.quota : &run->own_quota;
     options.spooler = trial_spooler();
+    options.reads_as_cut = reads_as_cut;
     run->outcome = scan_new(trial_scanner(), &options, &run->scan);
 }
 
@@ -115,7 +116,7 @@ static struct trial finish(struct run *run)
 struct trial trial_run(struct scan_options options, slice body, size_t most)
 {
     struct run run;
-    start(&run, options);
+    start(&run, options, true);
     while (body.len > 0 && !failed(run.outcome)) {
         slice part = slice_take(body, 1 + check_random(most));
         feed(&run, part);
@@ -124,19 +125,29 @@ struct trial trial_run(struct scan_options options, slice body, size_t most)
     return finish(&run);
 }
 
-struct trial trial_even(struct scan_options options, slice body, size_t size)
+static struct trial run_even(struct scan_options options, slice body, size_t size, bool reads_as_cut)
 {
     struct run run;
-    start(&run, options);
+    start(&run, options, reads_as_cut);
     for (; body.len > 0; body = slice_skip(body, size))
         feed(&run, slice_take(body, size));
     return finish(&run);
 }
 
+struct trial trial_even(struct scan_options options, slice body, size_t size)
+{
+    return run_even(options, body, size, true);
+}
+
+struct trial trial_in_blocks(struct scan_options options, slice body, size_t size)
+{
+    return run_even(options, body, size, false);
+}
+
 struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary)
 {
     struct run run;
-    start(&run, options);
+    start(&run, options, true);
     const slice parts[] = { slice_take(body, cut), slice_skip(body, cut) };
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         feed(&run, parts[i]);
@@ -146,6 +157,11 @@ struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool
             CHECK_NUMBER(run.trial.released.len, i == 0 ? cut : body.len);
     }
     return finish(&run);
+}
+
+bool trial_ran_out_of_work(const struct trial *trial)
+{
+    return strstr(trial->cause.text, "limit on work");
 }
 
 void trial_free(struct trial *trial)
