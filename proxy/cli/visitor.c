@@ -49,6 +49,8 @@ static result resolve(struct visitor *visitor, const char *dns, struct problem *
     if (dns)
         TRY(flag_endpoint("dns", dns, 53, &server, problem));
     uv_loop_t *loop = uv_default_loop();
+    if (!loop)
+        return problem_set(problem, ERR_SYSTEM, "cannot make a loop to look up the host");
     struct resolver *resolver = NULL;
     struct resolved known;
     TRY(resolver_new(loop, dns ? &server : NULL, &resolver, problem));
