@@ -6,7 +6,6 @@
 
 #define BUILTIN_SHORTEST 16
 #define BUILTIN_MARGIN 96
-#define MAX_MARGIN (4 * KIB)
 
 #define ITEMS(type, list) ((const type *)(const void *)(list).ptr)
 #define ITEM_COUNT(type, list) ((list).len / sizeof(type))
@@ -161,8 +160,7 @@ result patterns_add(struct patterns *patterns, const struct team_pattern *team, 
         allow_for(patterns, slice_of(*keywords));
     patterns->shortest = size_min(patterns->shortest, pattern.shape.shortest);
     if (!pattern.shape.is_token || pattern.trail > 0) /* a window takes in whole tokens anyway */
-        patterns->margin =
-            size_max(patterns->margin, size_min(pattern.shape.lookbehind + pattern.reach, MAX_MARGIN));
+        patterns->margin = size_max(patterns->margin, pattern.shape.lookbehind + pattern.reach);
     patterns->lead = size_max(patterns->lead, pattern.lead);
     patterns->has_binary |= !pattern.shape.is_text || pattern.shape.shortest < CANARY_MIN_BYTES;
     patterns->has_escapable |= pattern.lead > 0 || pattern.shape.lookbehind > 1;

@@ -380,7 +380,8 @@ static void settle(struct view *view)
     uint64_t open = size_min(view->seen, matches_first_waiting(view));
     size_t history =
         view->seen > view->stepped + NOISE_HISTORY_BYTES ? NOISE_HISTORY_BYTES : VIEW_HISTORY_BYTES;
-    uint64_t keep = offset_before(size_min(open, packed_first_needed(view)), history + patterns->lead, 0);
+    uint64_t keep = offset_before(size_min(open, packed_first_needed(view)),
+                                  history + patterns->margin + patterns->lead, 0);
     view->text_hold = offset_before(open, 2 * patterns->margin + patterns->lead, 0);
     view->hold = size_min(view->text_hold, packed_hold(view));
     for (const struct view *child = view->children; child; child = child->next) {

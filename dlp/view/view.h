@@ -12,7 +12,7 @@
 #define STEP_LOOKAHEAD 32 /* a step ends this far from the last byte, unless no more will come */
 #define PADDING_BYTE 1    /* of no class */
 #define MAX_ALIGNMENTS 8
-#define VIEW_HISTORY_BYTES (8 * KIB) /* that an escape's window can reach back over */
+#define VIEW_HISTORY_BYTES (8 * KIB) /* that an escape's window can reach back over, past its margin */
 
 enum view_source {
     VIEW_INPUT,

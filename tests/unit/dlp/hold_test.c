@@ -123,6 +123,29 @@ TEST(a_match_is_held_until_its_keyword_or_its_look_ahead_has_come)
     }
 }
 
+TEST(the_longest_match_is_found_with_its_one_escape_at_either_end)
+{
+    struct patterns *patterns = NULL;
+    struct team_pattern team = { "team", "key_<[q ]{16000}>", (const char *const[]){ "key_" }, 1 };
+    CHECK_OK(patterns_new(&patterns));
+    CHECK_OK(patterns_add(patterns, &team, NULL));
+    CHECK_OK(patterns_seal(patterns));
+    for (size_t i = 0; i < 4; i++) {
+        check_case("row %zu", i);
+        CLEANUP(buf_free) struct buf body = { 0 };
+        put_prose(50000, &body);
+        size_t start = body.len;
+        CHECK_OK(buf_put(&body, i % 2 ? S("%6Bey_<") : S("key_<")));
+        put_copies(S("qqq "), 4000, &body);
+        CHECK_OK(buf_put(&body, i % 2 ? S(">") : S("%3E")));
+        put_prose(50000, &body);
+        if (i >= 2)
+            rewrap(wrap_base64, &body);
+        check_refused((struct scan_options){ patterns }, &body, 1000, i < 2 ? start : start * 4 / 3);
+    }
+    patterns_free(patterns);
+}
+
 TEST(a_secret_across_two_messages_is_refused_amid_an_escape_or_a_false_start)
 {
     const slice starts[] = { S("ghp%5"), S("\x1f\x8b\x08\x08 a name with no end ghp%5") };
