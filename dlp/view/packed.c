@@ -113,6 +113,8 @@ static result decode(struct view *view)
     while (packed->layer && !view->is_busy) {
         struct layer_step step = { .room = OUTPUT_ROOM };
         TRY(decode_some(view, &step));
+        if (step.status == LAYER_BROKEN && view->codings_left > 0) /* a secret is the graver refusal */
+            TRY(view_advance_child(packed->child));
         packed->members += step.status == LAYER_MEMBER;
         if (step.status == LAYER_MEMBER && view->codings_left == 0)
             TRY(view_end_child(&packed->child));

@@ -43,7 +43,7 @@ struct search {
     bool has_messages;         /* so each byte is read twice: in its message, and in the stream */
 
     struct buf findings;
-    bool is_refused;   /* the turn runs on after that, in case a graver finding is near */
+    bool is_refused;   /* the block is read on after that, in case a graver finding is near */
     bool is_explained; /* and no decoder could yet say more of where the secret is */
     uint64_t *places;  /* hashes of what a survey has reported lately */
     struct problem *cause;

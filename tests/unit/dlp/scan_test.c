@@ -262,7 +262,7 @@ TEST(declared_codings_are_undone_in_order_or_refused)
         rewrap(cases[i / 2].outer, &body);
         buf_truncate(&body, body.len - cases[i / 2].cut_off);
         struct scan_options options = { .content_encoding = slice_of(cases[i / 2].header) };
-        CLEANUP(trial_free) struct trial trial = trial_run(options, buf_slice(&body), 100);
+        CLEANUP(trial_free) struct trial trial = trial_in_blocks(options, buf_slice(&body), 100);
         CHECK_NUMBER(trial.code, i % 2 ? cases[i / 2].leak : cases[i / 2].clean);
         CHECK(trial.code != ERR_NONE || slice_equal(buf_slice(&trial.released), buf_slice(&body)));
     }

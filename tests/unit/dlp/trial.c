@@ -147,7 +147,7 @@ struct trial trial_in_blocks(struct scan_options options, slice body, size_t siz
 struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary)
 {
     struct run run;
-    start(&run, options, true);
+    start(&run, options, !is_boundary);
     const slice parts[] = { slice_take(body, cut), slice_skip(body, cut) };
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         feed(&run, parts[i]);

@@ -25,10 +25,10 @@ struct spooler *trial_spooler(void); /* in memory */
 struct trial trial_run(struct scan_options options, slice body, size_t most);
 struct trial trial_even(struct scan_options options, slice body, size_t size); /* pieces of one size */
 
-/* Pieces of one size, gathered into blocks as in the proxy. The other trials read each piece as a block. */
+/* Pieces of one size, gathered into blocks as in the proxy. The two above read each piece as a block. */
 struct trial trial_in_blocks(struct scan_options options, slice body, size_t size);
 
-/* Feeds `body` in two pieces. With `is_boundary` they are two messages. */
+/* Feeds `body` in two pieces. They are two blocks, or with `is_boundary` two messages. */
 struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary);
 
 bool trial_ran_out_of_work(const struct trial *trial);
