@@ -162,8 +162,8 @@ static result put_untrusted_member(const struct value *member, bool is_param, st
     if (slice_equal(key, S("content")) || slice_equal(key, S("error")))
         return put_untrusted(member, true, out);
     if (member->kind != VALUE_OBJECT || !(is_params || slice_equal(key, S("result"))))
-        return is_param || is_untrusted_key(key) ? put_untrusted(member, false, out)
-                                                 : value_write(member, out);
+        return is_param || is_params || is_untrusted_key(key) ? put_untrusted(member, false, out)
+                                                              : value_write(member, out);
     if (mcp_has_lookalike(member, untrusted_keys, COUNT_OF(untrusted_keys)))
         return FAIL(ERR_INVALID);
     TRY(buf_put_byte(out, '{'));

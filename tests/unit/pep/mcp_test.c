@@ -77,6 +77,7 @@ TEST(what_an_untrusted_server_asks_or_reports_is_cleaned)
         "{'method':'sampling/createMessage','params':{'systemPrompt':'a\u200bb'}}",
         "{'method':'elicitation/create','params':{'requestedSchema':{'title':'a\u200bb'}}}",
         "{'method':'notifications/message','params':{'data':'a\u200bb'}}",
+        "{'method':'notifications/message','params':[{'t':'a\u200bb'}]}",
         "{'method':'notifications/progress','params':{'message':'a\u200bb'}}",
         "{'result':{'statusMessage':'a\u200bb'}}",
         "{'result':{'task':{'statusMessage':'a\u200bb'}}}",
