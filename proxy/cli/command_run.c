@@ -9,6 +9,7 @@
 #include "proxy/store/confine.h"
 #include "proxy/store/file.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -197,6 +198,9 @@ static int run_task(struct args *args)
     if (args->operand_count == 0)
         return complain(
             "name a command to run, as in: bailiff run --allow preset:pypi -- pip install requests");
+    for (int standard = STDOUT_FILENO; standard <= STDERR_FILENO; standard++)
+        if ((fcntl(standard, F_GETFL) & O_ACCMODE) == O_RDONLY) /* closed, which must not end the task */
+            descriptor_silence(standard);
     signal(SIGCHLD, SIG_DFL); /* a parent that ignores it would make every wait fail */
     const char *folder = args_has(args, "workdir") ? args_value(args, "workdir") : ".";
     struct run *run = lasting(1, sizeof *run);

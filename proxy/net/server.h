@@ -7,9 +7,9 @@
 #include "proxy/store/authority.h"
 #include "proxy/store/log.h"
 
-/* Copied, but what it points to is borrowed until server_free(). A zero number means its default. */
 #define SERVER_MAX_WORKERS 256
 
+/* Copied, but what it points to is borrowed until server_free(). A zero number means its default. */
 struct server_settings {
     struct roster_options roster; /* the server sets the callbacks and the shared limits */
     struct authority_options authority;

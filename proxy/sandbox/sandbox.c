@@ -168,6 +168,7 @@ result sandbox_await_doors(struct sandbox *sandbox, struct problem *problem)
     if (report.lacks_firewall)
         remark("blocked packets will not be logged, since nftables does not work here; see 'bailiff doctor'");
     view_add_files(sandbox);
+    descriptor_close(&sandbox->root);
     return OK;
 }
 
@@ -207,7 +208,7 @@ void sandbox_let_go(struct sandbox *sandbox)
     int *held[] = {
         &sandbox->supervisor_handle,    &sandbox->lifeline,       &sandbox->control[OUTSIDE],
         &sandbox->diagnostics[OUTSIDE], &sandbox->scratch.folder, &sandbox->guest_packets[OUTSIDE],
-        &sandbox->stream[OUTSIDE],      &sandbox->root,
+        &sandbox->stream[OUTSIDE],
     };
     for (size_t i = 0; i < COUNT_OF(held); i++)
         descriptor_close(held[i]);

@@ -169,6 +169,13 @@ def test_it_behaves_in_a_pipeline(sandbox):
     assert done.stdout == "1\n2\n3\nleft for the next\ny\n141\n"
 
 
+def test_a_closed_output_does_not_end_the_task(sandbox):
+    inside = subprocess.list2cmdline(sandbox.command([]))
+    done = run("bash", "-c", f"{inside} sh -c 'seq 200000 && echo done >&2' >&-", cwd=sandbox.work,
+               env=sandbox.env)
+    assert (done.returncode, done.stderr) == (0, "done\n")
+
+
 def test_a_flood_of_lookups_and_packets_is_counted_in_few_lines(network, sandbox):
     key = fresh_aws_key_id()
     address = network.add_address(network.PUBLIC_IPV4)
