@@ -183,7 +183,7 @@ static result confirm(struct view *view, const struct keyword_hit *hit)
     size_t first = offset_before(hit->offset, pattern->lead, floor) - view->base;
     size_t last = at + pattern->trail;
     size_t end = size_min(view->bytes.len, at + pattern->reach);
-    bool is_found = first > last;
+    bool is_found = first > last || first >= end; /* an earlier hit has tried every start */
     if (pattern->reach > LONG_REACH && !is_found)
         TRY(search_charge(view->search, cost_of_reading(view, hit, view->base + end)));
     if (!is_found && view->containers)
