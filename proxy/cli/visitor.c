@@ -1,19 +1,16 @@
 #include "proxy/cli/visitor.h"
 
 #include "base/memory.h"
-#include "certs/tls.h"
+#include "proxy/cli/peer.h"
 #include "proxy/cli/proxy_flags.h"
-#include "proxy/net/link.h"
 #include "proxy/net/resolver.h"
 #include "proxy/store/file.h"
 #include "proxy/wire/http1.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <unistd.h>
 
 enum {
-    PATIENCE_SECONDS = 30,
     MAX_ADDRESSES = 8,
     MAX_ROOT_FILES = 16,
 };
@@ -27,10 +24,8 @@ struct visitor {
     struct keyring *keyring;
     struct tls_context *context;
 
-    int socket;
-    struct tls *tls;
+    struct peer peer;
     struct http1_reader *reader;
-    struct buf plain;
 };
 
 static void take_addresses(struct lookup *lookup, const struct resolved *answer, const char *failure)
@@ -94,7 +89,7 @@ result visitor_new(struct args *args, const struct url *url, struct visitor **ou
     *out = NEW(struct visitor);
     if (!*out)
         return FAIL(ERR_MEMORY);
-    **out = (struct visitor){ *url, .socket = -1 };
+    **out = (struct visitor){ *url, .peer.descriptor = -1 };
     signal(SIGPIPE, SIG_IGN);
     if (url->secure)
         TRY(load_roots(*out, args, problem));
@@ -103,11 +98,9 @@ result visitor_new(struct args *args, const struct url *url, struct visitor **ou
 
 static void hang_up(struct visitor *visitor)
 {
-    descriptor_close(&visitor->socket);
-    tls_free(visitor->tls);
+    peer_close(&visitor->peer);
     http1_reader_free(visitor->reader);
-    buf_free(&visitor->plain);
-    visitor->tls = NULL;
+    visitor->peer = (struct peer){ -1 };
     visitor->reader = NULL;
 }
 
@@ -121,65 +114,29 @@ void visitor_free(struct visitor *visitor)
     memory_free(visitor);
 }
 
-static result connection_failed(const struct visitor *visitor, const char *cause, struct problem *problem)
+/* Puts the outcome of a call on the peer into words. */
+static result explain(const struct visitor *visitor, result outcome, struct problem *problem)
 {
-    if (!cause)
-        cause = errno == EAGAIN || errno == EINPROGRESS ? "no answer in time" : strerror(errno);
+    if (!failed(outcome))
+        return OK;
+    if (outcome.code == ERR_MISSING)
+        return problem_set(problem, ERR_MISSING, "%s closed the connection early", visitor->url.host.name);
+    const char *cause = errno == EAGAIN || errno == EINPROGRESS ? "no answer in time" : strerror(errno);
+    if (outcome.code != ERR_SYSTEM)
+        cause = visitor->peer.tls ? tls_failure(visitor->peer.tls) : error_text(outcome.code);
     return problem_set(problem, ERR_SYSTEM, "%s:%u: %s", visitor->url.host.name, visitor->url.port, cause);
 }
 
-static result call(struct visitor *visitor, struct problem *problem)
+static result call(struct visitor *visitor, slice request)
 {
-    struct timeval patience = { PATIENCE_SECONDS };
-    for (size_t i = 0; i < visitor->address_count; i++) {
-        struct sockaddr_storage peer;
-        socklen_t size =
-            endpoint_to_socket(&(struct endpoint){ visitor->addresses[i], visitor->url.port }, &peer);
-        descriptor_close(&visitor->socket);
-        visitor->socket = socket(peer.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        if (visitor->socket >= 0 &&
-            setsockopt(visitor->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
-            setsockopt(visitor->socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-            connect(visitor->socket, (struct sockaddr *)&peer, size) == 0)
-            return OK;
-    }
-    return connection_failed(visitor, NULL, problem);
-}
-
-static result transmit(struct visitor *visitor, const struct buf *bytes, struct problem *problem)
-{
-    return failed(descriptor_write(visitor->socket, buf_slice(bytes)))
-               ? connection_failed(visitor, NULL, problem)
-               : OK;
-}
-
-/* ERR_MISSING once the peer has closed. */
-static result receive(struct visitor *visitor, struct problem *problem)
-{
-    CLEANUP(buf_free) struct buf reply = { 0 };
-    uint8_t bytes[16 * KIB];
-    ssize_t len = read(visitor->socket, bytes, sizeof bytes);
-    if (len < 0)
-        return connection_failed(visitor, NULL, problem);
-    if (len == 0)
-        return problem_set(problem, ERR_MISSING, "%s closed the connection early", visitor->url.host.name);
-    if (!visitor->tls)
-        return buf_put(&visitor->plain, slice_at(bytes, (size_t)len));
-    if (failed(tls_read(visitor->tls, slice_at(bytes, (size_t)len), &visitor->plain, &reply)))
-        return connection_failed(visitor, tls_failure(visitor->tls), problem);
-    return transmit(visitor, &reply, problem);
-}
-
-static result transmit_securely(struct visitor *visitor, slice request, struct problem *problem)
-{
-    CLEANUP(buf_free) struct buf hello = { 0 }, records = { 0 };
-    TRY(tls_connect(visitor->context, &visitor->url.host, NULL, S(""), time(NULL) * 1000, &hello,
-                    &visitor->tls));
-    TRY(transmit(visitor, &hello, problem));
-    while (!tls_is_established(visitor->tls))
-        TRY(receive(visitor, problem));
-    TRY(tls_write(visitor->tls, request, &records));
-    return transmit(visitor, &records, problem);
+    result outcome = FAIL(ERR_SYSTEM);
+    for (size_t i = 0; failed(outcome) && i < visitor->address_count; i++)
+        outcome =
+            peer_connect(&visitor->peer, &(struct endpoint){ visitor->addresses[i], visitor->url.port });
+    TRY(outcome);
+    if (visitor->url.secure)
+        TRY(peer_start_tls(&visitor->peer, visitor->context, &visitor->url.host));
+    return peer_send(&visitor->peer, request);
 }
 
 result visitor_send(struct visitor *visitor, struct http_head *head, slice body, struct problem *problem)
@@ -195,24 +152,22 @@ result visitor_send(struct visitor *visitor, struct http_head *head, slice body,
     hang_up(visitor);
     TRY(http1_reader_new(false, &visitor->reader));
     http1_reader_expect(visitor->reader, head->method);
-    TRY(call(visitor, problem));
-    return visitor->url.secure ? transmit_securely(visitor, buf_slice(&request), problem)
-                               : transmit(visitor, &request, problem);
+    return explain(visitor, call(visitor, buf_slice(&request)), problem);
 }
 
 result visitor_next(struct visitor *visitor, struct flow_event *event, struct problem *problem)
 {
     for (;;) {
-        slice rest = buf_slice(&visitor->plain);
+        slice rest = buf_slice(&visitor->peer.in);
         TRY(http1_read(visitor->reader, &rest, event, problem));
-        buf_consume(&visitor->plain, visitor->plain.len - rest.len);
+        buf_consume(&visitor->peer.in, visitor->peer.in.len - rest.len);
         if (event->kind != FLOW_NONE)
             return OK;
-        result outcome = receive(visitor, problem);
+        result outcome = peer_receive(&visitor->peer);
         if (outcome.code == ERR_MISSING && http1_reader_ends_at_close(visitor->reader)) {
             event->kind = FLOW_END;
             return OK;
         }
-        TRY(outcome);
+        TRY(explain(visitor, outcome, problem));
     }
 }

@@ -1,12 +1,8 @@
 #include "proxy/cli/drill/agent.h"
 
-#include "proxy/cli/drill/peer.h"
-#include "proxy/net/link.h"
-#include "proxy/store/file.h"
+#include "proxy/cli/peer.h"
 #include "proxy/wire/websocket.h"
 #include "rules/rule.h"
-
-#include <time.h>
 
 enum {
     CHUNK_BYTES = 7
@@ -62,7 +58,7 @@ static result exchange(struct peer *peer, const char *method, slice message, str
 static result open_tunnel(struct peer *peer, struct tls_context *tls, const struct request *request,
                           struct reply *reply)
 {
-    CLEANUP(buf_free) struct buf message = { 0 }, hello = { 0 };
+    CLEANUP(buf_free) struct buf message = { 0 };
     char text[RULE_HOST_TEXT_SIZE];
     rule_host_format(slice_of(request->host), request->port, text);
     TRY(buf_format(&message, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", text, text));
@@ -73,11 +69,7 @@ static result open_tunnel(struct peer *peer, struct tls_context *tls, const stru
     struct host named;
     rule_host_format(slice_of(request->server_name ? request->server_name : request->host), 0, text);
     TRY(host_parse(slice_of(text), &named, NULL));
-    TRY(tls_connect(tls, &named, NULL, S(""), time(NULL) * 1000, &hello, &peer->tls));
-    TRY(descriptor_write(peer->descriptor, buf_slice(&hello)));
-    while (!tls_is_established(peer->tls))
-        TRY(peer_receive(peer));
-    return OK;
+    return peer_start_tls(peer, tls, &named);
 }
 
 static result send_message(struct peer *peer, slice message)
@@ -113,13 +105,8 @@ result agent_send(const struct endpoint *proxy, struct tls_context *tls, const s
                   struct reply *reply)
 {
     INVARIANT(address_is_loopback(&proxy->address));
-    struct sockaddr_storage address;
-    socklen_t size = endpoint_to_socket(proxy, &address);
-    CLEANUP(peer_close) struct peer peer = { socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0),
-                                             &reply->heard };
-    if (peer.descriptor < 0 || connect(peer.descriptor, (struct sockaddr *)&address, size) != 0)
-        return FAIL(ERR_SYSTEM);
-    peer_tune(&peer);
+    CLEANUP(peer_close) struct peer peer = { -1, &reply->heard };
+    TRY(peer_connect(&peer, proxy));
     result outcome = converse(&peer, tls, request, reply);
     return outcome.code == ERR_MEMORY ? outcome : OK;
 }

@@ -1,7 +1,7 @@
 #include "proxy/cli/drill/origins.h"
 
 #include "proxy/cli/drill/agent.h"
-#include "proxy/cli/drill/peer.h"
+#include "proxy/cli/peer.h"
 #include "proxy/net/link.h"
 #include "proxy/net/listener.h"
 #include "proxy/store/file.h"

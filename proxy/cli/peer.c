@@ -1,9 +1,9 @@
-#include "proxy/cli/drill/peer.h"
+#include "proxy/cli/peer.h"
 
+#include "proxy/net/link.h"
 #include "proxy/store/file.h"
 #include "proxy/wire/http1.h"
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -28,6 +28,28 @@ void peer_close(struct peer *peer)
     buf_free(&peer->in);
 }
 
+result peer_connect(struct peer *peer, const struct endpoint *to)
+{
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(to, &address);
+    descriptor_close(&peer->descriptor);
+    peer->descriptor = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (peer->descriptor < 0)
+        return FAIL(ERR_SYSTEM);
+    peer_tune(peer);
+    return connect(peer->descriptor, (struct sockaddr *)&address, size) == 0 ? OK : FAIL(ERR_SYSTEM);
+}
+
+result peer_start_tls(struct peer *peer, struct tls_context *context, const struct host *host)
+{
+    CLEANUP(buf_free) struct buf hello = { 0 };
+    TRY(tls_connect(context, host, NULL, S(""), time(NULL) * 1000, &hello, &peer->tls));
+    TRY(descriptor_write(peer->descriptor, buf_slice(&hello)));
+    while (!tls_is_established(peer->tls))
+        TRY(peer_receive(peer));
+    return OK;
+}
+
 result peer_send(struct peer *peer, slice bytes)
 {
     if (!peer->tls)
@@ -42,12 +64,13 @@ result peer_receive(struct peer *peer)
     uint8_t room[TLS_RECORD_PLAIN_MAX];
     ssize_t count = TEMP_FAILURE_RETRY(recv(peer->descriptor, room, sizeof room, 0));
     if (count <= 0)
-        return FAIL(count == 0 || errno == ECONNRESET ? ERR_MISSING : ERR_SYSTEM);
+        return FAIL(count == 0 ? ERR_MISSING : ERR_SYSTEM);
     CLEANUP(buf_free) struct buf records = { 0 };
     size_t before = peer->in.len;
     slice bytes = slice_at(room, (size_t)count);
     result outcome = peer->tls ? tls_read(peer->tls, bytes, &peer->in, &records) : buf_put(&peer->in, bytes);
-    TRY(buf_put(peer->heard, slice_skip(buf_slice(&peer->in), before)));
+    if (peer->heard)
+        TRY(buf_put(peer->heard, slice_skip(buf_slice(&peer->in), before)));
     TRY(outcome);
     return descriptor_write(peer->descriptor, buf_slice(&records));
 }

@@ -1,5 +1,5 @@
-/* One end of a loopback connection, for the drill's agent and its mock origins. Calls block, for a bounded
- * time. */
+/* One end of a connection, for `pin` and for the drill's agent and origins. Calls block, for a bounded time.
+ * After ERR_SYSTEM, errno says why. */
 #pragma once
 #include "base/flow.h"
 #include "certs/tls.h"
@@ -7,13 +7,17 @@
 /* The caller sets the first two and zeroes the rest. */
 struct peer {
     int descriptor;
-    struct buf *heard; /* gets every byte that arrives, decrypted */
+    struct buf *heard; /* unless NULL, gets every byte that arrives, decrypted */
     struct tls *tls;
     struct buf in; /* what has arrived and is not yet read */
 };
 
-void peer_tune(const struct peer *peer); /* sets the socket's time limits; call it first */
+void peer_tune(const struct peer *peer); /* sets an accepted socket's time limits */
 void peer_close(struct peer *peer);      /* suits CLEANUP */
+
+/* Replaces the descriptor with a tuned one. */
+MUST_USE result peer_connect(struct peer *peer, const struct endpoint *to);
+MUST_USE result peer_start_tls(struct peer *peer, struct tls_context *context, const struct host *host);
 
 MUST_USE result peer_send(struct peer *peer, slice bytes);
 
