@@ -39,7 +39,7 @@ class Sender:
 
     def queue(self, stream, body, end=True, trailers=()):
         earlier = self.queued.get(stream, [b""])[0]
-        self.queued[stream] = [earlier + to_bytes(body), end, lower_case(trailers)]
+        self.queued[stream] = [memoryview(bytes(earlier) + to_bytes(body)), end, lower_case(trailers)]
 
     def output(self):
         for stream in list(self.queued):
@@ -52,7 +52,7 @@ class Sender:
     def _send(self, stream):
         entry = self.queued[stream]
         while size := min(len(entry[0]), self.session.local_flow_control_window(stream), 16384):
-            self.session.send_data(stream, entry[0][:size])
+            self.session.send_data(stream, bytes(entry[0][:size]))
             entry[0] = entry[0][size:]
         if entry[0]:
             return
@@ -101,6 +101,7 @@ class Http2Origin(Origin):
             request = Request(f"{fields[':method']} {fields[':path']} HTTP/2",
                               [("host", fields[":authority"]), *plain_fields(fields)])
             request.connection, request.session, request.stream = connection, sender.session, stream
+            request.body = bytearray()  # grows in place
             requests[stream] = request
             self.heads.append(request)
         elif isinstance(event, h2.events.DataReceived):
@@ -109,6 +110,7 @@ class Http2Origin(Origin):
         elif isinstance(event, h2.events.TrailersReceived):
             requests[stream].trailers = Fields(event.headers)
         elif isinstance(event, h2.events.StreamEnded):
+            requests[stream].body = bytes(requests[stream].body)
             self._requests.append(requests[stream])
             answer = self.routes.get(requests[stream].path, self.fallback)
             if answer := answer(requests[stream]) if callable(answer) else answer:

@@ -1,6 +1,11 @@
-# The whole program, with an allocator that a test can make fail. It takes the place of base/memory.c.
-add_executable(bailiff_failing ${PROJECT_SOURCE_DIR}/proxy/cli/main.c failing_memory.c)
-bailiff_target(bailiff_failing)
-target_include_directories(bailiff_failing PRIVATE ${PROJECT_BINARY_DIR}/proxy/cli)
-target_link_libraries(bailiff_failing PRIVATE bailiff_cli)
-set_target_properties(bailiff_failing PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The whole program, with one file that takes the place of some of its functions.
+function(bailiff_variant name source)
+    add_executable(${name} ${PROJECT_SOURCE_DIR}/proxy/cli/main.c ${source})
+    bailiff_target(${name})
+    target_include_directories(${name} PRIVATE ${PROJECT_BINARY_DIR}/proxy/cli)
+    target_link_libraries(${name} PRIVATE bailiff_cli)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+bailiff_variant(bailiff_failing failing_memory.c) # an allocator that a test can make fail
+bailiff_variant(bailiff_stopped stopped_clock.c) # a clock that a test moves

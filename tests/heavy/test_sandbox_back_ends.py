@@ -96,20 +96,6 @@ def test_an_image_is_built_once(cache):
     assert "not the name" in bailiff("image", "build", "--package", "a b", env=cache).stderr
 
 
-def test_a_start_may_take_two_minutes(sandbox):
-    sandbox.folder.chmod(0o755)  # the runtime starts as the sandbox's user
-    tasks = []
-    for seconds in 105, 130:
-        slow = sandbox.folder / str(seconds) / "bwrap"
-        slow.parent.mkdir()
-        slow.write_text(f'#!/bin/sh\n/bin/sleep {seconds}; exec /usr/bin/bwrap "$@"\n')
-        slow.chmod(0o755)
-        sandbox.env["PATH"] = f"{slow.parent}:{PATH}"
-        tasks.append(sandbox.begin("true"))
-    assert [task.wait() for task in tasks] == [0, 125]
-    assert "did not answer in time" in tasks[1].stderr.read()
-
-
 def test_a_runtime_that_hangs_is_passed_over_at_the_trials_limit(tmp_path):
     (tmp_path / "runsc").write_text("#!/bin/sh\nexec /bin/sleep 600\n")
     (tmp_path / "runsc").chmod(0o755)

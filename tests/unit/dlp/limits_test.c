@@ -8,6 +8,9 @@
 #include "tests/unit/dlp/sample.h"
 #include "tests/unit/dlp/trial.h"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
 #define BYTES CLEANUP(buf_free) struct buf
 #define MOST_TURNS 400
 
@@ -216,17 +219,58 @@ static struct patterns *with_regex(const char *regex, enum error code)
     return patterns;
 }
 
-/* Each a doubles the steps. How many make 100,000 depends on PCRE2's version, and on its JIT. */
+/* PCRE2's own count, which depends on its version and on its JIT. */
+static bool passes_steps(const char *regex, slice text, uint32_t steps)
+{
+    int error = 0;
+    size_t offset = 0;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)regex, PCRE2_ZERO_TERMINATED,
+                                     PCRE2_ANCHORED | PCRE2_NO_START_OPTIMIZE, &error, &offset, NULL);
+    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    pcre2_match_context *context = pcre2_match_context_create(NULL);
+    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+    pcre2_set_match_limit(context, steps);
+    int groups = pcre2_match(code, text.ptr, text.len, 0, 0, data, context);
+    pcre2_match_context_free(context);
+    pcre2_match_data_free(data);
+    pcre2_code_free(code);
+    return groups == PCRE2_ERROR_MATCHLIMIT;
+}
+
+/* The steps grow with the square of the length, so near the limit one more a adds under 1% to them. */
 TEST(backtracking)
 {
-    struct patterns *patterns = with_regex("key_(?:a|a){1,30}b", ERR_NONE);
-    for (size_t count = 13; count <= 18; count += 5) {
-        BYTES body = { 0 };
-        CHECK_OK(buf_put(&body, S("key_")));
-        put_copies(S("a"), count, &body);
-        check_verdict((struct scan_options){ patterns }, &body, count == 18 ? "backtracks" : NULL);
+    const char *regex = "key_a{0,900}a{0,900}a(?:b|c)";
+    struct patterns *patterns = with_regex(regex, ERR_NONE);
+    BYTES body = { 0 };
+    CHECK_OK(buf_put(&body, S("key_")));
+    while (!passes_steps(regex, buf_slice(&body), 100000)) {
+        CHECK(body.len < 900);
+        CHECK_OK(buf_put_byte(&body, 'a'));
     }
+    check_verdict((struct scan_options){ patterns }, &body, "backtracks");
+    buf_truncate(&body, body.len - 1);
+    CHECK(passes_steps(regex, buf_slice(&body), 99000));
+    check_verdict((struct scan_options){ patterns }, &body, NULL);
     patterns_free(patterns);
+}
+
+/* A scan begins with its search. Each block of input earns a little beside its bytes. */
+TEST(work_to_the_step)
+{
+    BYTES body = { 0 }, cleared = { 0 };
+    struct scan *scan = NULL;
+    CHECK_OK(scan_new(trial_scanner(), &(struct scan_options){ patterns_builtin() }, &scan));
+    struct search *search = (struct search *)scan;
+    CHECK_NUMBER(search->work_limit, 20000000);
+    put_copies(S(" "), 64 * KIB, &body);
+    CHECK_OK(scan_feed(scan, buf_slice(&body), &cleared));
+    while (scan_is_pending(scan))
+        CHECK_OK(scan_resume(scan, &cleared));
+    CHECK_NUMBER((search->work_limit - 20000000) / body.len, 80);
+    CHECK_OK(search_charge(search, search->work_limit - search->work));
+    CHECK_FAILS(search_charge(search, 1), ERR_UNSCANNABLE);
+    scan_free(scan);
 }
 
 TEST(the_longest_match_and_look_behind)

@@ -1,4 +1,5 @@
 #include "base/buf.h"
+#include "base/hash.h"
 #include "proxy/net/resolver.h"
 #include "tests/unit/check.h"
 
@@ -164,24 +165,30 @@ TEST(an_answer_expires)
           !is_cached_at(&scene, "long.test", answered + 300000));
 }
 
-/* A name has only four places to lie in, so some go before the table is full. */
-TEST(about_4096_names_are_kept)
+/* A name has only four places to lie in, so these are chosen to fill each set of four. */
+TEST(a_name_past_4096_takes_the_place_of_one)
 {
     CLEANUP(scene_close) struct scene scene;
     struct waiter waiter;
-    char name[32];
-    size_t kept = 0;
+    static char names[4097][32];
+    uint8_t sets[1024] = { 0 };
     scene_open(&scene);
-    for (int i = 0; i < 6000; i++) {
-        snprintf(name, sizeof name, "l%d.test", i);
-        ask(&scene, name, &waiter);
+    for (size_t count = 0, number = 0; count < COUNT_OF(names); number++) {
+        snprintf(names[count], sizeof names[count], "l%zu.test", number);
+        uint8_t *filled = &sets[hash_quick(slice_of(names[count])) % COUNT_OF(sets)];
+        if (*filled == 4 && count < 4096)
+            continue;
+        ++*filled;
+        ask(&scene, names[count++], &waiter);
         await(&scene, &waiter);
+        if (count < 4096)
+            continue;
+        size_t kept = 0;
+        for (size_t i = 0; i < count; i++)
+            kept += is_cached(&scene, names[i]);
+        CHECK_NUMBER(kept, 4096);
     }
-    for (int i = 0; i < 6000; i++) {
-        snprintf(name, sizeof name, "l%d.test", i);
-        kept += is_cached(&scene, name);
-    }
-    CHECK(kept > 3600 && kept <= 4096);
+    CHECK(is_cached(&scene, names[4096]));
 }
 
 TEST(a_server_that_has_been_quick_may_take_its_time)

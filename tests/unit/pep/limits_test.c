@@ -58,6 +58,30 @@ TEST(markdown_is_cleaned_up_to_each_limit)
     }
 }
 
+static result parse_items(size_t count, size_t *memory)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    CLEANUP(buf_free) struct buf text = { 0 };
+    cmark_node *root = NULL;
+    result outcome =
+        markdown_parse(sample_write(&(struct sample){ "", "- a\n" }, count, &text), &arena, &root, NULL);
+    *memory = arena.total;
+    return outcome;
+}
+
+/* What an item takes depends on the parser's version, so it is measured. The margin is the arena's padding.
+ */
+TEST(markdown_is_parsed_up_to_its_limit_of_memory)
+{
+    size_t few = 10000, memory = 0;
+    CHECK_OK(parse_items(few, &memory));
+    size_t under = few * 95 * MIB / memory, over = few * 101 * MIB / memory;
+    CHECK_OK(parse_items(under, &memory));
+    CHECK(memory > 94 * MIB);
+    CHECK_FAILS(parse_items(over, &memory), ERR_LIMIT);
+    CHECK(memory < 101 * MIB);
+}
+
 /* A length costs a step for each byte, so each of these clauses costs a little over a million. */
 TEST(a_schema_is_checked_up_to_its_limit_of_work)
 {
