@@ -92,7 +92,8 @@ def test_disk_for_spools(proxy, origin, three_tasks):
     def begin_pack(name, size):
         header = bytes([0xb0 | size & 15, *(0x80 | size >> shift & 127 for shift in (4, 11, 18)), size >> 25])
         fields = [*proxy_authorization(login(name)), ("Content-Length", 32 * MIB)]
-        pack = b"PACK" + struct.pack(">II", 2, 2) + header + packed[size]
+        padding = b"\x31\x78\x01" + b"\0\0\0\xff\xff" * 4000  # fills a scan's block, and yields nothing
+        pack = b"PACK" + struct.pack(">II", 2, 2) + header + packed[size] + padding
         return proxy.client().send(request_bytes("POST", origin.url + "/", origin.authority, fields, pack))
 
     if shutil.disk_usage(proxy.state).free < 10 << 30:
