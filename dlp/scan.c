@@ -4,6 +4,7 @@
 
 #define DEFAULT_DECODED_LIMIT (512 * MIB)
 #define DECODED_AS_INPUT (32 * MIB) /* so that what would pass as it is passes compressed too */
+#define FIRST_BLOCK_EXTRA KIB /* more than text holds back, so that a round number of bytes clears soon */
 #define RELEASE_BYTES (256 * KIB)
 #define STREAM_WORK 20000000 /* allowed whatever the size */
 #define WORK_PER_BLOCK 10000 /* and for each block, however small */
@@ -113,7 +114,8 @@ static size_t block_in(const struct scan *scan, size_t available)
 {
     if (scan->reads_as_cut)
         return available;
-    return available < SCAN_BLOCK_BYTES ? 0 : SCAN_BLOCK_BYTES;
+    size_t len = SCAN_BLOCK_BYTES + (scan->received == 0 ? FIRST_BLOCK_EXTRA : 0);
+    return available < len ? 0 : len;
 }
 
 bool scan_is_pending(const struct scan *scan)

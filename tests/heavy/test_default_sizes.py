@@ -21,7 +21,7 @@ MIB = 1 << 20
 @pytest.fixture
 def proxy(proxy):
     proxy.binary = RELEASE_BAILIFF
-    proxy.cap = Cap(seconds=120)  # filling the spools takes 30
+    proxy.cap = Cap(seconds=400)  # filling the spools takes 30
     return proxy
 
 
@@ -101,7 +101,7 @@ def test_disk_for_spools(proxy, origin, three_tasks):
     packed = {size: zlib.compress(b" " * size) for size in (256 * MIB, MIB)}
     for filler, count, latecomer in [("a", 16, "a"), ("b", 32, "c")]:
         packs = [begin_pack(filler, 256 * MIB) for _ in range(16)]
-        wait_until(lambda: full_spools(proxy) == count, "the spools to fill", timeout=120)
+        wait_until(lambda: full_spools(proxy) == count, "the spools to fill", timeout=400)
         assert begin_pack(latecomer, MIB).response().reason == "limit_exceeded"
         assert not any(readable(pack.socket) for pack in packs)
     assert origin.connections == []

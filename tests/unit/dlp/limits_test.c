@@ -263,7 +263,7 @@ TEST(work_to_the_step)
     CHECK_OK(scan_new(trial_scanner(), &(struct scan_options){ patterns_builtin() }, &scan));
     struct search *search = (struct search *)scan;
     CHECK_NUMBER(search->work_limit, 20000000);
-    put_copies(S(" "), 64 * KIB, &body);
+    put_copies(S(" "), 65 * KIB, &body);
     CHECK_OK(scan_feed(scan, buf_slice(&body), &cleared));
     while (scan_is_pending(scan))
         CHECK_OK(scan_resume(scan, &cleared));

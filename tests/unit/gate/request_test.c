@@ -70,11 +70,10 @@ TEST(a_body_is_held_until_64_kib_are_clear)
     rig_ask(&rig, "POST http://a.test/");
     rig_send(&rig, filler(64 * KIB));
     CHECK_NUMBER(rig.dials, 0);
-    rig_send(&rig, filler(SCAN_BLOCK_BYTES));
+    rig_send(&rig, filler(KIB));
     CHECK(rig.origin.body.len >= 64 * KIB);
     rig_end(&rig, "Note: " SECRET);
-    CHECK(rig.reason == REASON_SECRET_FOUND && rig.origin.body.len < 64 * KIB + SCAN_BLOCK_BYTES &&
-          !rig.origin.got_end);
+    CHECK(rig.reason == REASON_SECRET_FOUND && rig.origin.body.len < 65 * KIB && !rig.origin.got_end);
 }
 
 /* The scan holds its last bytes too, so the test stands in for one that has cleared all so far. */
