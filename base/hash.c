@@ -3,7 +3,6 @@
 #include "base/hash.h"
 
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
 
@@ -34,11 +33,31 @@ struct digest hash_sha256(slice bytes)
     return hasher_finish(&hasher);
 }
 
+static struct digest hash_padded(slice key, uint8_t pad, slice bytes)
+{
+    uint8_t block[SHA256_CBLOCK];
+    for (size_t i = 0; i < sizeof block; i++)
+        block[i] = (i < key.len ? key.ptr[i] : 0) ^ pad;
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_feed(&hasher, slice_at(block, sizeof block));
+    hasher_feed(&hasher, bytes);
+    explicit_bzero(block, sizeof block);
+    return hasher_finish(&hasher);
+}
+
+/* RFC 2104. libcrypto's HMAC() would first load its providers, which keeps a sandbox waiting for 2 ms. */
 struct digest hash_hmac(slice key, slice bytes)
 {
-    struct digest digest;
-    INVARIANT(HMAC(EVP_sha256(), key.ptr, (int)key.len, bytes.ptr, bytes.len, digest.bytes, NULL));
-    return digest;
+    struct digest short_key = { 0 };
+    if (key.len > SHA256_CBLOCK) {
+        short_key = hash_sha256(key);
+        key = slice_at(short_key.bytes, sizeof short_key.bytes);
+    }
+    struct digest inner = hash_padded(key, 0x36, bytes);
+    struct digest outer = hash_padded(key, 0x5c, slice_at(inner.bytes, sizeof inner.bytes));
+    explicit_bzero(&short_key, sizeof short_key);
+    return outer;
 }
 
 uint64_t hash_quick(slice bytes)
