@@ -117,7 +117,7 @@ static result load_authority(struct run *run, struct problem *problem)
 {
     TRY(server_load_authority(run->server, problem));
     const struct charter *charter = task_pin(roster_single(server_roster(run->server)));
-    result outcome = furnish_trust(&run->sandbox.plan, charter, server_keyring(run->server), problem);
+    result outcome = furnish_last_files(&run->sandbox.plan, charter, server_keyring(run->server), problem);
     charter_release(charter);
     return outcome;
 }

@@ -18,8 +18,8 @@ MUST_USE result sandbox_flags_try(const struct args *args, enum policy_isolation
                                   struct problem *problem);
 
 /* Fills a plan that has been started. With `writable` as SHARE_SCRATCH, nothing that the task writes comes
- * back. The plan has the work folder `folder`, which may be NULL, and no arguments or CA yet. ERR_SYSTEM says
- * that this host cannot give the isolation. */
+ * back. The plan has the work folder `folder`, which may be NULL, and neither arguments nor its last files
+ * yet. ERR_SYSTEM says that this host cannot give the isolation. */
 MUST_USE result sandbox_flags_plan(const struct args *args, const struct server_settings *settings,
                                    const struct charter *charter, const char *folder, enum share_use writable,
                                    struct plan *plan, struct problem *problem);

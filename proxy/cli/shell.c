@@ -87,7 +87,7 @@ static result plan_command(void *context, const struct launch_request *request, 
     uint64_t seconds = tool->timeout_seconds == NO_LIMIT ? DEFAULT_SECONDS : tool->timeout_seconds;
     plan->timeout_seconds = plan->timeout_seconds ? size_min(plan->timeout_seconds, seconds) : seconds;
     plan->as_root = false;
-    return furnish_trust(plan, charter, server_keyring(shell->server), problem);
+    return furnish_last_files(plan, charter, server_keyring(shell->server), problem);
 }
 
 result shell_start_launcher(const struct args *args, struct server *server,

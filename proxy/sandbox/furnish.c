@@ -135,11 +135,9 @@ static void add_git(struct plan *plan, const struct charter *charter)
     plan_add_file(plan, &OWN "git-credential"[1], 0755, git_credential());
 }
 
-result furnish_trust(struct plan *plan, const struct charter *charter, struct keyring *keyring,
-                     struct problem *problem)
+static result add_trust(struct plan *plan, const struct charter *charter, struct keyring *keyring,
+                        struct problem *problem)
 {
-    if (!plan->has_network)
-        return OK;
     /* Only a tunnel shows a task any certificate but the proxy's, and every client loads one root faster. */
     CLEANUP(buf_free) struct buf bundle = { 0 };
     need_ok(keyring_ca_pem(keyring, &bundle));
@@ -202,7 +200,6 @@ result furnish_tools(struct plan *plan, const struct charter *charter, const str
 {
     add_basics(plan);
     add_path(plan);
-    add_git(plan, charter);
     if (plan->has_network)
         add_proxy(plan, charter);
     struct strings all = { 0 };
@@ -217,4 +214,11 @@ result furnish_tools(struct plan *plan, const struct charter *charter, const str
         outcome = add_variable(plan, charter, scanner, all.items[i], problem);
     scanner_free(scanner);
     return outcome;
+}
+
+result furnish_last_files(struct plan *plan, const struct charter *charter, struct keyring *keyring,
+                          struct problem *problem)
+{
+    add_git(plan, charter);
+    return plan->has_network ? add_trust(plan, charter, keyring, problem) : OK;
 }

@@ -17,6 +17,6 @@ MUST_USE result furnish_bounds(struct plan *plan, const struct charter *charter,
 MUST_USE result furnish_tools(struct plan *plan, const struct charter *charter,
                               const struct strings *variables, struct problem *problem);
 
-/* Adds only files: those by which the task's clients trust the proxy's CA. */
-MUST_USE result furnish_trust(struct plan *plan, const struct charter *charter, struct keyring *keyring,
-                              struct problem *problem);
+/* Adds only files: git's settings, and those by which the task's clients trust the proxy's CA. */
+MUST_USE result furnish_last_files(struct plan *plan, const struct charter *charter, struct keyring *keyring,
+                                   struct problem *problem);

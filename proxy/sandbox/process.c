@@ -237,9 +237,13 @@ pid_t process_fork(void)
     return child;
 }
 
+/* fork() would copy the page tables, and posix_spawn() cannot tie the child's life to its parent's. The child
+ * only makes system calls, and no caller has a second thread or a signal handler that could run.
+ * NOLINTBEGIN(bugprone-unsafe-functions,*fork) */
 static pid_t start(const char *const *words, const int standard[3])
 {
-    pid_t child = process_fork();
+    pid_t child = vfork();
+    need(child >= 0, "cannot fork");
     if (child > 0)
         return child;
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -248,6 +252,7 @@ static pid_t start(const char *const *words, const int standard[3])
     descriptors_keep(NULL, 0);
     program_exec(words);
 }
+/* NOLINTEND(bugprone-unsafe-functions,*fork) */
 
 pid_t program_start(const char *const *words, int input, int output)
 {
