@@ -7,14 +7,16 @@
 #define DUMP_MARGIN 256 /* three lines */
 #define WORK_PER_ESCAPE 9
 
-static void find_utf16(const struct step *step, uint64_t *bitmap)
+static void find_utf16(const struct view *view, const struct step *step, uint64_t *bitmap)
 {
     const uint64_t *text = step->text;
+    uint64_t letter_before = step->from > view->base && alphabets.text.has[step->bytes[-1]];
     alphabets.kernels.classify(&alphabets.nul, step->bytes, step->words + 1, bitmap);
     for (size_t word = 0; word < step->words; word++) {
         unsigned __int128 letters = text[word] | (unsigned __int128)text[word + 1] << 64;
         unsigned __int128 nuls = bitmap[word] | (unsigned __int128)bitmap[word + 1] << 64;
-        nuls &= letters << 1 | letters >> 1;
+        nuls &= letters << 1 | letter_before | letters >> 1;
+        letter_before = text[word] >> 63;
         unsigned __int128 near = nuls >> 2 | nuls >> 4; /* every other unit may be a zero-width one */
         bitmap[word] = (uint64_t)(nuls & near & near >> 4 & near >> 8);
     }
@@ -210,7 +212,7 @@ static result follow_all(struct view *view, struct step *step)
 {
     uint64_t bitmap[STEP_WORDS + 1];
     if (!step->is_all_text && view->escapes_due & 1U << ESCAPE_UTF16 && memchr(step->bytes, 0, step->len)) {
-        find_utf16(step, bitmap);
+        find_utf16(view, step, bitmap);
         TRY(follow(view, step, ESCAPE_UTF16, bitmap));
     }
     bool has_percent = !step->is_all_base64 && memchr(step->bytes, '%', step->len);
