@@ -11,13 +11,16 @@
 #define SCRATCH_DISK "scratch.ext4"
 #define SCRATCH_DISK_SIZE "64G" /* sparse */
 
-/* What a guest's kernel would spend a fifth of its start on, and no task can use. Cubic is here for the type
- * information that it parses; the one link loses no packets. Modules' signatures are not enforced. */
+/* What a guest's kernel would spend a fifth of its start on, and no task can use. The first of BPF's steps
+ * would parse the kernel's type information, as would Cubic, which a link that loses no packets can spare. */
 #define SELF_TESTS "crypto_kdf108_init,blake2s_mod_init"
 #define TRACING                                                                                              \
     "ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,init_kprobe_trace,init_blk_tracer"
-#define OTHER_STEPS "slab_sysfs_init,btf_module_init,cubictcp_register,load_system_certificate_list"
-#define SHORTCUTS "cryptomgr.notests initcall_blacklist=" SELF_TESTS "," TRACING "," OTHER_STEPS
+#define BPF_STEPS                                                                                            \
+    "btf_module_init,bpf_rstat_kfunc_init,bpf_key_sig_kfuncs_init,kfunc_init,bpf_prog_test_run_init,"        \
+    "bpf_tcp_ca_kfunc_init"
+#define OTHER_STEPS "slab_sysfs_init,cubictcp_register,load_system_certificate_list"
+#define SHORTCUTS "cryptomgr.notests initcall_blacklist=" SELF_TESTS "," TRACING "," BPF_STEPS "," OTHER_STEPS
 
 uint64_t machine_memory(const struct plan *plan)
 {

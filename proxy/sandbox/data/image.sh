@@ -29,6 +29,7 @@ compressor=$(sed -n 's/^CONFIG_KERNEL_\(LZ4\|XZ\|ZSTD\|GZIP\)=y/\1/p' "boot/conf
 "$compressor" -d <payload >/built/vmlinux
 
 # The agent loads `base` and then each group that it needs, in the order of the files' names.
+# The kernel would hash each module that is marked as signed, though it enforces no signature.
 depmod -b . "$version"
 modules() {
     group=/built/initramfs/modules/$1 index=100
@@ -38,7 +39,8 @@ modules() {
         awk 'FILENAME == "base.list" { seen[$0] = 1 } $1 == "insmod" && !seen[$2]++ { print $2 }' base.list - >list
     while read -r file; do
         index=$((index + 1))
-        case $file in *.xz) xz -d ;; *) cat ;; esac <"$file" >"$group/$index"
+        case $file in *.xz) xz -d ;; *) cat ;; esac <"$file" |
+            LC_ALL=C sed '$s/~Module signature appended~$//' >"$group/$index"
     done <list
 }
 : >base.list
