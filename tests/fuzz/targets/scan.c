@@ -34,8 +34,15 @@ static void check_same_verdict(const struct trial *whole, const struct trial *cu
     if (is_clean(whole) != is_clean(cut) || (whole->code == ERR_NONE) != (cut->code == ERR_NONE))
         check_fail(__FILE__, __LINE__, "whole: %s %s; in pieces: %s %s", error_text(whole->code),
                    whole->cause.text, error_text(cut->code), cut->cause.text);
-    if (whole->code == ERR_NONE)
+}
+
+/* Where secrets overlap in different layers, the mask that is written last shows. */
+static void check_same_places_masked(const struct trial *whole, const struct trial *cut, slice body)
+{
+    if (whole->finding_count < 2)
         CHECK_SLICE(buf_slice(&cut->released), buf_slice(&whole->released));
+    for (size_t i = 0; !whole->is_recoded && i < body.len; i++)
+        CHECK_NUMBER(cut->released.ptr[i] == body.ptr[i], whole->released.ptr[i] == body.ptr[i]);
 }
 
 static void try_text(const struct patterns *patterns, slice text)
@@ -69,10 +76,14 @@ static void run(slice input)
     check_released(&small_blocks, options, input);
     CHECK_NUMBER(cut.code, whole.code);
     CHECK_NUMBER(cut.finding_count, whole.finding_count);
-    check_same_verdict(&whole, &cut);
+    if (whole.code == ERR_NONE)
+        CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole.released));
     /* Small blocks stand for edges anywhere in a long body. They cost other work than the proxy's do. */
-    if (!trial_ran_out_of_work(&whole) && !trial_ran_out_of_work(&small_blocks))
-        check_same_verdict(&whole, &small_blocks);
+    if (trial_ran_out_of_work(&whole) || trial_ran_out_of_work(&small_blocks))
+        return;
+    check_same_verdict(&whole, &small_blocks);
+    if (whole.code == ERR_NONE)
+        check_same_places_masked(&whole, &small_blocks, input);
 }
 
 static void sow_delta(void)
@@ -87,6 +98,17 @@ static void sow_delta(void)
                     &pack);
     CHECK_OK(buf_put(&pack, S("cccccccccccccccccccc")));
     seed_after(S("\0\x10"), buf_slice(&pack));
+}
+
+static void sow_overlap(void)
+{
+    BYTES key = { 0 }, body = { 0 };
+    sample_make("private-key", &key);
+    size_t last_line = slice_find(buf_slice(&key), S("-----END"));
+    CHECK_OK(buf_put(&body, slice_take(buf_slice(&key), last_line)));
+    wrap_hex(S("a key, " NEEDLE ", in a key"), &body);
+    CHECK_OK(buf_format(&body, "\n%.*s%600s", SLICE_ARGS(slice_skip(buf_slice(&key), last_line)), ""));
+    seed_after(S("\1\6"), buf_slice(&body));
 }
 
 static void sow(void)
@@ -107,6 +129,7 @@ static void sow(void)
     seed(S("\0\4a " CANARY " sings"));
     seed(S("\1\7QUJD" STRETCH "\3\x30 %41 " STRETCH "\1\x20" NEEDLE " text" STRETCH "\4\x40"));
     sow_delta();
+    sow_overlap();
 }
 
 TARGET(scan)
