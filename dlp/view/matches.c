@@ -4,6 +4,7 @@
 
 #define NOISE_BEFORE 12 /* a loose view's edges are doubted within these many bytes of binary data */
 #define NOISE_AFTER 6
+#define LOOSE_BYTES 256 /* of the longest match that is tried so */
 #define WORK_PER_TRY 50
 #define LONG_REACH 100
 
@@ -91,7 +92,7 @@ static result try_loosely(struct view *view, const struct pattern *pattern, size
     if (shift > 0)
         TRY(try_subject(view, pattern, subject, shift, 0, 0, &is_found));
     size_t stop = at;
-    size_t longest = size_min(pattern->shape.longest, 256) + NOISE_AFTER;
+    size_t longest = size_min(pattern->shape.longest, LOOSE_BYTES) + NOISE_AFTER;
     while (stop < size_min(end, at + longest) && alphabets.text.has[view->bytes.ptr[stop]])
         stop++;
     TRY(search_charge(view->search, stop - at));
@@ -256,12 +257,22 @@ static result find_keywords(struct view *view, struct step *step)
     return OK;
 }
 
+/* A hit may be decided by bytes that lie past its step. */
+static bool is_followed_by_text(const struct view *view, const struct step *step)
+{
+    size_t len = size_min(view_end(view) - (step->from + step->len), LOOSE_BYTES + NOISE_AFTER);
+    for (size_t i = 0; i < len; i++)
+        if (!alphabets.text.has[step->bytes[step->len + i]])
+            return false;
+    return true;
+}
+
 result matches_step(struct view *view, struct step *step)
 {
-    if (!step->is_all_text)
-        view->binary_until = step->from + step->len + NOISE_BEFORE;
     TRY(find_canaries(view, step));
     TRY(find_keywords(view, step));
+    if (!step->is_all_text || (view->hits.len > 0 && !is_followed_by_text(view, step)))
+        view->binary_until = step->from + step->len + NOISE_BEFORE;
     if (view->hits.len == 0 || (view->hits_due > view_end(view) && !step->is_last && !view->has_ended))
         return OK;
     return confirm_hits(view, step);

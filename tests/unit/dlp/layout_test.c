@@ -1,5 +1,6 @@
 /* Secrets as everyday tools print them. */
 #include "dlp/layers/deflate.h"
+#include "dlp/view/view.h"
 #include "tests/unit/check.h"
 #include "tests/unit/dlp/sample.h"
 #include "tests/unit/dlp/trial.h"
@@ -205,6 +206,20 @@ TEST(what_stands_beside_a_key_spoils_no_edge)
         sample_make("aws-access-key-id", &body);
         CHECK_OK(buf_put(&body, slice_of(rows[i][1])));
         check_found(buf_slice(&body), "aws-access-key-id");
+    }
+}
+
+TEST(binary_data_after_a_key_is_noticed_though_a_step_ends_before_it)
+{
+    for (size_t before = STEP_BYTES - 40; before <= STEP_BYTES; before++) {
+        CLEANUP(buf_free) struct buf body = { 0 };
+        check_case("%zu bytes before", before);
+        put_copies(S(" "), before, &body);
+        sample_make("aws-access-key-id", &body);
+        CHECK_OK(buf_put(&body, S("R\3")));
+        put_copies(S(" "), STEP_BYTES, &body);
+        CLEANUP(trial_free) struct trial trial = trial_in_blocks(PLAIN, buf_slice(&body), SIZE_MAX);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
     }
 }
 
