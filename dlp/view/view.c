@@ -389,7 +389,8 @@ static void settle(struct view *view)
         if (child->source == VIEW_PACKED)
             continue;
         view->text_hold = size_min(view->text_hold, view_mark_before(child, child->text_hold).in);
-        keep = size_min(keep, size_max(view_mark_before(child, child->base).in,
+        /* An escape is traced as it was read, which takes the byte before it too. */
+        keep = size_min(keep, size_max(offset_before(view_mark_before(child, child->base).in, 1, 0),
                                        offset_before(view->seen, MAX_SOURCE_BYTES, 0)));
     }
     if (keep > view->base) {
