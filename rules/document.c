@@ -1,5 +1,7 @@
 #include "rules/document.h"
 
+#include "rules/json_spelling.h"
+
 #include "base/buf.h"
 
 #include <jansson.h>
@@ -332,6 +334,9 @@ static result build_stream(struct builder *builder, struct node *root)
 result document_parse(slice bytes, const char *name, struct arena *arena, const struct node **root,
                       struct problem *problem)
 {
+    CLEANUP(buf_free) struct buf respelt = { 0 };
+    TRY(json_respell_as_yaml(bytes, &respelt));
+    bytes = respelt.len > 0 ? buf_slice(&respelt) : bytes;
     struct builder builder = { .bytes = bytes, .name = name, .arena = arena, .problem = problem };
     builder.stack.limit = (DOCUMENT_MAX_VALUES + 1) * sizeof(struct node);
     struct node *node = ARENA_NEW(arena, struct node, 1);

@@ -204,6 +204,25 @@ static json_t *normal_form_of(slice text)
     return form;
 }
 
+TEST(a_policy_in_json_means_what_json_means)
+{
+    static const char *const strings[] = { "\\ud83d\\ude00", "\\\\ud83d\\\\ude00",
+                                           "a \u2028 b",     "# \u2029 b",
+                                           "a\xc2\x85z",     "\x7f\xc2\x9f",
+                                           "\xef\xbf\xbf",   "\\\"\\/\u00e9\u20ac\U0001f600\x7f" };
+    for (size_t i = 0; i < 2 * COUNT_OF(strings); i++) {
+        CLEANUP(arena_free) struct arena arena = { 0 };
+        const char *schema = arena_format(&arena, "{\"properties\": {\"%s\": {\"const\": \"%s\"}}}",
+                                          strings[i / 2], strings[i / 2]);
+        json_auto_t *form = normal_form_of(
+            slice_of(arena_format(&arena, "%s{\"task_id\": \"t\", \"tools\": {\"a\": {\"schema\": %s}}}",
+                                  i % 2 ? "\xef\xbb\xbf" : "", schema)));
+        json_auto_t *meant = json_loads(schema, 0, NULL);
+        CHECK(json_equal(json_object_get(json_object_get(json_object_get(form, "tools"), "a"), "schema"),
+                         meant));
+    }
+}
+
 TEST(the_normal_form_is_a_policy_with_the_same_normal_form)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
