@@ -117,8 +117,7 @@ static result open_around(struct view *view, enum escape_kind kind, uint64_t off
                              kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL ? DUMP_MARGIN : 0);
     uint64_t start = offset_before(offset, margin, view->base);
     TRY(close_before(view, kind, start));
-    /* The caller skips the next 64 bytes. */
-    window->until = size_max(window->until, offset + 64 + margin);
+    window->until = size_max(window->until, escapes_covered_until(offset) + margin);
     if (window->child)
         return OK;
     while (start > view->base && alphabets.token.has[*view_at(view, start - 1)])
@@ -167,7 +166,7 @@ static result follow(struct view *view, const struct step *step, enum escape_kin
             continue;
         }
         TRY(open_around(view, kind, step->from + at));
-        at += 63;
+        at = escapes_covered_until(step->from + at) - step->from - 1;
     }
     return OK;
 }

@@ -91,7 +91,7 @@ static result follow_candidate(struct view *view, struct step *step, size_t at)
     }
     if (kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL) {
         heat_line(view, step, at);
-        view->dump_until = step->from + at + 48;
+        view->dump_until = escapes_covered_until(step->from + at);
     }
     return escapes_open(view, kind, step->from + at);
 }

@@ -45,6 +45,12 @@ MUST_USE result signs_step(struct view *view, struct step *step);
 MUST_USE result escapes_open(struct view *view, enum escape_kind kind, uint64_t offset);
 MUST_USE result escapes_step(struct view *view, struct step *step);
 
+/* A window for the escape at `offset` serves those before this too. It does not depend on where steps end. */
+static inline uint64_t escapes_covered_until(uint64_t offset)
+{
+    return (offset | 63) + 1;
+}
+
 MUST_USE result runs_step(struct view *view, struct step *step);
 
 /* The bytes that come of the line of digits that holds `offset`, if that line could be a value of its own. */
