@@ -19,3 +19,13 @@ struct scan_options secrets_options(enum scan_mode mode)
     }
     return (struct scan_options){ patterns, mode, .decoded_limit = 256 * KIB };
 }
+
+static bool costs_too_much(const struct trial *trial)
+{
+    return trial_ran_out_of_work(trial) || strstr(trial->cause.text, "limits.decoded_bytes");
+}
+
+bool secrets_cost_too_much(const struct trial *whole, const struct trial *small_blocks)
+{
+    return costs_too_much(whole) || costs_too_much(small_blocks);
+}

@@ -7,7 +7,7 @@ static void try_body(const struct patterns *patterns, slice body, size_t size)
     struct scan_options options = { patterns, SCAN_DENY, .decoded_limit = 64 * KIB };
     CLEANUP(trial_free) struct trial whole = trial_even(options, body, SIZE_MAX);
     CLEANUP(trial_free) struct trial cut = trial_even(options, body, size);
-    if (!trial_ran_out_of_work(&whole) && !trial_ran_out_of_work(&cut)) /* each piece here is a block */
+    if (!secrets_cost_too_much(&whole, &cut)) /* each piece here is a block */
         CHECK_NUMBER(cut.code == ERR_NONE, whole.code == ERR_NONE);
 }
 

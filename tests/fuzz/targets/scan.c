@@ -78,8 +78,8 @@ static void run(slice input)
     CHECK_NUMBER(cut.finding_count, whole.finding_count);
     if (whole.code == ERR_NONE)
         CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole.released));
-    /* Small blocks stand for edges anywhere in a long body. They cost other work than the proxy's do. */
-    if (trial_ran_out_of_work(&whole) || trial_ran_out_of_work(&small_blocks))
+    /* Small blocks stand for edges anywhere in a long body. */
+    if (secrets_cost_too_much(&whole, &small_blocks))
         return;
     check_same_verdict(&whole, &small_blocks);
     if (whole.code == ERR_NONE)
