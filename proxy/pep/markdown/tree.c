@@ -11,7 +11,7 @@
 /* cmark's allocator has no context and must not return NULL, so running out jumps out of the parser. */
 static _Thread_local struct heap {
     struct arena *arena;
-    size_t used;
+    size_t taken_before;
     jmp_buf exhausted;
 } *heap;
 
@@ -21,14 +21,13 @@ struct block {
 
 static void *heap_take(size_t count, size_t size)
 {
-    size_t room = MAX_MEMORY - size_min(heap->used, MAX_MEMORY);
+    size_t room = MAX_MEMORY - size_min(heap->arena->total - heap->taken_before, MAX_MEMORY);
     struct block *block = NULL;
     if (size == 0 || count <= room / size)
         block = arena_zeroed(heap->arena, 1, sizeof *block + count * size);
     if (!block)
         longjmp(heap->exhausted, 1);
     block->size = count * size;
-    heap->used += sizeof *block + block->size;
     return block + 1;
 }
 
@@ -163,7 +162,7 @@ result markdown_parse(slice text, struct arena *arena, cmark_node **out, struct 
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, cmark_gfm_core_extensions_ensure_registered);
-    struct heap own = { arena };
+    struct heap own = { arena, arena->total };
     *out = NULL;
     heap = &own;
     if (setjmp(own.exhausted) == 0)

@@ -69,17 +69,16 @@ static result parse_items(size_t count, size_t *memory)
     return outcome;
 }
 
-/* What an item takes depends on the parser's version, so it is measured. The margin is the arena's padding.
- */
+/* What an item takes depends on the parser's version, so it is measured. */
 TEST(markdown_is_parsed_up_to_its_limit_of_memory)
 {
     size_t few = 10000, memory = 0;
     CHECK_OK(parse_items(few, &memory));
-    size_t under = few * 95 * MIB / memory, over = few * 101 * MIB / memory;
+    size_t under = few * 95 * MIB / memory, over = few * 98 * MIB / memory;
     CHECK_OK(parse_items(under, &memory));
-    CHECK(memory > 94 * MIB);
+    CHECK(memory > 93 * MIB);
     CHECK_FAILS(parse_items(over, &memory), ERR_LIMIT);
-    CHECK(memory < 101 * MIB);
+    CHECK(memory < 97 * MIB);
 }
 
 /* A length costs a step for each byte, so each of these clauses costs a little over a million. */
