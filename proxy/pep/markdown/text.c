@@ -119,6 +119,15 @@ static slice fuzzy_link_at(const struct writer *writer, uint8_t last, slice text
     return !is_one_of(byte_at(text, len), ":@") && name_is_listed(writer, name) ? S("") : name;
 }
 
+/* Backticks mean nothing in HTML, so there a URL within a name must be judged like any other. */
+static slice before_bare_url(slice text, size_t offset, slice name)
+{
+    size_t len = 0;
+    while (len < name.len && bare_url_at(text, offset + len).len == 0)
+        len++;
+    return slice_take(name, len);
+}
+
 /* No escape stops every renderer from linking it, but none links code. */
 static result put_as_code(struct writer *writer, slice name)
 {
@@ -149,6 +158,7 @@ result writer_flush(struct writer *writer, uint8_t next)
         uint8_t last = writer_is_at_margin(writer) ? 0 : writer->out->ptr[writer->out->len - 1];
         slice url = bare_url_at(text, i),
               name = url.len ? S("") : fuzzy_link_at(writer, last, slice_skip(text, i));
+        name = writer->in_html ? before_bare_url(text, i, name) : name;
         if (url.len > 0 || name.len > 0) {
             TRY(url.len > 0 ? put_bare_url(writer, url) : put_as_code(writer, name));
             i += url.len + name.len - 1;
