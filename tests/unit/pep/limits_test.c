@@ -76,7 +76,7 @@ TEST(markdown_is_parsed_up_to_its_limit_of_memory)
     CHECK_OK(parse_items(few, &memory));
     size_t under = few * 95 * MIB / memory, over = few * 98 * MIB / memory;
     CHECK_OK(parse_items(under, &memory));
-    CHECK(memory > 93 * MIB);
+    CHECK(memory > 94 * MIB);
     CHECK_FAILS(parse_items(over, &memory), ERR_LIMIT);
     CHECK(memory < 97 * MIB);
 }
