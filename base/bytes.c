@@ -24,6 +24,11 @@ static bool is_space(uint8_t byte)
     return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
 }
 
+size_t slice_bom_len(slice text)
+{
+    return slice_starts(text, S("\xef\xbb\xbf")) ? 3 : 0;
+}
+
 slice slice_trim(slice bytes)
 {
     while (bytes.len > 0 && is_space(bytes.ptr[0]))

@@ -105,6 +105,9 @@ size_t slice_find(slice bytes, slice needle);
 bool slice_contains(slice bytes, slice needle);
 slice slice_trim(slice bytes); /* of spaces, tabs, CR and LF */
 
+/* The length of the UTF-8 byte-order mark that `text` starts with, or 0. */
+size_t slice_bom_len(slice text);
+
 /* Returns what precedes the first `separator` and leaves what follows in `*rest`; all of it if there is none.
  */
 slice slice_split(slice *rest, uint8_t separator);

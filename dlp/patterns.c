@@ -234,9 +234,7 @@ static result add_spelling(struct patterns *patterns, struct canary canary, uint
 result patterns_add_canary(struct patterns *patterns, const char *name, slice value, bool is_credential,
                            struct problem *problem)
 {
-    if (slice_starts(value, S("\xef\xbb\xbf")))
-        value = slice_skip(value, 3);
-    value = slice_trim(value);
+    value = slice_trim(slice_skip(value, slice_bom_len(value)));
     if (value.len < CANARY_MIN_BYTES)
         return problem_set(problem, ERR_INVALID,
                            "the value has %zu bytes; under %d it would turn up in honest traffic by chance",

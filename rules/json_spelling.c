@@ -4,8 +4,6 @@
 
 #include <jansson.h>
 
-#define BYTE_ORDER_MARK S("\xef\xbb\xbf")
-
 static unsigned escaped_unit(slice text)
 {
     uint8_t unit[2];
@@ -41,7 +39,7 @@ static unsigned take_misread(slice *rest)
 
 static bool needs_respelling(slice text)
 {
-    slice json = slice_skip(text, slice_starts(text, BYTE_ORDER_MARK) ? BYTE_ORDER_MARK.len : 0);
+    slice json = slice_skip(text, slice_bom_len(text));
     for (slice rest = json; rest.len > 0;) {
         if (take_misread(&rest)) {
             json_auto_t *value = json_loadb((const char *)json.ptr, json.len, 0, NULL);

@@ -36,7 +36,7 @@ static result read_password(struct args *args, const json_t *settings, struct cl
     slice password = slice_of(control_text(settings, "password"));
     if (password.len == 0 && args_has(args, "password-file")) {
         TRY(file_read(args_value(args, "password-file"), 4 * KIB, &text, problem));
-        buf_consume(&text, slice_starts(buf_slice(&text), S("\xef\xbb\xbf")) ? 3 : 0);
+        buf_consume(&text, slice_bom_len(buf_slice(&text)));
         password = slice_trim(buf_slice(&text));
     }
     if (password.len == 0)

@@ -31,8 +31,7 @@ static result explained(result outcome, const char *name, struct problem *proble
 /* Undoes what editors and shells add to a one-value file: a byte-order mark, and PowerShell's UTF-16. */
 static result drop_marks(struct buf *text)
 {
-    if (slice_starts(buf_slice(text), S("\xef\xbb\xbf")))
-        buf_consume(text, 3);
+    buf_consume(text, slice_bom_len(buf_slice(text)));
     bool is_big_endian = slice_starts(buf_slice(text), S("\xfe\xff"));
     if (!is_big_endian && !slice_starts(buf_slice(text), S("\xff\xfe")))
         return OK;

@@ -116,7 +116,7 @@ static void skip_blanks(struct log_reader *reader)
     slice rest = buf_slice(&reader->text);
     while (rest.len > 0) {
         uint8_t byte = rest.ptr[0];
-        bool is_bom = slice_starts(rest, S("\xef\xbb\xbf"));
+        bool is_bom = slice_bom_len(rest) > 0;
         if (byte == '\r' || byte == '\n') {
             reader->breaks += byte == '\r' || !reader->is_after_cr;
             reader->is_in_long_line = false;
