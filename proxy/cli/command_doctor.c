@@ -1,9 +1,12 @@
 #include "proxy/cli/sandbox_flags.h"
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/cgroup.h"
+#include "proxy/sandbox/firewall.h"
 #include "proxy/sandbox/image.h"
 
+#include <errno.h>
 #include <jansson.h>
+#include <sched.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -75,6 +78,19 @@ static void check_limit(json_t *checks, const char *name, uint64_t memory, uint6
     add_check(checks, name, outcome, "cgroups enforce it", problem.text);
 }
 
+static void check_firewall(json_t *checks)
+{
+    int namespaces = CLONE_NEWNET | (host_is_privileged() ? 0 : CLONE_NEWUSER);
+    pid_t trial = process_fork();
+    if (trial == 0)
+        _exit(unshare(namespaces) == 0 && firewall_start(FIREWALL_OWN) >= 0 ? 0 : errno);
+    int error = process_wait(trial);
+    const char *advice =
+        *namespace_advice() ? namespace_advice() : "; run: sudo modprobe -a " FIREWALL_MODULES;
+    add_check(checks, "packet log", error ? FAIL(ERR_SYSTEM) : OK, "nftables took a sandbox's rules",
+              lasting_text("cannot give nftables a sandbox's rules: %s%s", strerror(error), advice));
+}
+
 static void check_rest(json_t *checks, const char *image)
 {
     struct problem problem;
@@ -84,8 +100,7 @@ static void check_rest(json_t *checks, const char *image)
     add_check(checks, "image", outcome, image, problem.text);
     check_limit(checks, "memory limit", 1024 * MIB, 0);
     check_limit(checks, "cpu limit", 0, 1);
-    add_check(checks, "packet log", backend_need_program("nft", "nftables", &problem),
-              "nftables is installed", problem.text);
+    check_firewall(checks);
 }
 
 static int examine(struct args *args)

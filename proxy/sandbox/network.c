@@ -1,7 +1,5 @@
 #include "proxy/sandbox/network.h"
 
-#include "base/embed.h"
-
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <net/if.h>
@@ -11,16 +9,7 @@
 #include <unistd.h>
 
 #include <linux/if_tun.h>
-#include <linux/netfilter/nfnetlink_log.h>
 #include <linux/rtnetlink.h>
-
-EMBEDDED(own_firewall)
-EMBEDDED(tap_firewall)
-
-enum {
-    LOG_GROUP = 1,
-    LOGGED_BYTES = 80 /* the longest IPv4 header, and ports */
-};
 
 static void control(unsigned long request, void *argument, const char *device)
 {
@@ -109,54 +98,4 @@ int network_listen(int type, uint16_t port)
              (type == SOCK_DGRAM || listen(listener, SOMAXCONN) == 0),
          "cannot listen on the sandbox's port %u", port);
     return listener;
-}
-
-int network_packet_log(void)
-{
-    struct {
-        struct nlmsghdr header;
-        struct nfgenmsg group;
-        struct nlattr command_header;
-        struct nfulnl_msg_config_cmd command;
-        _Alignas(NLA_ALIGNTO) struct nlattr mode_header;
-        struct nfulnl_msg_config_mode mode;
-    } request = {
-        { sizeof request, NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, NLM_F_REQUEST | NLM_F_ACK },
-        { AF_UNSPEC, NFNETLINK_V0, htons(LOG_GROUP) },
-        { NLA_HDRLEN + sizeof request.command, NFULA_CFG_CMD },
-        { NFULNL_CFG_CMD_BIND },
-        { NLA_HDRLEN + sizeof request.mode, NFULA_CFG_MODE },
-        { htonl(LOGGED_BYTES), NFULNL_COPY_PACKET },
-    };
-    struct {
-        struct nlmsghdr header;
-        struct nlmsgerr outcome;
-    } answer;
-    int log = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_NETFILTER);
-    if (log < 0)
-        return -1;
-    if (send(log, &request, sizeof request, 0) < 0 || recv(log, &answer, sizeof answer, 0) != sizeof answer ||
-        answer.outcome.error != 0) {
-        close(log);
-        return -1;
-    }
-    return log;
-}
-
-static pid_t load(slice rules)
-{
-    const char *nft = program_find("nft");
-    if (!nft)
-        return -1;
-    return program_start(WORDS(nft, (const char *)rules.ptr), -1, -1);
-}
-
-pid_t network_filter_own(void)
-{
-    return load(own_firewall());
-}
-
-pid_t network_filter_tap(void)
-{
-    return load(tap_firewall());
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "proxy/sandbox/process.h"
 
-/* From the range for benchmarks (RFC 2544), which nothing real uses. The firewalls in data/ name them too. */
+/* From the range for benchmarks (RFC 2544), which nothing real uses. The rules in data/ name them too. */
 #define GATEWAY_ADDRESS "198.18.0.1"
 #define GUEST_ADDRESS "198.18.0.2"
 #define GATEWAY_PROXY_PORT 3128
@@ -17,10 +17,3 @@ void network_allow_ping(gid_t group); /* so that a ping is refused and logged li
 
 int network_tap(void);                       /* up, with the gateway's address */
 int network_listen(int type, uint16_t port); /* on the gateway's address; does not block */
-
-/* A netlink socket for the first bytes of each packet that the firewall logs, or -1. Does not block. */
-int network_packet_log(void);
-
-/* Starts nft, or returns -1 if there is none. The first is for programs in this namespace. */
-pid_t network_filter_own(void);
-pid_t network_filter_tap(void);

@@ -2,6 +2,7 @@
 
 #include "proxy/sandbox/backend.h"
 #include "proxy/sandbox/cgroup.h"
+#include "proxy/sandbox/firewall.h"
 #include "proxy/sandbox/network.h"
 #include "proxy/store/file.h"
 
@@ -44,22 +45,26 @@ static void detach(const struct sandbox *sandbox)
     need(chdir(sandbox->scratch.path) == 0, "cannot enter %s", sandbox->scratch.path);
 }
 
-/* Returns nft while it loads, or -1. */
-static pid_t open_doors(struct sandbox *sandbox)
+/* Returns false if packets that are refused will go unlogged. */
+static bool open_doors(struct sandbox *sandbox)
 {
     bool is_machine = sandbox->plan.backend->is_machine;
     network_up("lo");
     if (!sandbox->plan.has_network) {
         descriptors_send(sandbox->control[INSIDE], S("."), NULL, 0);
-        return -1;
+        return true;
     }
-    pid_t firewall = is_machine ? network_filter_tap() : network_filter_own();
+    int log = firewall_start(is_machine ? FIREWALL_TAP : FIREWALL_OWN);
     if (is_machine)
         sandbox->tap = network_tap();
     else
         network_address("lo:0", GATEWAY_ADDRESS, "255.255.255.255");
     network_allow_ping(sandbox->is_privileged ? sandbox->group : 0);
-    int log = network_packet_log();
+    /* Without a route a packet would be refused before the firewall could log it. */
+    if (!is_machine && log >= 0) {
+        network_default_route("lo", NULL);
+        network_loop_ipv6();
+    }
     struct doors doors = { {
         [DOOR_PROXY] = network_listen(SOCK_STREAM, GATEWAY_PROXY_PORT),
         [DOOR_HTTP] = network_listen(SOCK_STREAM, 80),
@@ -72,19 +77,7 @@ static pid_t open_doors(struct sandbox *sandbox)
     need(descriptors_send(sandbox->control[INSIDE], S("."), doors.at, DOOR_COUNT),
          "cannot hand over sockets");
     doors_close(&doors);
-    return firewall;
-}
-
-static bool finish_network(const struct sandbox *sandbox, pid_t firewall)
-{
-    if (firewall < 0 || process_wait(firewall) != 0)
-        return false;
-    /* Without a route a packet would be refused before the firewall could log it. */
-    if (!sandbox->plan.backend->is_machine) {
-        network_default_route("lo", NULL);
-        network_loop_ipv6();
-    }
-    return true;
+    return log >= 0;
 }
 
 /* The cgroup enforces the share; this is so that programs start as many threads as they have CPUs. */
@@ -130,7 +123,7 @@ void supervisor_run(struct sandbox *sandbox)
 {
     const struct backend *backend = sandbox->plan.backend;
     detach(sandbox);
-    pid_t firewall = open_doors(sandbox);
+    bool logs_packets = open_doors(sandbox);
     backend->prepare(sandbox);
     if (!backend->listens)
         need(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sandbox->stream) == 0,
@@ -139,7 +132,7 @@ void supervisor_run(struct sandbox *sandbox)
     close(sandbox->stream[INSIDE]);
     struct supervisor_report report = {
         .copied = backend->is_machine ? UINT64_MAX : sandbox->copied,
-        .lacks_firewall = sandbox->plan.has_network && !finish_network(sandbox, firewall),
+        .lacks_firewall = !logs_packets,
     };
     descriptors_send(sandbox->control[INSIDE], VALUE_SLICE(report),
                      (int[]){ sandbox->stream[OUTSIDE], sandbox->root }, sandbox->root < 0 ? 1 : 2);

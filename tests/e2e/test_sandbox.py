@@ -1,12 +1,15 @@
 """`bailiff run` and `doctor`, on the namespace back end. tests/heavy runs the same suite on the others."""
+import errno
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
+import seccomp
 
 from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run
 from harness.proxy import field, write_policy
@@ -14,6 +17,7 @@ from harness.sandbox_suite import Suite
 from harness.tools import Approver
 
 STRANGER = 61234
+NETLINK_NETFILTER = 12
 
 
 class TestNamespace(Suite):
@@ -221,3 +225,24 @@ def test_doctor_says_what_works_and_what_would_fix_the_rest(tmp_path):
     checks = {check["name"]: check for check in report["checks"]}
     assert (done.returncode, report["auto"]) == (0, "namespace")
     assert not checks["gvisor"]["works"] and "apt-get install runsc" in checks["gvisor"]["detail"]
+    assert checks["packet log"]["works"]
+
+
+def lose_netfilter():
+    calls = seccomp.SyscallFilter(seccomp.ALLOW)
+    calls.add_rule(seccomp.ERRNO(errno.EPROTONOSUPPORT), "socket",
+                   seccomp.Arg(0, seccomp.EQ, socket.AF_NETLINK),
+                   seccomp.Arg(2, seccomp.EQ, NETLINK_NETFILTER))
+    calls.load()
+
+
+def test_a_kernel_without_nftables_still_isolates_and_is_named(sandbox, origin, network):
+    address = network.add_address(network.PUBLIC_IPV4)
+    script = f"curl -sS {origin.url}/in; curl -s --noproxy '*' http://{address}:{origin.port}/out || echo $?"
+    done = sandbox.allow(origin).shell(script, preexec_fn=lose_netfilter)
+    assert done.stdout.endswith("7\n") and [request.path for request in origin.requests] == ["/in"]
+    assert "packets will not be logged" in done.stderr
+
+    report = json.loads(bailiff("doctor", "--json", env=sandbox.env, preexec_fn=lose_netfilter).stdout)
+    check, = (check for check in report["checks"] if check["name"] == "packet log")
+    assert not check["works"] and "modprobe" in check["detail"]

@@ -19,13 +19,19 @@ from pathlib import Path
 import pytest
 
 from .http import Response
-from .process import run
+from .process import ROOT, run
 from .proxy import field, write_policy
 from .samples import fresh_github_token
 from .sandbox import GATEWAY, descendants, is_running
 from .waiting import wait_until
 
 BOOT_PATIENCE = 120
+
+
+def as_nft_loads(rules, hook):
+    table = f"""table inet bailiff {{ chain {hook} {{ type filter hook {hook} priority 0; policy drop
+        {(ROOT / "proxy/sandbox/data" / rules).read_text()} }}; }}"""
+    return run("unshare", "--net", "sh", "-euc", 'nft "$0"; nft list ruleset', table, check=True).stdout
 
 
 def wheel():
@@ -166,6 +172,17 @@ class Suite:
         assert {field(event, "event.kind") for event in refusals} == {"alert"}
         assert "lookup unlisted.test" in done.stderr and "egress.allow" in done.stderr
         assert f"tcp [{targets.ipv6}]:{targets.port}: " in done.stderr
+
+    def test_each_firewall_is_what_nft_makes_of_its_rules(self, sandbox):
+        task = sandbox.allow("ok.test").begin(
+            f"echo; read -r go; {'nft list ruleset' if self.is_machine else ''}", flags=["--as-root"])
+        assert task.stdout.readline() == "\n"
+        supervisor = descendants(task.pid)[0]
+        outside = run("nsenter", "--net", "--target", supervisor, "nft", "list", "ruleset").stdout
+        inside = task.communicate("go\n")[0]
+
+        own, tap = as_nft_loads("own_rules.txt", "output"), as_nft_loads("tap_rules.txt", "prerouting")
+        assert (outside, inside) == ((tap, own) if self.is_machine else (own, ""))
 
     def test_root_with_no_firewall_reaches_neither_the_host_nor_a_second_task(
             self, targets, sandbox, new_origin):

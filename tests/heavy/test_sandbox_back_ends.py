@@ -49,11 +49,9 @@ class TestGvisor(Suite):
 class Machine(Suite):
     is_machine = True
 
-    def test_the_guest_has_its_size_its_packages_and_a_default_deny_firewall(self, sandbox):
-        done = sandbox.allow("ok.test").shell("head -1 /proc/meminfo; tree --version; nft list ruleset",
-                                              flags=["--as-root"])
+    def test_the_guest_has_its_size_and_its_packages(self, sandbox):
+        done = sandbox.shell("head -1 /proc/meminfo; tree --version")
         assert 1.8 < int(done.stdout.split()[1]) / 2**20 < 2
-        assert "policy drop" in done.stdout
 
 
 class TestQemu(Machine):

@@ -8,7 +8,6 @@ struct agent {
     bool is_machine;
     int scratch;    /* a machine's scratch disk */
     int packet_log; /* or -1 */
-    pid_t firewall; /* nft while it loads, or -1 */
 
     struct strings arguments, variables;
     const char *folder;

@@ -1,3 +1,4 @@
+#include "proxy/sandbox/firewall.h"
 #include "proxy/sandbox/guest/agent.h"
 #include "proxy/sandbox/network.h"
 #include "proxy/sandbox/tree.h"
@@ -77,8 +78,8 @@ static void enter_root(struct agent *agent)
 
 static void join_network(struct agent *agent)
 {
-    agent->firewall = network_filter_own();
-    agent->packet_log = network_packet_log();
+    agent->packet_log = firewall_start(FIREWALL_OWN);
+    need(agent->packet_log >= 0, "cannot load the guest's firewall");
     setting_write("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
     network_allow_ping(GUEST_USER);
     network_address("eth0", GUEST_ADDRESS, "255.255.255.252");
@@ -124,8 +125,6 @@ void machine_boot(struct agent *agent, const char *transport, bool has_network)
 void machine_seal(struct agent *agent)
 {
     clock_settime(CLOCK_REALTIME, &agent->start.now);
-    if (agent->firewall > 0 && process_wait(agent->firewall) != 0)
-        die("cannot load the guest's firewall");
     if (!agent->start.as_root)
         strings_push(&agent->read_only, "/");
     for (size_t i = 0; i < agent->read_only.count; i++)

@@ -28,7 +28,7 @@ static void receive_job(struct agent *agent)
 int main(void)
 {
     const char *transport = getenv("CHANNEL");
-    struct agent agent = { .is_machine = transport != NULL, .packet_log = -1, .firewall = -1 };
+    struct agent agent = { .is_machine = transport != NULL, .packet_log = -1 };
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_DUMPABLE, 0); /* the command may have the same user */
     umask(022);
