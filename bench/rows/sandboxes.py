@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Callable, Sequence
 
@@ -90,15 +90,29 @@ def has_kvm() -> bool:
     return os.path.exists("/dev/kvm") and bool(re.search(r" (vmx|svm) ", Path("/proc/cpuinfo").read_text()))
 
 
-def bare_qemu(lab: Lab) -> list[object]:
+def bare_qemu(lab: Lab, kernel_flag: str = "") -> list[object]:
     megahertz = re.findall(r"cpu MHz\s*: (\d+)", Path("/proc/cpuinfo").read_text())[0]
     processor = ["kvm", "-cpu", "host", "-smp", 2] if has_kvm() else ["tcg", "-cpu", "max"]
     return ["qemu-system-x86_64", "-M", "microvm", "-nodefaults", "-display", "none", "-no-reboot",
             "-m", 2048, "-serial", "stdio", "-accel", *processor, "-kernel", image(lab) / "vmlinux",
             "-initrd", bare_initramfs(lab), "-append",
-            f"console=ttyS0 quiet panic=-1 cryptomgr.notests reboot=t tsc_early_khz={megahertz}000",
+            f"console=ttyS0 quiet panic=-1 cryptomgr.notests reboot=t tsc_early_khz={megahertz}000 "
+            + kernel_flag,
             "-drive", f"id=root,file={image(lab)}/root.ext4,format=raw,if=none,readonly=on",
             "-device", "virtio-blk-device,drive=root"]
+
+
+@cache
+def skipped_kernel_steps(bailiff: Path, folder: Path) -> str:
+    flags = subprocess.run([bailiff, "run", "--isolation", "qemu", "--state", folder / "sandbox-state",
+                            "--", "cat", "/proc/cmdline"], env=SETTINGS, cwd=folder / "work",
+                           stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True).stdout
+    return next(flag for flag in flags.split() if flag.startswith("initcall_blacklist="))
+
+
+def tuned_qemu(lab: Lab) -> list[object]:
+    """Spared the same steps as Bailiff's guest, which shows what `run` costs before it wins any time back."""
+    return bare_qemu(lab, skipped_kernel_steps(lab.bailiff, lab.folder))
 
 
 def bare_firecracker(lab: Lab) -> list[object]:
@@ -116,19 +130,19 @@ def added_to_bubblewrap(lab: Lab) -> float:
     return first_answer_ms(partial(in_bailiff, "namespace"), lab) - first_answer_ms(bare_bubblewrap, lab)
 
 
-def beside_bare(isolation: str, bare: Command, goal: Goal | None) -> Row:
+def beside_bare(isolation: str, goal: Goal | None, **others: Command) -> Row:
+    commands: dict[str, Command] = {"Bailiff": partial(in_bailiff, isolation), **others}
     return Row(f"start-{isolation}", f"From run to the first response, {isolation}", "ms",
-               {"Bailiff": partial(first_answer_ms, partial(in_bailiff, isolation)),
-                "bare": partial(first_answer_ms, bare)}, goal)
+               {name: partial(first_answer_ms, command) for name, command in commands.items()}, goal)
 
 
 WITHIN_A_TENTH = Goal(1 / 1.1, against="bare")
 IS_ROOT = os.geteuid() == 0
 ROWS = [
-    beside_bare("namespace", bare_bubblewrap, None),
+    beside_bare("namespace", None, bare=bare_bubblewrap),
     Row("start-added", "What run adds to bubblewrap", "ms", {"Bailiff": added_to_bubblewrap}, Goal(30)),
-    *[beside_bare("gvisor", bare_gvisor, WITHIN_A_TENTH)] * IS_ROOT,
-    beside_bare("qemu", bare_qemu, WITHIN_A_TENTH),
-    *[beside_bare("firecracker", bare_firecracker, WITHIN_A_TENTH)]
+    *[beside_bare("gvisor", WITHIN_A_TENTH, bare=bare_gvisor)] * IS_ROOT,
+    beside_bare("qemu", WITHIN_A_TENTH, bare=bare_qemu, tuned=tuned_qemu),
+    *[beside_bare("firecracker", WITHIN_A_TENTH, bare=bare_firecracker)]
     * bool(IS_ROOT and has_kvm() and shutil.which("firecracker", path=SETTINGS["PATH"])),
 ]
