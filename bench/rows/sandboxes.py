@@ -17,6 +17,7 @@ from ..row import Goal, Row
 MARK = b"VERSION_ID"  # in the origin's answer, and in the file that a bare guest, which has no network, reads
 SETTINGS = {**ENVIRONMENT, "PATH": f"/usr/local/bin:{ENVIRONMENT['PATH']}",
             **{name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ}}
+EMULATED_CPU = "max,erms=off,fsrm=off"  # as `run` has it; QEMU's default processor lacks both too
 Command = Callable[[Lab], Sequence[object]]
 
 
@@ -92,7 +93,7 @@ def has_kvm() -> bool:
 
 def bare_qemu(lab: Lab, kernel_flag: str = "") -> list[object]:
     megahertz = re.findall(r"cpu MHz\s*: (\d+)", Path("/proc/cpuinfo").read_text())[0]
-    processor = ["kvm", "-cpu", "host", "-smp", 2] if has_kvm() else ["tcg", "-cpu", "max"]
+    processor = ["kvm", "-cpu", "host", "-smp", 2] if has_kvm() else ["tcg", "-cpu", EMULATED_CPU]
     return ["qemu-system-x86_64", "-M", "microvm", "-nodefaults", "-display", "none", "-no-reboot",
             "-m", 2048, "-serial", "stdio", "-accel", *processor, "-kernel", image(lab) / "vmlinux",
             "-initrd", bare_initramfs(lab), "-append",

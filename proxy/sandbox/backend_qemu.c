@@ -9,6 +9,10 @@
 
 #define PROGRAM "qemu-system-x86_64"
 
+/* Every instruction that programs may need, but no promise that `rep movsb` is fast: QEMU copies byte by
+ * byte. Linux takes FSRM to imply ERMS, so the two go together. */
+#define EMULATED_CPU "max,erms=off,fsrm=off"
+
 static result check(struct problem *problem)
 {
     TRY(backend_need_program(PROGRAM, "qemu-system-x86", problem));
@@ -57,8 +61,9 @@ static void become_runtime(struct sandbox *sandbox)
                 "-display", "none", "-no-reboot", "-serial", "stdio", "-sandbox",
                 "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     STRINGS_ADD(&words, "-accel", plan->emulates ? "tcg,tb-size=128" : "kvm", "-cpu",
-                plan->emulates ? "max" : "host", "-m", lasting_text("%" PRIu64, machine_memory(plan) / MIB),
-                "-smp", lasting_text("%" PRIu64, machine_vcpus(plan)));
+                plan->emulates ? EMULATED_CPU : "host", "-m",
+                lasting_text("%" PRIu64, machine_memory(plan) / MIB), "-smp",
+                lasting_text("%" PRIu64, machine_vcpus(plan)));
     STRINGS_ADD(&words, "-kernel", "/guest/vmlinux", "-initrd", "/guest/initramfs.cpio", "-append",
                 machine_command_line(plan, lasting_text("reboot=t %s", plan->emulates ? clock_rate() : ""),
                                      "serial"));
