@@ -67,8 +67,8 @@ result machine_check_kvm(struct problem *problem)
 
 const char *machine_command_line(const struct plan *plan, const char *extra, const char *transport)
 {
-    return lasting_text("console=ttyS0 loglevel=4 panic=-1 " SHORTCUTS " %s CHANNEL=%s%s", extra, transport,
-                        plan->has_network ? " NETWORK=1" : "");
+    return lasting_text("console=ttyS0 loglevel=4 panic=-1 " SHORTCUTS " %s CHANNEL=%s%s%s", extra, transport,
+                        plan->has_network ? " NETWORK=1" : "", plan->as_root ? " AS_ROOT=1" : "");
 }
 
 /* The image holds only modules, so that it serves every release of Bailiff. The kernel reads on past the end

@@ -53,6 +53,11 @@ class Machine(Suite):
         done = sandbox.shell("head -1 /proc/meminfo; tree --version")
         assert 1.8 < int(done.stdout.split()[1]) / 2**20 < 2
 
+    def test_root_can_write_more_to_the_system_than_fits_in_memory(self, sandbox):
+        done = sandbox.allow(sandbox={"memory": "256MiB"}).shell(
+            "head -c 300M /dev/zero > /usr/large; stat -c %s /usr/large", flags=["--as-root"])
+        assert int(done.stdout) == 300 * 2**20
+
 
 class TestQemu(Machine):
     @pytest.fixture

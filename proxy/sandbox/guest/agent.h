@@ -17,7 +17,7 @@ struct agent {
 };
 
 /* boot.c. As a virtual machine's init: returns in a child, with the root mounted and the channel open. */
-void machine_boot(struct agent *agent, const char *transport, bool has_network);
+void machine_boot(struct agent *agent, const char *transport, bool has_network, bool as_root);
 void machine_seal(struct agent *agent); /* just before the command starts */
 
 /* copies.c */

@@ -52,17 +52,28 @@ static const char *await_device(const char *pattern)
     return path;
 }
 
-static void enter_root(struct agent *agent)
+/* Only root can write to the overlay once the command runs. Otherwise it takes just Bailiff's few files and
+ * mount points, which is quicker in memory. */
+static void mount_overlay(bool as_root)
+{
+    const char *place = as_root ? "/scratch" : "/memory";
+    if (!as_root)
+        mount_new("tmpfs", "changes", place, MS_NOSUID | MS_NODEV, NULL);
+    const char *upper = lasting_text("%s/upper", place), *work = lasting_text("%s/work", place);
+    mkdir(upper, 0755);
+    mkdir(work, 0755);
+    mount_new("overlay", "root", "/root", MS_NOSUID,
+              lasting_text("lowerdir=/image,upperdir=%s,workdir=%s,volatile", upper, work));
+}
+
+static void enter_root(struct agent *agent, bool as_root)
 {
     mount_new("devtmpfs", "dev", "/dev", MS_NOSUID, NULL);
     mount_new("ext4", await_device("/dev/vda"), "/image", MS_RDONLY, NULL);
     mount_new("ext4", await_device("/dev/vdb"), "/scratch", MS_NOATIME | MS_NOSUID | MS_NODEV,
               "noinit_itable,nobarrier");
     agent->scratch = tree_open(AT_FDCWD, "/scratch");
-    mkdir("/scratch/upper", 0755);
-    mkdir("/scratch/work", 0755);
-    mount_new("overlay", "root", "/root", MS_NOSUID,
-              "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,volatile");
+    mount_overlay(as_root);
     need(mount("/dev", "/root/dev", NULL, MS_MOVE, NULL) == 0 && chdir("/root") == 0 &&
              mount(".", "/", NULL, MS_MOVE, NULL) == 0 && chroot(".") == 0,
          "cannot enter the root");
@@ -101,7 +112,7 @@ static int open_channel(const char *transport)
     return stream;
 }
 
-void machine_boot(struct agent *agent, const char *transport, bool has_network)
+void machine_boot(struct agent *agent, const char *transport, bool has_network, bool as_root)
 {
     /* Init's own children could not be stopped from a terminal, and its exit would be a panic. */
     pid_t child = process_fork();
@@ -114,7 +125,7 @@ void machine_boot(struct agent *agent, const char *transport, bool has_network)
     load_modules(transport);
     if (has_network)
         load_modules("network");
-    enter_root(agent);
+    enter_root(agent, as_root);
     setting_write("/proc/self/oom_score_adj", "-1000");
     network_up("lo");
     if (has_network)

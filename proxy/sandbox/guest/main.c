@@ -1,5 +1,5 @@
 /* The agent takes the channel on its standard input. As a machine's init, it has CHANNEL=serial|vsock and
- * maybe NETWORK=1 from the kernel's command line. */
+ * maybe NETWORK=1 and AS_ROOT=1 from the kernel's command line. */
 #include "proxy/sandbox/guest/agent.h"
 
 #include <fcntl.h>
@@ -33,7 +33,7 @@ int main(void)
     prctl(PR_SET_DUMPABLE, 0); /* the command may have the same user */
     umask(022);
     if (agent.is_machine)
-        machine_boot(&agent, transport, getenv("NETWORK") != NULL);
+        machine_boot(&agent, transport, getenv("NETWORK") != NULL, getenv("AS_ROOT") != NULL);
     else
         channel_open(&agent.channel, STDIN_FILENO);
     channel_put(&agent.channel, FRAME_HELLO, S(""), S(""));
