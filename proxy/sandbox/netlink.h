@@ -1,4 +1,5 @@
-/* Requests to the kernel's netfilter, written into a buffer. */
+/* Requests to the kernel's netfilter, written into a buffer. libmnl does this too, but the guest agent is
+ * static, and Debian 12 has only the shared library. */
 #pragma once
 #include "proxy/sandbox/process.h"
 
