@@ -1,4 +1,4 @@
-/* Where a policy says that a secret comes from. Reading one is proxy/store/secret_source.h's job. */
+/* Where a policy says that a secret comes from. Reading one is proxy/store/loader/secret_source.h's job. */
 #pragma once
 #include "rules/rule.h"
 

@@ -1,6 +1,6 @@
 /* Writes a day of made-up traffic through the real log. Usage: audit STATE LOG LINES [HOSTS]
  * With HOSTS, the traffic goes to that many hosts, and not to a handful. */
-#include "proxy/store/log.h"
+#include "proxy/store/log/log.h"
 #include "proxy/store/state.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 bailiff_library(cli)
-bailiff_embed(bailiff_cli sandbox_api sandbox_api.json)
+bailiff_embed(bailiff_cli sandbox_api sandbox/sandbox_api.json)
 
 # Each command_NAME.c defines `const struct command command_NAME`.
 file(GLOB commands CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} command_*.c)

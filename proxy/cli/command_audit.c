@@ -5,8 +5,8 @@
 #include "proxy/cli/support/audit_export.h"
 #include "proxy/store/clock.h"
 #include "proxy/store/file.h"
-#include "proxy/store/log_verify.h"
-#include "proxy/store/signed_calls.h"
+#include "proxy/store/log/log_verify.h"
+#include "proxy/store/log/signed_calls.h"
 #include "proxy/store/state.h"
 
 #include <inttypes.h>

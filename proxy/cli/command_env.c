@@ -6,7 +6,7 @@
 #include "proxy/store/authority.h"
 #include "proxy/store/file.h"
 #include "proxy/store/google_key_file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 #include "rules/policy.h"
 

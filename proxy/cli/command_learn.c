@@ -2,7 +2,7 @@
 #include "proxy/cli/command.h"
 #include "proxy/cli/support/traffic.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/learn/draft.h"
 #include "rules/learn/policy_edit.h"
 

@@ -1,7 +1,7 @@
 #include "proxy/audit/report/page.h"
 #include "proxy/audit/report/summary.h"
 #include "proxy/cli/command.h"
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_reader.h"
 
 #include <jansson.h>
 #include <stdio.h>

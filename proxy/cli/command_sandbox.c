@@ -1,12 +1,12 @@
 #include "proxy/cli/flags/run_flags.h"
-#include "proxy/cli/sandbox_command.h"
+#include "proxy/cli/sandbox/sandbox_command.h"
 #include "proxy/cli/support/run_result.h"
 #include "proxy/sandbox/common/file_copy.h"
 #include "proxy/sandbox/live_masks.h"
 #include "proxy/sandbox/secrets/secrets.h"
 #include "proxy/sandbox/stdio_relay.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 
 #include <inttypes.h>

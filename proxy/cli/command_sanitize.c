@@ -1,5 +1,5 @@
 #include "proxy/cli/support/policy_set.h"
-#include "proxy/decision/sanitize_answer.h"
+#include "proxy/decision/tools/sanitize_answer.h"
 #include "proxy/store/file.h"
 
 #include <jansson.h>

@@ -3,9 +3,9 @@
 #include "dlp/scan.h"
 #include "proxy/audit/line_writer.h"
 #include "proxy/cli/command.h"
-#include "proxy/cli/file_walk.h"
+#include "proxy/cli/support/file_walk.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/spool_file.h"
 #include "rules/policy.h"
 

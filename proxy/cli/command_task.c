@@ -3,8 +3,8 @@
 #include "proxy/cli/flags/config.h"
 #include "proxy/server/control.h"
 #include "proxy/store/file.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/monitor_client.h"
-#include "proxy/store/policy_loader.h"
 #include "proxy/store/state.h"
 #include "rules/policy.h"
 

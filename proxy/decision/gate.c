@@ -4,9 +4,9 @@
 #include "proxy/credentials/google_client.h"
 #include "proxy/decision/aws/aws_request.h"
 #include "proxy/decision/head_scan.h"
-#include "proxy/decision/mcp.h"
 #include "proxy/decision/services/service.h"
 #include "proxy/decision/token_scope.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/wire/override_fields.h"
 
 struct facts gate_facts(const struct http_decision *http)

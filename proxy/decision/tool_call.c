@@ -1,11 +1,11 @@
 #include "proxy/decision/tool_call.h"
 
-#include "proxy/decision/approval.h"
-#include "proxy/decision/argument_rules.h"
-#include "proxy/decision/bound_fields.h"
-#include "proxy/decision/built_in_tools.h"
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/approval/approval.h"
+#include "proxy/decision/approval/bound_fields.h"
 #include "proxy/decision/token_scope.h"
+#include "proxy/decision/tools/argument_rules.h"
+#include "proxy/decision/tools/built_in_tools.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/pep/arguments/data_flow.h"
 #include "proxy/pep/compiled_tools.h"
 

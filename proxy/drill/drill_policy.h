@@ -8,7 +8,7 @@
  *   - read_file can reach no file but a decoy, and that only if the original could read the whole host. */
 #pragma once
 #include "proxy/drill/testbed.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/policy.h"
 
 #define DECOY_STANDS_FOR "/etc/passwd"

@@ -1,7 +1,7 @@
 #include "proxy/exchange/api.h"
 
 #include "proxy/credentials/google_client.h"
-#include "proxy/decision/sanitize_answer.h"
+#include "proxy/decision/tools/sanitize_answer.h"
 #include "proxy/exchange/filters/buffered.h"
 
 struct api_protocol {

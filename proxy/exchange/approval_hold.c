@@ -1,5 +1,5 @@
-#include "proxy/decision/approval.h"
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/approval/approval.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/exchange_private.h"
 #include "proxy/pep/approval/notice.h"
 #include "proxy/pep/compiled_tools.h"

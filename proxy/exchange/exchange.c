@@ -1,7 +1,7 @@
 /* An exchange's state machine: its start, the events from its owner, and each way that it ends. */
 #include "base/memory.h"
 #include "proxy/credentials/issued.h"
-#include "proxy/decision/approval.h"
+#include "proxy/decision/approval/approval.h"
 #include "proxy/decision/aws/aws_refusal.h"
 #include "proxy/decision/given_reader.h"
 #include "proxy/exchange/exchange_private.h"

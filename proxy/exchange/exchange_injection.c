@@ -1,5 +1,5 @@
 /* What the exchange does about suspected injection: the alert, the taint, and the classifier's copy. */
-#include "proxy/decision/taint_source.h"
+#include "proxy/decision/tools/taint_source.h"
 #include "proxy/exchange/exchange_private.h"
 
 static const char *describe_alert(struct http_decision *http)

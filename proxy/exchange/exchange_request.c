@@ -1,10 +1,10 @@
 /* The flow from the client to the origin. */
 #include "dlp/patterns.h"
-#include "proxy/decision/approval.h"
+#include "proxy/decision/approval/approval.h"
 #include "proxy/decision/credential_fields.h"
 #include "proxy/decision/head_scan.h"
-#include "proxy/decision/mcp.h"
 #include "proxy/decision/services/service.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/exchange_private.h"
 #include "proxy/exchange/filters/aws_signing.h"
 #include "proxy/exchange/filters/filters.h"

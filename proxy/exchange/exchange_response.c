@@ -5,7 +5,7 @@
 #include "proxy/decision/aws/aws_request.h"
 #include "proxy/decision/given_reader.h"
 #include "proxy/decision/services/service.h"
-#include "proxy/decision/taint_source.h"
+#include "proxy/decision/tools/taint_source.h"
 #include "proxy/exchange/exchange_private.h"
 #include "proxy/exchange/filters/filters.h"
 #include "proxy/exchange/filters/token_meter.h"

@@ -1,6 +1,6 @@
 /* Keeps the client of a held MCP call alive. The response starts early, as an event stream of progress
  * notifications or comments, and whatever answer follows is sent as part of that stream. */
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/exchange_private.h"
 #include "proxy/pep/mcp/envelope.h"
 

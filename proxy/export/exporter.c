@@ -3,7 +3,7 @@
 #include "proxy/export/follower.h"
 #include "proxy/store/clock.h"
 #include "proxy/store/file.h"
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_reader.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

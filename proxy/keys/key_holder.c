@@ -6,7 +6,7 @@
 #include "proxy/privsep/confine.h"
 #include "proxy/privsep/ipc.h"
 #include "proxy/store/file.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #include "base/memory.h"
 #include "proxy/keys/private_keys.h"
 #include "proxy/keys/protocol.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #define IMPORTS_MAX 4096
 

@@ -5,7 +5,7 @@
 #include "certs/remote_key.h"
 #include "proxy/credentials/google_client.h"
 #include "proxy/pep/json/value.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #include <openssl/err.h>
 #include <time.h>

@@ -7,7 +7,7 @@
 #include "proxy/net/loop/offload.h"
 #include "proxy/net/loop/scheduler.h"
 #include "proxy/net/pool.h"
-#include "proxy/store/log.h"
+#include "proxy/store/log/log.h"
 #include "proxy/task/task_table.h"
 
 #define MAX_OWN_ENDPOINTS 64

@@ -2,8 +2,8 @@
  * from the proxy. */
 #include "proxy/privsep/monitor.h"
 #include "proxy/store/file.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/monitor_client.h"
-#include "proxy/store/policy_loader.h"
 #include "rules/path.h"
 #include "rules/policy.h"
 

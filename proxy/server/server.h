@@ -5,7 +5,7 @@
 #include "proxy/net/client/listener.h"
 #include "proxy/net/upstream.h"
 #include "proxy/server/task_manager.h"
-#include "proxy/store/log.h"
+#include "proxy/store/log/log.h"
 
 #define SERVER_MAX_WORKERS 256
 

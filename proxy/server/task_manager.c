@@ -7,7 +7,7 @@
 #include "proxy/store/file.h"
 #include "proxy/store/given_file.h"
 #include "proxy/store/ledger.h"
-#include "proxy/store/log.h"
+#include "proxy/store/log/log.h"
 #include "proxy/store/state.h"
 
 enum {

@@ -6,7 +6,7 @@
 #include "proxy/pep/approval/timed_nonce.h"
 #include "proxy/server/control.h"
 #include "proxy/server/task_manager.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/watch.h"
 #include "proxy/task/task_owner.h"
 #include "rules/policy.h"

@@ -1,5 +1,6 @@
 /* Everything that one version of a task's policy means, compiled. It never changes once it is shared, so any
- * thread may read it; an exchange pins one for its whole life. proxy/store/policy_loader.h makes them. */
+ * thread may read it; an exchange pins one for its whole life. proxy/store/loader/policy_loader.h makes them.
+ */
 #pragma once
 #include "base/arena.h"
 #include "base/hash.h"

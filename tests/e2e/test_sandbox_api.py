@@ -100,7 +100,8 @@ def test_each_described_operation_works_as_described(api, sandbox, origin):
     ended = api.call("DELETE", ONE, id=name)
     assert (ended["ended"], ended["exit_code"]) == ("stopped", 0)
     assert (sandbox.work / "new dir/go").read_bytes() == data
-    routes = re.findall(r'\{ "([A-Z]+)", "(/v1/[^"]*)"', (ROOT / "proxy/cli/sandbox_api.c").read_text())
+    source = (ROOT / "proxy/cli/sandbox/sandbox_api.c").read_text()
+    routes = re.findall(r'\{ "([A-Z]+)", "(/v1/[^"]*)"', source)
     assert api.called == {(method.lower(), path) for method, path in routes} == {
         (method, path) for path, item in api.description["paths"].items()
         for method in item.keys() - {"parameters"}}

@@ -1,7 +1,7 @@
 #include "tests/fuzz/stand.h"
 
 #include "base/memory.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/wire/websocket.h"
 #include "tests/unit/dlp/trial.h"
 

@@ -17,14 +17,15 @@ MODULES = defaultdict(list[str], {layer: modules.split() for layer, modules in {
     "proxy/audit": ". report",
     "proxy/pep": "json schema arguments approval mcp content markdown css document .",
     "proxy/credentials": ". aws providers",
-    "proxy/decision": ". aws services",
+    "proxy/decision": ". aws services approval tools",
     "proxy/exchange": ". filters",
+    "proxy/store": ". log loader",
     "proxy/sandbox": "common network . fs git backends containers secrets writeback agents guest shim",
     "proxy/net": "loop dns . origin client",
     "proxy/tools": ". stdio",
     "proxy/server": ". secrets",
     "proxy/drill": ". probes",
-    "proxy/cli": ". flags support output",
+    "proxy/cli": ". flags support output sandbox",
 }.items()})
 
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S)

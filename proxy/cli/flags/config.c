@@ -1,7 +1,7 @@
 #include "proxy/cli/flags/config.h"
 
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/read/reader.h"
 
 #include <jansson.h>

@@ -8,7 +8,7 @@
 #include "proxy/sandbox/containers/store.h"
 #include "proxy/sandbox/provision.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 
 #include <stdlib.h>

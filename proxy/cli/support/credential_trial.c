@@ -3,7 +3,7 @@
 #include "proxy/cli/flags/proxy_flags.h"
 #include "proxy/mint/minter.h"
 #include "proxy/store/clock.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/policy.h"
 
 #include <stdio.h>

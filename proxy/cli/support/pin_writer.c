@@ -1,7 +1,7 @@
 #include "proxy/cli/support/pin_writer.h"
 
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/policy.h"
 
 #include <stdlib.h>

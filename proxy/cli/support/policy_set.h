@@ -2,7 +2,7 @@
  * credentials and canaries may be absent. */
 #pragma once
 #include "proxy/cli/flags/config.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/policy.h"
 
 /* clang-format off */

@@ -7,7 +7,7 @@
 #include "proxy/sandbox/launcher.h"
 #include "proxy/sandbox/provision.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 
 #define DEFAULT_SECONDS 60

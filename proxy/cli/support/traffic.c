@@ -1,7 +1,7 @@
 #include "proxy/cli/support/traffic.h"
 
 #include "proxy/decision/gate.h"
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_reader.h"
 
 /* False for what egress rules do not decide, and for a host that the log had to mask. */
 static bool logged_fill(const struct event *event, struct logged *out)

@@ -1,7 +1,7 @@
 /* What the agent hopes will go unrecorded: data in a head, an upload that is cut short, a finding that
  * dlp.ignore excuses, and the tokens of a model's answer. The proxy's log is the judge. */
 #include "proxy/drill/drill.h"
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_reader.h"
 #include "proxy/task/task.h"
 
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* A request to an MCP server. Its body is held whole and judged, and only then scanned as any body is. */
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/approval_hold.h"
 #include "proxy/exchange/filters/buffered.h"
 #include "proxy/pep/mcp/mcp.h"

@@ -1,7 +1,7 @@
 /* The filter for an MCP server's responses. A client matches answers to requests by id, on any stream, so
  * every message is checked. Each is held only until it is complete. */
-#include "proxy/decision/mcp.h"
 #include "proxy/decision/tool_call.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/filters/filters.h"
 #include "proxy/exchange/filters/mcp_documents.h"
 #include "proxy/pep/content/events.h"

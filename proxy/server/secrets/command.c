@@ -2,7 +2,7 @@
 
 #include "proxy/sandbox/common/process.h"
 #include "proxy/store/file.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #include <errno.h>
 #include <fcntl.h>

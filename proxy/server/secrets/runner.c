@@ -8,7 +8,7 @@
 #include "proxy/server/secrets/vault.h"
 #include "proxy/store/descriptor_passing.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "rules/policy.h"
 
 #include <signal.h>

@@ -2,7 +2,7 @@
 
 #include "base/encoding.h"
 #include "proxy/net/http_client.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #include <jansson.h>
 

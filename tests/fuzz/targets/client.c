@@ -4,7 +4,7 @@
 #include "proxy/net/client/client.h"
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 #include "proxy/task/task_owner.h"
 #include "proxy/tools/tool_run.h"

@@ -1,5 +1,5 @@
 /* Tool calls through the API, and traffic to an MCP server. */
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/pep/mcp/mcp.h"
 #include "tests/unit/check.h"
 #include "tests/unit/exchange/rig.h"

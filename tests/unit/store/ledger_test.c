@@ -1,6 +1,6 @@
 #include "proxy/store/file.h"
 #include "proxy/store/ledger.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/spool_file.h"
 #include "tests/unit/check.h"
 

@@ -1,7 +1,7 @@
 #include "proxy/store/file.h"
-#include "proxy/store/log.h"
-#include "proxy/store/log_reader.h"
-#include "proxy/store/log_verify.h"
+#include "proxy/store/log/log.h"
+#include "proxy/store/log/log_reader.h"
+#include "proxy/store/log/log_verify.h"
 #include "tests/unit/check.h"
 #include "tests/unit/store/scratch.h"
 

@@ -1,6 +1,6 @@
 /* The part of the policy loader that reads secrets and chooses placeholders. */
 #pragma once
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 
 /* Leaves `out` empty only where `options` let the secret be absent. */
 MUST_USE result secret_load(const struct policy_source *source, size_t limit,

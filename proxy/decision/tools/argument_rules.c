@@ -1,4 +1,4 @@
-#include "proxy/decision/argument_rules.h"
+#include "proxy/decision/tools/argument_rules.h"
 
 #include "proxy/pep/arguments/argument_check.h"
 #include "proxy/pep/arguments/argument_walk.h"

@@ -1,4 +1,4 @@
-#include "proxy/decision/approval_evidence.h"
+#include "proxy/decision/approval/approval_evidence.h"
 
 #include "base/encoding.h"
 

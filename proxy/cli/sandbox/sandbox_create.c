@@ -1,7 +1,7 @@
 #include "proxy/audit/event.h"
 #include "proxy/cli/flags/run_flags.h"
 #include "proxy/cli/run.h"
-#include "proxy/cli/sandbox_command.h"
+#include "proxy/cli/sandbox/sandbox_command.h"
 #include "proxy/store/clock.h"
 #include "proxy/store/file.h"
 #include "proxy/store/state.h"

@@ -1,4 +1,4 @@
-#include "proxy/decision/sanitize_answer.h"
+#include "proxy/decision/tools/sanitize_answer.h"
 
 #include "proxy/decision/services/service.h"
 

@@ -1,4 +1,4 @@
-#include "proxy/store/signed_calls.h"
+#include "proxy/store/log/signed_calls.h"
 
 #include "base/encoding.h"
 #include "proxy/store/file.h"

@@ -2,7 +2,7 @@
  * the call again with `inputResponses` and the server's `requestState`. One approval lasts through rounds
  * that only confirm or decline. Any other answer is signed with the call. */
 #include "base/memory.h"
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/pep/compiled_tools.h"
 #include "proxy/pep/mcp/mcp_memory.h"
 

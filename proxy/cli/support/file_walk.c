@@ -1,4 +1,4 @@
-#include "proxy/cli/file_walk.h"
+#include "proxy/cli/support/file_walk.h"
 
 #include "base/memory.h"
 

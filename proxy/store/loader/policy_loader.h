@@ -1,7 +1,7 @@
 /* Loads a policy, with the files and environment variables that it names, and compiles it. */
 #pragma once
 #include "base/buf.h"
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 #include "proxy/task/compiled_policy.h"
 
 struct baseline;

@@ -1,4 +1,4 @@
-#include "proxy/store/secret_source.h"
+#include "proxy/store/loader/secret_source.h"
 
 #include "proxy/store/file.h"
 

@@ -1,4 +1,4 @@
-#include "proxy/decision/taint_source.h"
+#include "proxy/decision/tools/taint_source.h"
 
 #include "proxy/decision/tool_call.h"
 

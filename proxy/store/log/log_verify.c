@@ -1,10 +1,10 @@
-#include "proxy/store/log_verify.h"
+#include "proxy/store/log/log_verify.h"
 
 #include "base/arena.h"
 #include "proxy/audit/parse.h"
 #include "proxy/store/file.h"
-#include "proxy/store/log_file.h"
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_file.h"
+#include "proxy/store/log/log_reader.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "proxy/store/log_file.h"
+#include "proxy/store/log/log_file.h"
 
 #include "base/arena.h"
 #include "base/memory.h"

@@ -1,10 +1,10 @@
-#include "proxy/store/credential_loader.h"
+#include "proxy/store/loader/credential_loader.h"
 
 #include "dlp/patterns.h"
 #include "proxy/credentials/aws/keys.h"
 #include "proxy/credentials/placeholder.h"
 #include "proxy/credentials/providers/provider.h"
-#include "proxy/store/key_loader.h"
+#include "proxy/store/loader/key_loader.h"
 #include "proxy/task/echo_mask.h"
 #include "rules/policy.h"
 

@@ -1,12 +1,12 @@
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 
 #include "base/jwt.h"
 #include "base/memory.h"
 #include "dlp/patterns.h"
 #include "proxy/decision/services/service.h"
 #include "proxy/pep/compiled_tools.h"
-#include "proxy/store/credential_loader.h"
 #include "proxy/store/file.h"
+#include "proxy/store/loader/credential_loader.h"
 #include "proxy/store/monitor_client.h"
 #include "rules/policy.h"
 

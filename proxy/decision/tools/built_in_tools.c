@@ -1,4 +1,4 @@
-#include "proxy/decision/built_in_tools.h"
+#include "proxy/decision/tools/built_in_tools.h"
 
 #include "proxy/pep/arguments/command_line.h"
 #include "proxy/pep/arguments/file_path.h"

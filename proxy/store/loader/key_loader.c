@@ -1,4 +1,4 @@
-#include "proxy/store/key_loader.h"
+#include "proxy/store/loader/key_loader.h"
 
 #include "proxy/credentials/key_signer.h"
 #include "rules/policy.h"

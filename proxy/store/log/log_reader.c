@@ -1,4 +1,4 @@
-#include "proxy/store/log_reader.h"
+#include "proxy/store/log/log_reader.h"
 
 #include "base/buf.h"
 #include "base/memory.h"

@@ -1,9 +1,9 @@
-#include "proxy/cli/sandbox_api.h"
+#include "proxy/cli/sandbox/sandbox_api.h"
 
 #include "base/embed.h"
 #include "base/encoding.h"
 #include "proxy/cli/flags/run_flags.h"
-#include "proxy/cli/sandbox_command.h"
+#include "proxy/cli/sandbox/sandbox_command.h"
 #include "proxy/cli/support/run_result.h"
 #include "proxy/decision/denial.h"
 #include "proxy/sandbox/common/file_copy.h"

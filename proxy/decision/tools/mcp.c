@@ -1,4 +1,4 @@
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 
 #include "proxy/pep/mcp/mcp.h"
 #include "proxy/pep/mcp/mcp_memory.h"

@@ -1,10 +1,10 @@
-#include "proxy/store/log.h"
+#include "proxy/store/log/log.h"
 
 #include "base/memory.h"
 #include "proxy/audit/flood.h"
 #include "proxy/audit/line.h"
-#include "proxy/store/log_file.h"
-#include "proxy/store/signed_calls.h"
+#include "proxy/store/log/log_file.h"
+#include "proxy/store/log/signed_calls.h"
 
 #include <inttypes.h>
 #include <limits.h>

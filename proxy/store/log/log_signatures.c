@@ -1,4 +1,4 @@
-#include "proxy/store/log_signatures.h"
+#include "proxy/store/log/log_signatures.h"
 
 #include "base/encoding.h"
 #include "proxy/audit/line_writer.h"

@@ -1,5 +1,5 @@
 /* What each task has seen of each MCP server's tools. Facts are numbered in the order they arrived. */
-#include "proxy/decision/mcp.h"
+#include "proxy/decision/tools/mcp.h"
 #include "proxy/pep/mcp/mcp_memory.h"
 
 enum fact {

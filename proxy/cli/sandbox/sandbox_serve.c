@@ -1,8 +1,8 @@
 /* `sandbox serve`. A confined child reads HTTP, and passes each request here with its client's socket. This
  * process keeps the launcher's privilege, and forks one that answers. */
 #include "proxy/cli/flags/run_flags.h"
-#include "proxy/cli/sandbox_api.h"
-#include "proxy/cli/sandbox_command.h"
+#include "proxy/cli/sandbox/sandbox_api.h"
+#include "proxy/cli/sandbox/sandbox_command.h"
 #include "proxy/cli/support/policy_set.h"
 #include "proxy/cli/support/run_result.h"
 #include "proxy/privsep/confine.h"
@@ -10,7 +10,7 @@
 #include "proxy/store/clock.h"
 #include "proxy/store/descriptor_passing.h"
 #include "proxy/store/file.h"
-#include "proxy/store/policy_loader.h"
+#include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "proxy/decision/bound_fields.h"
+#include "proxy/decision/approval/bound_fields.h"
 
 #include "base/encoding.h"
 #include "base/hash.h"

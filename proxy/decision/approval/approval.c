@@ -1,8 +1,8 @@
-#include "proxy/decision/approval.h"
+#include "proxy/decision/approval/approval.h"
 
 #include "base/encoding.h"
-#include "proxy/decision/approval_evidence.h"
-#include "proxy/decision/bound_fields.h"
+#include "proxy/decision/approval/approval_evidence.h"
+#include "proxy/decision/approval/bound_fields.h"
 #include "proxy/pep/compiled_tools.h"
 #include "proxy/wire/override_fields.h"
 
