@@ -175,7 +175,8 @@ static int run(struct args *args)
         return complain(
             "say list, show, apply, undo or discard, and at most one run; see 'bailiff changes --help'");
     signal(SIGCHLD, SIG_DFL);
-    struct request request = { .list.as_json = args_has(args, "json") };
+    struct request request = { .list = { .as_json = args_has(args, "json"),
+                                         .shows_all = args_has(args, "all") } };
     struct problem problem;
     const char *state;
     if (failed(state_locate(args_value(args, "state"), &args->arena, &state, &problem)) ||
@@ -187,6 +188,7 @@ static int run(struct args *args)
 static const struct flag flags[] = {
     { "state", "DIR", "The state folder that the run used (default: ~/.local/state/bailiff)" },
     WRITEBACK_FLAGS,
+    { "all", NULL, "List and show every file, even of installed packages and build output" },
     { "json", NULL, "Print JSON" },
     CONFIG_FLAG,
     { 0 },

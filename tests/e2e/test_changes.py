@@ -231,3 +231,16 @@ def test_the_summary_names_files_that_will_run_or_steer_something(sandbox, path,
     done = sandbox.shell(f"mkdir -p $(dirname {path}); echo '{content}' > {path}")
     assert (sandbox.work / path).exists()
     assert f"review before use: {path} changed, {what}" in done.stderr if what else done.stderr == ""
+
+
+def test_an_install_does_not_bury_the_edits(sandbox, work):
+    write(work, {"node_modules/old/index.js": "old\n"})
+    sandbox.shell("""mkdir -p node_modules/new/vendor; (cd node_modules/new/vendor; touch $(seq 501))
+                     echo patched > node_modules/old/index.js; echo mine > swap; chmod 755 mode""")
+    shown = sandbox.changes("show").stdout
+    assert shown.splitlines()[1:5] == ["  A node_modules/ (501 files; --all shows them)",
+                                       "  M mode (mode 644 -> 755)", "  M node_modules/old/index.js",
+                                       "  M swap"]
+    assert "+patched\n" in shown and "+mine\n" in shown and "vendor/" not in shown
+    assert sandbox.changes("list", "--all").stdout.count("  A node_modules/new/vendor/") == 501
+    assert len(listed(sandbox)["changes"]) == 504

@@ -1,6 +1,7 @@
 #include "proxy/cli/output/change_list.h"
 
 #include "proxy/sandbox/common/tree.h"
+#include "proxy/sandbox/secrets/key_files.h"
 #include "proxy/sandbox/writeback/apply.h"
 #include "proxy/sandbox/writeback/changes.h"
 #include "proxy/store/file.h"
@@ -13,6 +14,7 @@
 
 #define DIFF_BYTES_MAX MIB
 #define DIFF_FILES_MAX 500
+#define PACKAGE_FILES_LISTED_MAX 20
 #define OTHER_RUNS_MAX 20
 
 static const char *state_name(const struct record *record)
@@ -50,6 +52,9 @@ static void print_change(const struct record *record, const struct change *chang
         int width = strchr(before, ' ') || strchr(after, ' ') ? PATH_MAX : 12; /* an id is cut short */
         printf(" in %s: %.*s -> %.*s", printable(record_show_path(record, change->root)), width,
                *before ? printable(before) : "none", width, *after ? printable(after) : "none");
+    } else if (S_ISREG(change->before.mode) && S_ISREG(change->after.mode) &&
+               change->before.mode != change->after.mode) {
+        printf(" (mode %03o -> %03o)", change->before.mode & ACCESSPERMS, change->after.mode & ACCESSPERMS);
     }
     putchar('\n');
 }
@@ -102,12 +107,50 @@ static void print_diff(const struct record *record, const struct change *change,
     }
 }
 
+/* For a file among installed packages or build output, its letter and that folder: "A node_modules/". For any
+ * other change, NULL. */
+static const char *group_of(const struct record *record, const struct change *change)
+{
+    if (change->kind != CHANGE_FILE)
+        return NULL;
+    const char *path = change_host_path(change);
+    for (const char *end = strchr(path_below(path, change->root), '/'); end; end = strchr(end + 1, '/')) {
+        slice folder = slice_at(path, (size_t)(end - path));
+        if (key_folder_is_skipped(folder))
+            return process_format("%c %s/", change_letter(change),
+                                  record_show_path(record, process_copy(folder)));
+    }
+    return NULL;
+}
+
+/* Prints one line for each large group, so that an install does not bury the edits. Returns which changes
+ * are left to print one by one. */
+static bool *print_large_groups(const struct record *record, const struct journal *journal, bool shows_all)
+{
+    const char **groups = process_alloc(journal->count, sizeof *groups), *group;
+    json_auto_t *sizes = json_object();
+    json_t *size;
+    for (size_t i = 0; !shows_all && i < journal->count; i++)
+        if (change_letter(&journal->changes[i]) && (groups[i] = group_of(record, &journal->changes[i])))
+            json_object_set_new_nocheck(
+                sizes, groups[i], json_integer(json_integer_value(json_object_get(sizes, groups[i])) + 1));
+    json_object_foreach(sizes, group, size) if (json_integer_value(size) > PACKAGE_FILES_LISTED_MAX)
+        printf("  %s (%lld files; --all shows them)\n", printable(group), json_integer_value(size));
+    bool *is_left = process_alloc(journal->count, sizeof *is_left);
+    for (size_t i = 0; i < journal->count; i++)
+        is_left[i] =
+            change_letter(&journal->changes[i]) &&
+            (!groups[i] || json_integer_value(json_object_get(sizes, groups[i])) <= PACKAGE_FILES_LISTED_MAX);
+    return is_left;
+}
+
 /* A preview's steps have no kept files, so `is_preview` gives them an index that none has. */
 static void print_journal(const struct record *record, const struct journal *journal, bool is_preview,
-                          bool with_diffs)
+                          const struct change_list_options *options)
 {
+    const bool *is_left = print_large_groups(record, journal, options->shows_all);
     for (size_t i = 0; i < journal->count; i++)
-        if (change_letter(&journal->changes[i]))
+        if (is_left[i])
             print_change(record, &journal->changes[i]);
     TABLE_EACH (held, journal->held)
         if (is_preview)
@@ -115,13 +158,12 @@ static void print_journal(const struct record *record, const struct journal *jou
                    printable(record_show_path(record, process_copy(held->name))));
     for (size_t i = 0; i < journal->notes.count; i++)
         printf("  %s\n", printable(journal->notes.items[i]));
-    size_t count = 0;
-    for (size_t i = 0; with_diffs && i < journal->count; i++)
-        if (journal->changes[i].kind == CHANGE_FILE && change_letter(&journal->changes[i]) &&
-            count++ < DIFF_FILES_MAX)
+    size_t count = 0, limit = options->shows_all ? SIZE_MAX : DIFF_FILES_MAX;
+    for (size_t i = 0; options->with_diffs && i < journal->count; i++)
+        if (is_left[i] && journal->changes[i].kind == CHANGE_FILE && count++ < limit)
             print_diff(record, &journal->changes[i], is_preview ? SIZE_MAX : i);
-    if (count > DIFF_FILES_MAX)
-        printf("%zu more files are not shown\n", count - DIFF_FILES_MAX);
+    if (count > limit)
+        printf("%zu more files are not shown; --all shows them\n", count - limit);
 }
 
 /* JSON cannot hold a name that is not UTF-8. */
@@ -219,10 +261,10 @@ void change_list_print(const struct record *record, const struct change_list_opt
         return;
     }
     print_run("Run ", record);
-    print_journal(record, &made, false, options->with_diffs);
+    print_journal(record, &made, false, options);
     if (record->held_count > 0)
         puts("Still staged:");
-    print_journal(record, &staged, true, options->with_diffs);
+    print_journal(record, &staged, true, options);
 }
 
 void change_list_finish(const struct change_list_options *options)

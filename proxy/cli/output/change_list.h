@@ -7,6 +7,7 @@
  */
 struct change_list_options {
     bool as_json, with_diffs;
+    bool shows_all; /* no folder is shortened to one line, and every diff is printed */
     int json_file;
     struct records others; /* runs to list after it; their records need not be open */
 };
