@@ -33,7 +33,8 @@ struct run {
     struct summary summary;
     char id[EVENT_ID_SIZE];
     struct run_listing listing;
-    struct profile *profile; /* with --agent */
+    struct profile *profile;         /* with --agent */
+    struct policy_additions allowed; /* with --policy and --allow, but no agent */
     struct plan plan;
     struct work_secrets secrets;
     struct sandbox sandbox;
@@ -251,15 +252,20 @@ static result make_plan(const struct args *args, const char *folder, struct run 
     return shell_start_launcher(args, run->server, &run->settings, folder, false, &run->launcher, problem);
 }
 
+/* A run has one task, so --allow's rules join its policy instead of making another. */
+static void extend_policy(struct task_manager_options *manager, struct policy_additions *additions)
+{
+    additions->rules = manager->rules;
+    additions->rule_count = manager->rule_count;
+    manager->rule_count = 0;
+    manager->additions = additions;
+}
+
 static result open_profile(const char *name, const char *folder, struct run *run, struct problem *problem)
 {
-    struct task_manager_options *manager = &run->settings.manager;
     struct profile *profile = run->profile = process_alloc(1, sizeof *profile);
     TRY(profile_open(profile, name, folder, problem));
-    profile->additions.rules = manager->rules;
-    profile->additions.rule_count = manager->rule_count;
-    manager->rule_count = 0;
-    manager->additions = &profile->additions;
+    extend_policy(&run->settings.manager, &profile->additions);
     profile_start_plan(profile, &run->plan);
     return OK;
 }
@@ -277,8 +283,12 @@ static result open_server(struct args *args, const char *folder, struct run *run
     struct server_settings *settings = &run->settings;
     confine_begin();
     TRY(proxy_flags_read(args, settings, problem));
-    if (args_has(args, "agent"))
+    if (args_has(args, "agent")) {
         TRY(open_profile(args_value(args, "agent"), folder, run, problem));
+    } else if (args_has(args, "policy") && args_has(args, "allow")) {
+        run->allowed.name = POLICY_FLAGS;
+        extend_policy(&settings->manager, &run->allowed);
+    }
     settings->manager.single = true;
     settings->manager.ever_tainted = share_flag();
     settings->workers = settings->workers ? settings->workers : 1;

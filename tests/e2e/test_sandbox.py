@@ -139,6 +139,20 @@ def test_a_policy_with_no_egress_has_no_network(sandbox):
     assert sandbox.allow("ok.test").shell(script).stdout != "0\n"
 
 
+def test_allow_adds_to_the_policy_of_a_run(sandbox):
+    sandbox.allow(egress={"allow": ["own.test"], "deny": ["denied.test"]})
+    script = 'for host in own added denied other; do getent hosts $host.test > /dev/null && echo $host; done'
+    done = sandbox.run("sh", "-c", script, flags=["--allow", "added.test", "--allow", "denied.test"])
+    assert done.stdout.split() == ["own", "added"], done.stderr
+
+
+def test_programs_find_the_processors_and_the_hosts_plain_settings(sandbox):
+    script = "lscpu --parse=CPU,CORE; cat /etc/shells"
+    assert sandbox.shell(script).stdout == run("sh", "-c", script, check=True).stdout
+    assert sandbox.shell("ls /sys /sys/devices/system").stdout.split() == [
+        "/sys:", "devices", "/sys/devices/system:", "cpu"]
+
+
 def test_a_link_that_an_earlier_task_planted_does_not_move_a_mount(sandbox):
     (sandbox.home / "outside").mkdir()
     (sandbox.work / "cache").symlink_to(sandbox.home / "outside")

@@ -4,10 +4,14 @@
 #include "proxy/sandbox/fs/view.h"
 
 #include <sys/mount.h>
+#include <unistd.h>
 
 /* The sandbox's user cannot enter the scratch folder, so bubblewrap gets the view mounted over a folder that
  * it does not need. */
 #define HANDOVER "/sys"
+
+/* Programs size their thread pools by this. The task sees nothing else of sysfs. */
+#define PROCESSORS "/sys/devices/system/cpu"
 
 static result check(struct problem *problem)
 {
@@ -18,6 +22,8 @@ static void prepare(struct sandbox *sandbox)
 {
     view_start_system(sandbox);
     view_add_task(sandbox);
+    if (access(PROCESSORS, X_OK) == 0)
+        view_bind(PROCESSORS, PROCESSORS, false);
     if (!plan_has_writable_container(&sandbox->plan))
         view_seal();
 }
