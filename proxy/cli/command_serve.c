@@ -197,6 +197,24 @@ static result take_charge(struct serving *serving, struct problem *problem)
     return OK;
 }
 
+/* Nothing may fail after a take-over, since the old process has then stopped accepting. DNS is served by the
+ * main loop, which does not run yet. */
+static result start_listeners(struct serving *serving, struct problem *problem)
+{
+    struct listener *listeners[MAX_LISTENERS] = { 0 };
+    result outcome = serve_dns(serving);
+    for (size_t i = 0; i < serving->bound_count && !failed(outcome); i++)
+        outcome = listener_new(server_first_worker(serving->server), serving->bound[i].descriptor,
+                               serving->bound[i].flag->kind, &listeners[i]);
+    outcome =
+        failed(outcome) ? problem_set(problem, ERR_MEMORY, "out of memory") : take_charge(serving, problem);
+    if (failed(outcome))
+        dns_server_unlisten(serving->names); /* what waits there is the old process's to answer */
+    for (size_t i = 0; i < serving->bound_count; i++)
+        (failed(outcome) ? listener_free : listener_start)(listeners[i]);
+    return outcome;
+}
+
 /* After a take-over, systemd must follow this process in place of the old one. */
 static void notify_ready(struct serving *serving)
 {
@@ -254,12 +272,7 @@ static result start(struct args *args, struct serving *serving, struct problem *
     watch_signals(serving);
     TRY(confine(problem));
     TRY(shell_connect(serving->server, serving->launcher, &serving->launches, problem));
-    TRY(take_charge(serving, problem));
-    for (const struct bound *bound = serving->bound; bound < serving->bound + serving->bound_count; bound++)
-        if (failed(server_listen(serving->server, bound->descriptor, bound->flag->kind, NULL, NULL)))
-            return problem_set(problem, ERR_MEMORY, "out of memory");
-    if (failed(serve_dns(serving)))
-        return problem_set(problem, ERR_MEMORY, "out of memory");
+    TRY(start_listeners(serving, problem));
     announce(serving);
     notify_ready(serving);
     if (has_early_reload)

@@ -348,8 +348,9 @@ result server_start(struct server *server, const struct endpoint *shown, struct 
      * time. */
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
-    if (uv_loop_init(&server->loop) != 0 || uv_async_init(&server->loop, &server->drained, on_drained) != 0 ||
-        failed(metrics_new(server->settings.workers + 1, &server->metrics)))
+    if (failed(metrics_new(server->settings.workers + 1, &server->metrics)))
+        return problem_set(problem, ERR_MEMORY, "out of memory");
+    if (uv_loop_init(&server->loop) != 0 || uv_async_init(&server->loop, &server->drained, on_drained) != 0)
         return problem_set(problem, ERR_SYSTEM, "cannot make the main loop");
     uv_timer_init(&server->loop, &server->drain_limit);
     uv_timer_init(&server->loop, &server->idle_grace);

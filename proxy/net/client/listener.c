@@ -87,31 +87,44 @@ static void on_closing(struct job *job)
     memory_free(listener);
 }
 
-result listener_open(struct worker *worker, int descriptor, enum listener_kind kind, struct task *task,
-                     struct routes *routes, struct listener **out)
+result listener_new(struct worker *worker, int descriptor, enum listener_kind kind, struct listener **out)
 {
     struct listener *listener = NEW(struct listener);
     if (!listener) {
         close(descriptor);
         return FAIL(ERR_MEMORY);
     }
-    struct acceptor *acceptor;
-    if (failed(acceptor_new(descriptor, on_accept, listener, &acceptor))) {
+    *listener = (struct listener){ worker, kind, .opening.run = on_opening, .closing.run = on_closing };
+    if (failed(acceptor_new(descriptor, on_accept, listener, &listener->acceptor))) {
         memory_free(listener);
         return FAIL(ERR_MEMORY);
     }
-    *listener = (struct listener){
-        .worker = worker,
-        .kind = kind,
-        .task = task ? task_hold(task) : NULL,
-        .routes = routes_hold(routes),
-        .acceptor = acceptor,
-        .opening.run = on_opening,
-        .closing.run = on_closing,
-    };
+    *out = listener;
+    return OK;
+}
+
+void listener_start(struct listener *listener)
+{
+    scheduler_post(&listener->worker->scheduler, &listener->opening);
+}
+
+void listener_free(struct listener *listener)
+{
+    if (listener)
+        acceptor_free(listener->acceptor);
+    memory_free(listener);
+}
+
+result listener_open(struct worker *worker, int descriptor, enum listener_kind kind, struct task *task,
+                     struct routes *routes, struct listener **out)
+{
+    struct listener *listener = NULL;
+    TRY(listener_new(worker, descriptor, kind, &listener));
+    listener->task = task ? task_hold(task) : NULL;
+    listener->routes = routes_hold(routes);
     if (out)
         *out = listener;
-    scheduler_post(&worker->scheduler, &listener->opening);
+    listener_start(listener);
     return OK;
 }
 

@@ -26,4 +26,10 @@ MUST_USE result listener_open(struct worker *worker, int descriptor, enum listen
                               struct task *task, struct routes *routes, struct listener **out);
 void listener_close(struct listener *listener);
 
+/* listener_open() in two steps, for a caller that must be past all failures before it accepts. */
+MUST_USE result listener_new(struct worker *worker, int descriptor, enum listener_kind kind,
+                             struct listener **out);
+void listener_start(struct listener *listener);
+void listener_free(struct listener *listener); /* one that has not started; accepts NULL */
+
 void listener_close_all(struct worker *worker); /* on that worker's thread */

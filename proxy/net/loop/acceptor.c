@@ -56,12 +56,17 @@ result acceptor_new(int listening, acceptor_callback *admit, void *context, stru
     return OK;
 }
 
+void acceptor_free(struct acceptor *acceptor)
+{
+    close(acceptor->listening);
+    memory_free(acceptor);
+}
+
 result acceptor_start(struct acceptor **acceptor, uv_loop_t *loop)
 {
     struct acceptor *self = *acceptor;
     if (uv_poll_init(loop, &self->poll, self->listening) != 0) {
-        close(self->listening);
-        memory_free(self);
+        acceptor_free(self);
         *acceptor = NULL;
         return FAIL(ERR_MEMORY);
     }

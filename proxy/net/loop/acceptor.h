@@ -19,5 +19,6 @@ MUST_USE result acceptor_open(uv_loop_t *loop, int listening, acceptor_callback 
  * fails, `listening` is closed and the acceptor is gone. Only one that has started can be closed. */
 MUST_USE result acceptor_new(int listening, acceptor_callback *admit, void *context, struct acceptor **out);
 MUST_USE result acceptor_start(struct acceptor **acceptor, uv_loop_t *loop);
+void acceptor_free(struct acceptor *acceptor); /* one that has not started */
 
 void acceptor_close(struct acceptor *acceptor); /* `admit` is not called again; accepts NULL */
