@@ -1,16 +1,18 @@
 """Runs the build whose allocator can be made to fail, and fails each allocation of a story in turn."""
 import contextlib
 import ctypes
+import json
 import mmap
-import time
+import socket
 
 import pytest
 
+from .admin import ADMIN_FLAGS, ask_admin
 from .process import BAILIFF
+from .waiting import PATIENCE, wait_until
 
 FAILING_BAILIFF = BAILIFF.with_name("bailiff_failing")
 MOST_ALLOCATIONS = 5000
-LOG_RECOVERY_SECONDS = 1  # ten of the log's pauses between tries
 
 
 class Closed(Exception):
@@ -25,55 +27,74 @@ def passed(response, status=200):
     return response
 
 
+def control(proxy, command, **members):
+    """What the commands send. Starting one for each attempt would take most of the time."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(PATIENCE)
+        connection.connect(str(proxy.state / "control.sock"))
+        connection.sendall(json.dumps({"command": command, **members}).encode() + b"\n")
+        answer = json.loads(connection.makefile().readline() or '{"error": "closed"}')
+    if "error" in answer:
+        raise Closed(answer["error"])
+    return answer
+
+
 class Countdown:
-    """In a program that is given `env`, the allocation `left.value` from now will fail."""
+    """In a program that is given `env`, the allocation `left.value` from now will fail.
+    `deferred` starts that count later: see heavy/failing_memory.c."""
 
     def __init__(self, folder):
-        (folder / "countdown").write_bytes(bytes(8))
+        (folder / "countdown").write_bytes(bytes(16))
         with open(folder / "countdown", "r+b") as file:
-            self.left = ctypes.c_int64.from_buffer(mmap.mmap(file.fileno(), 8))
+            shared = mmap.mmap(file.fileno(), 16)
+        self.left, self.deferred = (ctypes.c_int64.from_buffer(shared, offset) for offset in (0, 8))
         self.env = {"COUNTDOWN": folder / "countdown"}
 
     def start(self, proxy, policy, *flags, env=()):
         proxy.binary = FAILING_BAILIFF
-        proxy.start(policy, "--workers", 1, *flags, env={**self.env, **dict(env)})
+        proxy.start(policy, "--workers", 1, *ADMIN_FLAGS, *flags, env={**self.env, **dict(env)})
 
     def has_failed(self):
         return self.left.value <= 0
 
+    def numbers(self):
+        """Yields 1, 2 and so on. The loop's body sets the count; the loop ends once nothing has failed."""
+        for number in range(1, MOST_ALLOCATIONS):
+            yield number
+            has_failed = self.has_failed()
+            self.left.value = 0
+            if not has_failed:
+                print(f"{number - 1} allocations")
+                assert number > 10
+                return
+        pytest.fail(f"the story makes more than {MOST_ALLOCATIONS} allocations")
+
     def sweep(self, proxy, story, prepare=lambda: None):
         """Calls `story(number)`, which may raise Closed, until it passes with no allocation left to fail.
         Then `story(0)` must pass. Nothing fails in `prepare`, which comes before each. Returns the count."""
-        has_last_failed = False
-        for number in range(1, MOST_ALLOCATIONS):
+        for number in self.numbers():
             with listening(proxy, f"in or before the attempt that failed allocation {number}"):
+                proxy.close_clients()
+                wait_for_log(proxy)
                 prepare()
                 self.left.value = number
                 try:
                     story(number)
-                    if not self.has_failed():
-                        break
                 except ConnectionRefusedError:
                     raise
                 except (Closed, OSError, EOFError) as error:
                     assert not isinstance(error, TimeoutError), f"allocation {number} left a request hanging"
-                    # A failure on the log's thread refuses requests until the log is tried again.
-                    if not self.has_failed():
-                        assert has_last_failed, f"attempt {number} ended in {error!r}, with no failure"
-                        self.left.value = MOST_ALLOCATIONS * 1000
-                        time.sleep(LOG_RECOVERY_SECONDS)
-                finally:
-                    has_last_failed = self.has_failed()
-                    self.left.value = 0
-            proxy.close_clients()
-        else:
-            pytest.fail(f"the story makes more than {MOST_ALLOCATIONS} allocations")
+                    assert self.has_failed(), f"attempt {number} ended in {error!r}, but no allocation failed"
         with listening(proxy, "after the last attempt"):
+            wait_for_log(proxy)
             prepare()
             story(0)
-        print(f"{number - 1} allocations")
-        assert number > 10
         return number - 1
+
+
+def wait_for_log(proxy):
+    """A failure in the log refuses requests until the log is tried again. See heavy/drained_log.c."""
+    wait_until(lambda: ask_admin(proxy, "/readyz").status == 200, "the log to be written")
 
 
 @contextlib.contextmanager

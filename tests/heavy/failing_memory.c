@@ -1,6 +1,8 @@
 /* Counts down a number that it shares with a test, in the file that COUNTDOWN names. The allocation that
  * brings it to zero fails, on whichever thread. */
 #include "base/memory.h"
+#include "proxy/export/exporter.h"
+#include "proxy/server/handover.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -8,7 +10,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static _Atomic int64_t *countdown;
+/* harness/allocations.py has the same layout. */
+static struct {
+    _Atomic int64_t left;
+    _Atomic int64_t deferred; /* becomes `left` when a take-over or an export begins, after the start-up */
+} *countdown;
 
 __attribute__((constructor)) static void share_countdown(void)
 {
@@ -22,7 +28,30 @@ __attribute__((constructor)) static void share_countdown(void)
 
 static bool must_fail(void)
 {
-    return atomic_fetch_sub(countdown, 1) == 1;
+    return atomic_fetch_sub(&countdown->left, 1) == 1;
+}
+
+static void begin_deferred(void)
+{
+    if (countdown->deferred)
+        countdown->left = atomic_exchange(&countdown->deferred, 0);
+}
+
+/* The linker puts each __wrap_ function in the place of the real one. */
+__typeof__(handover_open) __real_handover_open, __wrap_handover_open;
+__typeof__(export_run) __real_export_run, __wrap_export_run;
+
+result __wrap_handover_open(struct task_manager *manager, const char *state, struct handover **out,
+                            struct problem *problem)
+{
+    begin_deferred();
+    return __real_handover_open(manager, state, out, problem);
+}
+
+result __wrap_export_run(const struct export_options *options, struct problem *problem)
+{
+    begin_deferred();
+    return __real_export_run(options, problem);
 }
 
 void *memory_new(size_t size)

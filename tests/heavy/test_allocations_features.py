@@ -1,22 +1,19 @@
-"""Fails each allocation in turn, as test_allocations.py does, in credentials, tools, approvals and export.
+"""Fails each allocation in turn, as test_allocations.py does, in credentials, tools and approvals.
 Whatever fails, no guard lets anything by, and the next request is served."""
 import gzip
 import json
 import os
 import secrets
-import socket
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from harness import PATIENCE, Response, aws, fresh_github_token, request_bytes, stdio_server, wait_until
-from harness.allocations import FAILING_BAILIFF, Closed, Countdown, passed
+from harness import Response, aws, fresh_github_token, request_bytes, stdio_server, wait_until
+from harness.allocations import Closed, Countdown, control, passed
 from harness.documents import line, pdf
-from harness.export import append
 from harness.issuer import Issuer, b64url, sign_jwt, verified_proof
 from harness.mcp import ACCEPT, McpClient, McpServer, messages_in, pin, tool
 from harness.origin import readable
-from harness.process import assert_no_sanitizer_report, run
 from harness.tools import API
 
 TOKEN = fresh_github_token()
@@ -27,18 +24,6 @@ SEARCH = tool("search")
 @pytest.fixture
 def countdown(tmp_path):
     return Countdown(tmp_path)
-
-
-def control(proxy, command, **members):
-    """What the commands send. Starting one for each attempt would take most of the time."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(PATIENCE)
-        connection.connect(str(proxy.state / "control.sock"))
-        connection.sendall(json.dumps({"command": command, **members}).encode() + b"\n")
-        answer = json.loads(connection.makefile().readline() or '{"error": "closed"}')
-    if "error" in answer:
-        raise Closed(answer["error"])
-    return answer
 
 
 def reset(proxy):
@@ -133,7 +118,8 @@ def test_an_mcp_host(proxy, countdown, origin, streams):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
-def test_a_server_on_stdio(proxy, countdown):
+@pytest.mark.parametrize("stage", ["starting", "running"])
+def test_a_server_on_stdio(proxy, countdown, stage):
     countdown.start(proxy, {
         "mcp_servers": {"mock": {"command": ["/usr/bin/python3", "-S", "/mock/server.py"],
                                  "mounts": [f"{stdio_server.__file__}:/mock/server.py"]}},
@@ -143,13 +129,22 @@ def test_a_server_on_stdio(proxy, countdown):
     def post(message):
         return proxy.post("http://bailiff.internal/mcp/mock", message, ACCEPT)
 
-    def story(number):
+    def greet(_=0):
+        hello = rpc("initialize", protocolVersion="2025-11-25", capabilities={},
+                    clientInfo={"name": "a", "version": "1"})
+        assert result_of(post(hello))["protocolVersion"] == "2025-11-25"
+
+    def retire():
+        control(proxy, "revoke", task="default")
+        assert post(rpc("ping")).reason
+        reset(proxy)()
+
+    def call(number):
         check_listing(post(rpc("tools/list")), ["echo"])
         echo = result_of(post(rpc("tools/call", name="echo", arguments={"text": f"<{number}>"})))
         assert f"<{number}>" in echo["content"][0]["text"]
-    hello = rpc("initialize", protocolVersion="2025-11-25", capabilities={},
-                clientInfo={"name": "a", "version": "1"})
-    countdown.sweep(proxy, story, lambda: result_of(post(hello)))
+    countdown.sweep(proxy, *{"starting": (greet, retire), "running": (call, greet)}[stage])
+    call(0)
 
 
 def test_a_held_call_that_a_passkey_approves(proxy, countdown, origin, console):
@@ -261,27 +256,3 @@ def test_a_service_account(proxy, countdown, origin, tmp_path):
         refused(get(other, "/forged", number), "not signed")
     countdown.sweep(proxy, story)
     assert {request.path for request in origin.requests} == {"/own"}
-
-
-@pytest.mark.parametrize("format", ["ocsf", "otlp"])
-def test_export_fails_aloud_and_loses_no_event(countdown, tmp_path, format):
-    append(tmp_path / "audit.log", [1, 2])
-
-    def export(number):
-        done = run(FAILING_BAILIFF, "audit", "export", "--format", format, "--cursor", f"cursor-{number}",
-                   "audit.log", env=countdown.env, cwd=tmp_path)
-        assert_no_sanitizer_report(done.stderr)
-        assert done.returncode == 0 or (done.returncode > 0 and done.stderr), done
-        return done
-
-    whole = export(0).stdout
-    assert "event 1" in whole and "event 2" in whole
-    for number in range(1, 500):
-        countdown.left.value = number
-        done = export(number)
-        if not countdown.has_failed():
-            break
-        rest = export(number).stdout if done.returncode else ""
-        assert all(f"event {each}" in done.stdout + rest for each in (1, 2)), done
-    print(f"{number - 1} allocations")
-    assert 5 < number < 499
