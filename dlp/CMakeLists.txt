@@ -1,4 +1,4 @@
-bailiff_library(dlp PACKAGES libpcre2-8 zlib libzstd liblzma libbrotlidec LINK bz2)
+bailiff_library(dlp PACKAGES libpcre2-8 libisal zlib libzstd liblzma libbrotlidec LINK bz2)
 bailiff_embed(bailiff_dlp builtin_patterns patterns.txt personal.txt)
 bailiff_embed(bailiff_dlp secret_names places/names.txt)
 bailiff_embed(bailiff_dlp injection_cues injection/english.txt injection/languages.txt)

@@ -65,7 +65,9 @@ static result stage_step(struct coding_stage *stage, const struct layer_resource
     if (!stage->layer)
         TRY(stage->kind->open(resources, &stage->layer));
     TRY(buf_reserve(out, CODING_STEP_BYTES));
-    struct layer_step step = { .in = buf_slice(&stage->in), .out = buf_end(out), .room = CODING_STEP_BYTES };
+    struct layer_step step = {
+        .in = buf_slice(&stage->in), .may_wait = true, .out = buf_end(out), .room = CODING_STEP_BYTES
+    };
     TRY(stage->kind->step(stage->layer, &step));
     if (step.status == LAYER_BROKEN)
         return FAIL(ERR_INVALID);

@@ -6,7 +6,7 @@
 #include "base/spool.h"
 
 #define LAYER_MEMBER_SIZE 256
-#define LAYER_HEAD_MAX 1024  /* on `head_len`, and on what a step may leave in `in` while it waits */
+#define LAYER_HEAD_MAX 1024  /* on `head_len`, and on what a step leaves in `in` unless it `may_wait` */
 #define LAYER_OFFSET_MAX 257 /* of a magic number within its layer: tar's */
 
 /* A history holds many revisions of one file, so only this fraction of each counts toward `decoded_limit`. */
@@ -24,6 +24,7 @@ struct layer_step {
     slice in;         /* advance it past what is used; the rest is offered again, with whatever follows it */
     bool ended;       /* nothing follows `in` */
     bool is_flushing; /* `in` is about to be released, so no output may be kept back */
+    bool may_wait;    /* neither the input nor a message ends here, so a decoder may wait for a whole block */
     uint8_t *out;
     size_t room;      /* at least 4 KiB, unless the layer is in place */
     size_t produced;  /* starts at 0 */

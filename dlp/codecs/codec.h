@@ -6,6 +6,9 @@
 /* The largest window that a stream may ask for. It is what zstd --long and xz -9 need. */
 #define CODEC_MAX_WINDOW (128 * MIB)
 
+/* About the most input that a codec leaves unconsumed while it waits for the end of a block. */
+#define CODEC_MAX_READ_AHEAD (256 * KIB)
+
 struct codec;
 
 /* Room for output. A step advances `ptr` and lowers `room`. */
@@ -52,7 +55,9 @@ struct codec {
     size_t window, window_charged;
     uint64_t produced;
     enum error allocation_error; /* why the library was last refused memory */
-    bool has_ended; /* the stream, or one member or frame of it, is whole, and all its output given */
+    bool has_ended;    /* the stream, or one member or frame of it, is whole, and all its output given */
+    bool may_wait;     /* set by the caller if it will step again with more input, or without this */
+    size_t read_ahead; /* of the input that is left, how much it has read and gives no output for yet */
     _Alignas(16) uint8_t state[];
 };
 
@@ -60,9 +65,9 @@ struct codec {
 MUST_USE result codec_new(const struct codec_kind *kind, struct quota *quota, struct codec **out);
 void codec_free(struct codec *codec); /* accepts NULL */
 
-/* Decodes from the front of `*in` until that is empty, `out` is full or the stream has ended. ERR_INVALID for
- * broken data, ERR_UNSCANNABLE for too large a window and ERR_LIMIT past the quota; `in` and `out` then tell
- * how far it came. */
+/* Decodes from the front of `*in` until only `read_ahead` bytes are left, `out` is full or the stream has
+ * ended. The next step's input must start with what is left. ERR_INVALID for broken data, ERR_UNSCANNABLE for
+ * too large a window and ERR_LIMIT past the quota; `in` and `out` then tell how far it came. */
 MUST_USE result codec_step(struct codec *codec, slice *in, struct codec_output *out);
 
 /* Readies it for another stream. */

@@ -2,9 +2,9 @@
  * nothing is settled before the last object has been put out. */
 #include "base/hash.h"
 #include "base/memory.h"
-#include "dlp/codecs/codec.h"
 #include "dlp/layers/git_objects.h"
 #include "dlp/layers/kinds.h"
+#include "dlp/layers/unpack.h"
 
 enum {
     HEADER_BYTES = 12,
@@ -133,7 +133,7 @@ static result read_entry_header(struct pack *self, struct layer_step *step)
 
 static result inflate_entry(struct pack *self, struct layer_step *step)
 {
-    slice in = slice_take(step->in, step->room);
+    slice in = unpack_offer(self->codec, step, self->entry.size / 2);
     size_t offered = in.len;
     struct codec_output out = { step->out, step->room };
     result outcome = codec_step(self->codec, &in, &out);
@@ -146,7 +146,7 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
         return give_up(self, step);
     TRY(outcome);
     if (!self->codec->has_ended)
-        return out.room > 0 && step->in.len == 0 ? wait_for_input(self, step) : OK;
+        return out.room > 0 && step->in.len == self->codec->read_ahead ? wait_for_input(self, step) : OK;
     if (self->inflated < self->entry.size)
         return give_up(self, step);
     self->state = --self->entries_left > 0 ? AT_ENTRY : AT_CHECKSUM;

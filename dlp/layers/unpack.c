@@ -3,12 +3,23 @@
 enum {
     BIT_BUFFER_BYTES = 32,  /* a decoder may keep this much input in its bit buffer */
     SLOW_STEP_BYTES = 2048, /* of input, that a slow decoder gets at once */
+    LEAST_STEP_BYTES = 256,
 };
+
+slice unpack_offer(struct codec *codec, const struct layer_step *step, uint64_t likely_len)
+{
+    size_t most = codec->kind->ns_per_byte_in ? SLOW_STEP_BYTES : step->room;
+    if (likely_len > 0)
+        most = size_min(most, size_max(likely_len, LEAST_STEP_BYTES));
+    slice in = slice_take(step->in, codec->read_ahead + most);
+    codec->may_wait = step->may_wait || in.len < step->in.len;
+    return in;
+}
 
 result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_step *step)
 {
     const struct codec_kind *kind = unpacker->codec->kind;
-    slice in = slice_take(step->in, kind->ns_per_byte_in ? SLOW_STEP_BYTES : step->room);
+    slice in = unpack_offer(unpacker->codec, step, unpacker->likely_len);
     size_t offered = in.len;
     struct codec_output out = { step->out, step->room };
     result outcome = codec_step(unpacker->codec, &in, &out);
@@ -37,7 +48,8 @@ result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_
         layer->settled = unpacker->consumed;
         step->status = LAYER_DONE;
     } else {
-        step->status = out.room == 0 || step->in.len > 0 ? LAYER_HAS_MORE : LAYER_WANTS_INPUT;
+        bool has_input = step->in.len > unpacker->codec->read_ahead;
+        step->status = out.room == 0 || has_input ? LAYER_HAS_MORE : LAYER_WANTS_INPUT;
     }
     return OK;
 }

@@ -5,9 +5,15 @@
 
 struct unpacker {
     struct codec *codec;
-    uint64_t consumed; /* of the layer's input */
-    uint64_t fruitful; /* `consumed` before the last step that gave output */
+    uint64_t likely_len; /* of the stream, or 0; see unpack_offer() */
+    uint64_t consumed;   /* of the layer's input */
+    uint64_t fruitful;   /* `consumed` before the last step that gave output */
 };
+
+/* Readies `codec` for a step, and returns its input: what it has read ahead, and a piece more. A codec starts
+ * more cheaply on a short piece, so give the stream's `likely_len` if known, or else 0. Only speed depends on
+ * it. */
+slice unpack_offer(struct codec *codec, const struct layer_step *step, uint64_t likely_len);
 
 /* Sets the step's status: LAYER_DONE at the stream's end, LAYER_BROKEN for damage. */
 MUST_USE result unpack_step(struct unpacker *unpacker, struct layer *layer, struct layer_step *step);

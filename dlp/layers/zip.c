@@ -135,6 +135,7 @@ static result start_entry(struct zip *self, struct layer_step *step)
         return problem_set(step->problem, ERR_UNSCANNABLE,
                            "a zip entry uses compression method %u, which is not opened",
                            (unsigned)header->method);
+    self->unpacker.likely_len = header->packed_size;
     self->state = header->method == METHOD_LZMA ? AT_LZMA_HEADER : IN_PACKED;
     return codec_new(codec_for(header->method), self->quota, &self->unpacker.codec);
 }

@@ -33,6 +33,7 @@ result unpacking_step(struct view *view, struct unpacking *unpacking, struct lay
 {
     step->in = slice_at(view_at(view, unpacking->cursor), view_end(view) - unpacking->cursor);
     step->ended = view->has_ended;
+    step->may_wait = !view->has_ended && !view->must_flush;
     /* A layer directly inside its own kind is not flushed, or false starts in a row would nest. */
     step->is_flushing = view->must_flush && view->layer != unpacking->kind->name;
     step->problem = view->search->cause;
@@ -260,7 +261,7 @@ uint64_t packed_first_needed(const struct view *view)
 bool packed_is_open_below(const struct view *view)
 {
     bool is_open =
-        view->packed.layer && (view->packed.produced > 0 || view->packed.cursor > view->packed.start + KIB);
+        view->packed.layer && (view->packed.produced > 0 || view_end(view) > view->packed.start + KIB);
     for (const struct view *child = view->children; child && !is_open; child = child->next)
         is_open = packed_is_open_below(child);
     return is_open;
