@@ -111,6 +111,13 @@ class TestServedFolder:
         write(sandbox.work, {f".git/ballast/{number}": "" for number in range(101)})
         return sandbox
 
+    def test_files_are_still_served_after_the_guest_has_forgotten_thousands_at_once(self, sandbox):
+        """As it does when it is short of memory."""
+        write(sandbox.work, {f"many/{number}": "kept" for number in range(8000)})
+        sandbox.shell("ls many >/dev/null; echo 2 >/proc/sys/vm/drop_caches; cp many/7 copy",
+                      flags=["--as-root"])
+        assert (sandbox.work / "copy").read_text() == "kept"
+
 
 class TestFirecracker(Machine):
     @pytest.fixture(scope="class")
