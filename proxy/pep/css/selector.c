@@ -162,9 +162,14 @@ static result parse_test(slice *rest, unsigned depth, struct arena *arena, struc
     return test->value.len > 0 ? OK : FAIL(ERR_INVALID);
 }
 
+static bool goes_up(const struct test *combinator)
+{
+    return combinator->sign == ' ' || combinator->sign == '>';
+}
+
 static result parse_one(slice text, unsigned depth, struct arena *arena, struct selector *out)
 {
-    for (size_t count = 0; text.len > 0; count++) {
+    for (size_t count = 0, ancestors = 0; text.len > 0; count++) {
         struct test *test = ARENA_NEW(arena, struct test, 1);
         uint32_t weight = 0;
         if (!test)
@@ -172,6 +177,8 @@ static result parse_one(slice text, unsigned depth, struct arena *arena, struct 
         TRY(count < MAX_TESTS ? parse_test(&text, depth, arena, test, &weight) : FAIL(ERR_INVALID));
         if (test->kind == TEST_COMBINATOR && (count == 0 || text.len == 0))
             return FAIL(ERR_INVALID);
+        if (test->kind == TEST_COMBINATOR && goes_up(test) && ancestors < SELECTOR_ANCESTOR_KEYS)
+            out->ancestor_keys[ancestors++] = out->key;
         if (test->kind == TEST_COMBINATOR || test->kind == TEST_TAG || test->is_name)
             out->key = test->value;
         out->specificity += weight;
@@ -371,13 +378,12 @@ static enum match match_from(const struct test *test, const GumboNode *node, str
         return MATCH_FOUND;
     if (test->sign == '~')
         return match_before(test, node, matcher);
-    bool goes_up = test->sign == ' ' || test->sign == '>';
-    while (element_is(node = goes_up ? node->parent : sibling_of(node, false)) && take_step(matcher)) {
+    while (element_is(node = goes_up(test) ? node->parent : sibling_of(node, false)) && take_step(matcher)) {
         enum match match = match_from(test->next, node, matcher);
         if (match != MATCH_NOT_HERE || test->sign == '>' || test->sign == '+')
             return match;
     }
-    return goes_up ? MATCH_NOT_ABOVE : MATCH_NOT_HERE;
+    return goes_up(test) ? MATCH_NOT_ABOVE : MATCH_NOT_HERE;
 }
 
 bool selector_matches(const struct selector *selector, const GumboNode *element, struct matcher *matcher)

@@ -3,11 +3,14 @@
 #include "base/arena.h"
 #include "proxy/pep/css/element.h"
 
+#define SELECTOR_ANCESTOR_KEYS 4
+
 struct selector {
     struct test *tests; /* from right to left */
     uint32_t specificity;
     slice key;             /* an id, class or tag that each matching element has; or empty */
     struct selector *next; /* in its comma-separated list */
+    slice ancestor_keys[SELECTOR_ANCESTOR_KEYS]; /* the same, of its ancestors */
 };
 
 #define MATCHER_MEMOS 512

@@ -33,17 +33,41 @@ struct css_scope {
     const struct css_scope *next;
 };
 
+struct css_ancestor {
+    size_t bucket;
+    const struct css_ancestor *next;
+};
+
 static uint64_t rank_of(const struct declaration *declaration, uint32_t specificity)
 {
     return declaration->rank | (uint64_t)(specificity & INLINE_SPECIFICITY) << 32;
 }
 
+/* 0 for no key, under which every element looks. */
 static size_t bucket_of(slice key)
 {
     size_t hash = 0;
     for (size_t i = 0; i < key.len; i++)
         hash = (hash * 31 + ascii_lower(key.ptr[i])) % SHEET_BUCKETS;
     return hash;
+}
+
+static struct css_rule **rules_of(struct sheet *sheet, size_t bucket, size_t ancestor_bucket)
+{
+    return &sheet->rules[(bucket + ancestor_bucket * 2531) % SHEET_BUCKETS]; /* any large odd factor */
+}
+
+/* Takes the least used key, so that of many rules such as ".part-7 li a" a link tries only its part's. */
+static size_t choose_ancestor(struct sheet *sheet, const struct selector *selector)
+{
+    size_t best = 0;
+    for (size_t i = 0; i < SELECTOR_ANCESTOR_KEYS; i++) {
+        size_t bucket = bucket_of(selector->ancestor_keys[i]);
+        if (bucket != 0 && (best == 0 || sheet->ancestor_uses[bucket] < sheet->ancestor_uses[best]))
+            best = bucket;
+    }
+    sheet->ancestor_uses[best] += best != 0;
+    return best;
 }
 
 static bool is_display(slice value)
@@ -116,8 +140,7 @@ static result add_rules(struct sheet *sheet, slice selectors, struct block block
         TRY(selector_parse(selectors, sheet->arena, &selector));
     for (; selector; selector = selector->next) {
         struct css_rule *rule = ARENA_NEW(sheet->arena, struct css_rule, 1);
-        struct css_rule **list =
-            selector->key.len ? &sheet->keyed[bucket_of(selector->key)] : &sheet->unkeyed;
+        struct css_rule **list = rules_of(sheet, bucket_of(selector->key), choose_ancestor(sheet, selector));
         if (!rule)
             return FAIL(ERR_MEMORY);
         *rule = (struct css_rule){ selector, block, *list };
@@ -230,8 +253,8 @@ static result apply(struct sheet *sheet, const GumboNode *element, struct block 
     struct css_scope *scope = ARENA_NEW(sheet->arena, struct css_scope, 1);
     if (!scope)
         return FAIL(ERR_MEMORY);
-    *scope = (struct css_scope){ element, block.custom, specificity, out->scope };
-    out->scope = scope;
+    *scope = (struct css_scope){ element, block.custom, specificity, out->lineage.scope };
+    out->lineage.scope = scope;
     return OK;
 }
 
@@ -242,6 +265,28 @@ static result apply_rules(struct sheet *sheet, const GumboNode *element, const s
         if (selector_matches(rule->selector, element, &sheet->matcher))
             TRY(apply(sheet, element, rule->block, rule->selector->specificity, out));
     return sheet->matcher.steps_left > 0 ? OK : FAIL(ERR_LIMIT);
+}
+
+/* Applies the rules that are filed under one of the element's keys, and passes the key on if rules need it.
+ */
+static result apply_key(struct sheet *sheet, const GumboNode *element, slice key, struct declared *out)
+{
+    size_t bucket = bucket_of(key);
+    bool passes_on = sheet->ancestor_uses[bucket] > 0;
+    TRY(apply_rules(sheet, element, *rules_of(sheet, bucket, 0), out));
+    for (const struct css_ancestor *ancestor = out->lineage.ancestors; ancestor; ancestor = ancestor->next) {
+        sheet->matcher.steps_left--;
+        TRY(apply_rules(sheet, element, *rules_of(sheet, bucket, ancestor->bucket), out));
+        passes_on &= ancestor->bucket != bucket;
+    }
+    if (!passes_on)
+        return OK;
+    struct css_ancestor *own = ARENA_NEW(sheet->arena, struct css_ancestor, 1);
+    if (!own)
+        return FAIL(ERR_MEMORY);
+    *own = (struct css_ancestor){ bucket, out->lineage.ancestors };
+    out->lineage.ancestors = own;
+    return OK;
 }
 
 static const struct declaration *find_custom(const struct css_scope *scope, slice name, size_t *steps_left)
@@ -282,7 +327,7 @@ static result resolve_variables(struct sheet *sheet, struct declared *declared)
     for (slice *value = declared->values; value < declared->values + CSS_PROPERTY_COUNT; value++) {
         CLEANUP(buf_free) struct buf text = { .limit = VALUE_MAX_BYTES };
         if (value->len > 0 && slice_contains(*value, S("var(")) &&
-            !failed(substitute(sheet, declared->scope, *value, 0, &text)))
+            !failed(substitute(sheet, declared->lineage.scope, *value, 0, &text)))
             TRY(arena_copy(sheet->arena, buf_slice(&text), value));
     }
     return OK;
@@ -292,11 +337,11 @@ result sheet_cascade(struct sheet *sheet, const GumboNode *element, struct decla
 {
     slice id = element_attribute(element, "id"), classes = element_attribute(element, "class");
     slice own = element_attribute(element, "style");
-    TRY(apply_rules(sheet, element, sheet->unkeyed, out));
-    TRY(apply_rules(sheet, element, sheet->keyed[bucket_of(element_name(element))], out));
-    TRY(apply_rules(sheet, element, id.len > 0 ? sheet->keyed[bucket_of(id)] : NULL, out));
+    TRY(apply_key(sheet, element, S(""), out));
+    TRY(apply_key(sheet, element, element_name(element), out));
+    TRY(id.len > 0 ? apply_key(sheet, element, id, out) : OK);
     for (slice word; (word = element_take_word(&classes)).len > 0;)
-        TRY(apply_rules(sheet, element, sheet->keyed[bucket_of(word)], out));
+        TRY(apply_key(sheet, element, word, out));
     struct block block = { 0 };
     TRY(own.len > 0 ? css_prepare(own, sheet->arena, &own) : OK);
     while (own.len > 0)

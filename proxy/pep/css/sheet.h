@@ -51,7 +51,14 @@ struct sheet {
     struct arena *arena;
     struct matcher matcher;
     uint32_t declaration_count;
-    struct css_rule *keyed[SHEET_BUCKETS], *unkeyed;
+    struct css_rule *rules[SHEET_BUCKETS]; /* by a key of the element, and one of an ancestor */
+    uint32_t ancestor_uses[SHEET_BUCKETS]; /* how many rules are filed under each ancestor's key */
+};
+
+/* What an element passes on to its descendants. */
+struct css_lineage {
+    const struct css_scope *scope;        /* custom properties */
+    const struct css_ancestor *ancestors; /* their keys, if rules are filed under them */
 };
 
 /* What the cascade gives one element. A value is empty where nothing is declared. */
@@ -59,11 +66,11 @@ struct declared {
     slice values[CSS_PROPERTY_COUNT];
     uint64_t ranks[CSS_PROPERTY_COUNT];
     bool has_any;
-    const struct css_scope *scope; /* custom properties; the caller sets it to the parent's */
+    struct css_lineage lineage; /* the caller sets it to the parent's */
 };
 
 MUST_USE result sheet_add(struct sheet *sheet, slice css); /* what is malformed is skipped */
 bool sheet_media_applies(slice queries);                   /* to a desktop's screen */
 
-/* Fills `out`, which is zeroed but for its scope. ERR_LIMIT once the matcher has no steps left. */
+/* Fills `out`, which is zeroed but for its lineage. ERR_LIMIT once the matcher has no steps left. */
 MUST_USE result sheet_cascade(struct sheet *sheet, const GumboNode *element, struct declared *out);

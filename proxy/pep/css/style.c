@@ -247,9 +247,9 @@ result style_compute(struct sheet *sheet, const GumboNode *element, const struct
     out->is_block = false;
     if (parent->is_gone)
         return OK;
-    struct declared declared = { .scope = parent->scope };
+    struct declared declared = { .lineage = parent->lineage };
     TRY(sheet_cascade(sheet, element, &declared));
-    out->scope = declared.scope;
+    out->lineage = declared.lineage;
     if (element->v.element.tag_namespace == GUMBO_NAMESPACE_SVG) {
         adopt_svg_attributes(element, &declared);
         apply_svg(element, out);

@@ -14,7 +14,7 @@ struct style {
     bool shows_background; /* through its letters */
     double font_size, scale, opacity;
     struct color color, background;
-    const struct css_scope *scope;
+    struct css_lineage lineage;
 };
 
 extern const struct style style_of_document;

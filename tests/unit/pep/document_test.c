@@ -196,6 +196,9 @@ TEST(the_cascade_decides)
         { "a,P{display:none}" },
         { "div>.k{display:none}" },
         { "body p+p{display:none}" },
+        { "html *>DIV [data-a]{display:none}" },
+        { "div p{color:red}body div p~p{display:none}" },
+        { "p p,.k .k{display:none}", true },
         { "h1~div [data-a^='b' i]{display:none}" },
         { ".m\\:n{display:none}" },
         { "p:not(.z):last-child{opacity:0}" },
@@ -229,6 +232,14 @@ TEST(the_cascade_decides)
                    "", cases[i].is_seen);
 }
 
+static size_t count_hidden(const struct document *document, uint8_t letter)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < document->hidden.len; at++)
+        count += document->hidden.ptr[at] == letter;
+    return count;
+}
+
 TEST(selectors_that_read_siblings_take_linear_time)
 {
     static const struct {
@@ -251,11 +262,22 @@ TEST(selectors_that_read_siblings_take_linear_time)
         for (size_t item = 0; item < 9000; item++)
             CHECK_OK(buf_put(&page, S("<li>x")));
         CHECK_OK(read_page(buf_slice(&page), NULL, &document));
-        size_t hidden_items = 0;
-        for (size_t at = 0; at < document.hidden.len; at++)
-            hidden_items += document.hidden.ptr[at] == 'x';
-        CHECK_NUMBER(hidden_items, cases[i].hidden_items);
+        CHECK_NUMBER(count_hidden(&document, 'x'), cases[i].hidden_items);
     }
+}
+
+TEST(rules_for_one_part_of_a_page_cost_nothing_in_the_others)
+{
+    CLEANUP(buf_free) struct buf page = { 0 };
+    DOCUMENT document = { 0 };
+    CHECK_OK(buf_put(&page, S("<!doctype html><style>")));
+    for (int part = 0; part < 3000; part++)
+        CHECK_OK(buf_format(&page, ".site .part-%d li b{opacity:%d}", part, part % 3));
+    CHECK_OK(buf_put(&page, S("</style><body class=site>")));
+    for (int part = 0; part < 3000; part++)
+        CHECK_OK(buf_format(&page, "<ul class=part-%d><li><b>x</b><li><b>x</b></ul>", part));
+    CHECK_OK(read_page(buf_slice(&page), NULL, &document));
+    CHECK_NUMBER(count_hidden(&document, 'x'), 2000);
 }
 
 TEST(the_declared_character_set_is_used)
