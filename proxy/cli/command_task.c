@@ -80,11 +80,11 @@ static void print_table(const json_t *tasks)
     }
 }
 
-/* The server's tasks, and then each run's. */
-static result find_tasks(const char *state, json_t **tasks, struct problem *problem)
+/* The server's tasks, and then each run's. Unless `only` is NULL, the server gives just its keys' tasks. */
+static result find_tasks(const char *state, json_t *only, json_t **tasks, struct problem *problem)
 {
     json_auto_t *answers = NULL;
-    TRY(control_call_each(state, json_pack("{ss}", "command", "list"), &answers, problem));
+    TRY(control_call_each(state, json_pack("{ss sO*}", "command", "list", "only", only), &answers, problem));
     *tasks = json_array();
     for (size_t i = 0; i < json_array_size(answers); i++) {
         json_t *more = json_object_get(json_array_get(answers, i), "tasks");
@@ -97,7 +97,7 @@ static result find_tasks(const char *state, json_t **tasks, struct problem *prob
 static result list(struct args *args, const char *state, struct problem *problem)
 {
     json_auto_t *tasks = NULL;
-    TRY(find_tasks(state, &tasks, problem));
+    TRY(find_tasks(state, NULL, &tasks, problem));
     if (args_has(args, "json"))
         return print_json(tasks);
     print_table(tasks);
@@ -212,8 +212,12 @@ static result act_on(const char *state, const json_t *tasks, const char *verb, c
 
 static result act_on_each(struct args *args, const char *state, struct problem *problem)
 {
-    json_auto_t *tasks = NULL;
-    TRY(find_tasks(state, &tasks, problem));
+    json_auto_t *tasks = NULL, *names = json_object();
+    for (size_t i = 1; i < args->operand_count; i++)
+        if (task_id_is_valid(slice_of(args->operands[i])) &&
+            json_object_set_new(names, args->operands[i], json_true()) != 0)
+            return FAIL(ERR_MEMORY);
+    TRY(find_tasks(state, names, &tasks, problem));
     /* One misspelt name must not leave the tasks after it running. */
     result outcome = OK;
     for (size_t i = 1; i < args->operand_count; i++) {

@@ -80,16 +80,21 @@ json_t *task_manager_describe(const struct task_manager *manager, const struct s
     return task;
 }
 
+/* If the request has "only", a server leaves out each task whose id is not a key of that. */
 static result run_list(void *context, const json_t *request, json_t *answer, struct problem *problem)
 {
-    (void)request, (void)problem;
+    (void)problem;
     const struct task_manager *manager = context;
+    const json_t *only = manager->options.run ? NULL : json_object_get(request, "only");
     json_t *tasks = json_array();
     TRY(put(answer, "tasks", tasks));
-    for (size_t i = 0; i < manager->source_count; i++)
-        if (manager->sources[i]->task &&
-            json_array_append_new(tasks, task_manager_describe(manager, manager->sources[i])) != 0)
+    for (size_t i = 0; i < manager->source_count; i++) {
+        const struct source *source = manager->sources[i];
+        if (!source->task || (only && !json_object_get(only, (const char *)task_id(source->task).ptr)))
+            continue;
+        if (json_array_append_new(tasks, task_manager_describe(manager, source)) != 0)
             return FAIL(ERR_MEMORY);
+    }
     return OK;
 }
 
