@@ -145,9 +145,9 @@ result source_fetch(const struct source *source, const char *folder, struct prob
 {
     struct strings words = { 0 };
     /* skopeo checks signatures as the host's policy asks, but a layout cannot hold them. umoci knows no zstd.
-     */
+     * A layer that is not in gzip yet is only wrapped in it, since it is unpacked next. */
     STRINGS_ADD(&words, "skopeo", "--tmpdir", folder, "copy", "--remove-signatures", "--retry-times=2",
-                "--dest-compress-format=gzip");
+                "--dest-compress-format=gzip", "--dest-compress-level=0");
     if (is_on_loopback(source))
         strings_push(&words, "--src-tls-verify=false");
     STRINGS_ADD(&words, source->address, "oci:" SOURCE_LAYOUT ":" SOURCE_TAG);
