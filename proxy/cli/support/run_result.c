@@ -1,14 +1,12 @@
 #include "proxy/cli/support/run_result.h"
 
 #include "base/encoding.h"
-#include "proxy/pep/json/value.h"
+#include "proxy/pep/json/unicode.h"
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/writeback/record.h"
 
 #include <stdio.h>
 #include <unistd.h>
-
-#define JSON_TEXT_MAX_BYTES (6 * CAPTURE_MAX_BYTES + 2) /* each byte escaped */
 
 static json_t *json_exact(slice bytes)
 {
@@ -17,12 +15,12 @@ static json_t *json_exact(slice bytes)
 
 json_t *json_lossy(slice bytes)
 {
-    CLEANUP(buf_free) struct buf quoted = { .limit = JSON_TEXT_MAX_BYTES };
-    json_t *text = json_exact(bytes);
-    if (text)
-        return text;
-    need_ok(value_write_string(bytes, &quoted));
-    return json_loadb((const char *)quoted.ptr, quoted.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    CLEANUP(buf_free) struct buf text = { .limit = SIZE_MAX / 2 };
+    while (bytes.len > 0) {
+        int32_t character = unicode_next(&bytes);
+        need_ok(unicode_put(&text, character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character));
+    }
+    return json_exact(buf_slice(&text));
 }
 
 void json_set_output(json_t *object, const char *key, slice bytes)
