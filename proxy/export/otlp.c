@@ -26,7 +26,7 @@ struct encoder {
     size_t starts[DEPTH_MAX], depth; /* of the open messages' contents */
 };
 
-static void put(struct encoder *encoder, slice bytes)
+static inline void put(struct encoder *encoder, slice bytes)
 {
     if (!failed(encoder->outcome))
         encoder->outcome = buf_put(encoder->out, bytes);
@@ -53,13 +53,14 @@ static uint8_t last_byte(const struct encoder *encoder)
 }
 
 /* An item of a list has no name. */
-static void put_key(struct encoder *encoder, struct field field, enum wire_type type)
+static inline void put_key(struct encoder *encoder, struct field field, enum wire_type type)
 {
     if (!encoder->is_json) {
         put(encoder, slice_at(&(uint8_t){ (uint8_t)(field.number << 3 | type) }, 1));
         return;
     }
-    put(encoder, last_byte(encoder) == '{' || last_byte(encoder) == '[' ? S("") : S(","));
+    if (last_byte(encoder) != '{' && last_byte(encoder) != '[')
+        put(encoder, S(","));
     if (field.name) {
         put(encoder, S("\""));
         put(encoder, slice_of(field.name));

@@ -256,7 +256,7 @@ static result build_node(struct builder *builder, const char *key, size_t depth,
 }
 
 /* The next UTF-16 unit, or else the next byte, with LINE_SEPARATOR for each line end beyond ASCII. */
-static unsigned take_character(slice *rest, yaml_encoding_t encoding)
+static inline unsigned take_character(slice *rest, yaml_encoding_t encoding)
 {
     static const slice line_ends[] = { S("\u2028"), S("\u2029"), S("\xc2\x85") };
     bool is_wide = encoding != YAML_UTF8_ENCODING && rest->len > 1;
@@ -297,6 +297,8 @@ static result refuse_hidden_lines(const struct builder *builder)
 /* libyaml compares each %TAG directive with all before it, and gives no event until it has read the last. */
 static result refuse_many_directives(const struct builder *builder)
 {
+    if (slice_find_byte(builder->bytes, '%') == NOT_FOUND)
+        return OK;
     size_t count = 0;
     unsigned last = '\n';
     for (slice rest = builder->bytes; rest.len > 0;) {

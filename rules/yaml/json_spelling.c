@@ -40,7 +40,10 @@ static unsigned take_misread(slice *rest)
 static bool needs_respelling(slice text)
 {
     slice json = slice_skip(text, slice_bom_len(text));
-    for (slice rest = json; rest.len > 0;) {
+    slice rest = slice_trim(json);
+    if (!slice_starts(rest, S("{")) && !slice_starts(rest, S("[")))
+        return false;
+    while (rest.len > 0) {
         if (take_misread(&rest)) {
             json_auto_t *value = json_loadb((const char *)json.ptr, json.len, 0, NULL);
             return value != NULL;

@@ -23,11 +23,22 @@ int32_t unicode_next(slice *rest)
     return len > 0 ? character : UNICODE_INVALID;
 }
 
+/* Of a byte, or of each byte of a vector. */
+#define IS_NOT_PLAIN(bytes) (((bytes) < ' ') | ((bytes) > '~') | ((bytes) == '"') | ((bytes) == '\\'))
+
+static bool are_eight_plain(const uint8_t *start)
+{
+    uint8_t __attribute__((vector_size(8))) bytes;
+    memcpy(&bytes, start, sizeof bytes);
+    return (uint64_t)IS_NOT_PLAIN(bytes) == 0;
+}
+
 slice unicode_take_plain(slice *rest)
 {
     size_t len = 0;
-    while (len < rest->len && rest->ptr[len] >= ' ' && rest->ptr[len] <= '~' && rest->ptr[len] != '"' &&
-           rest->ptr[len] != '\\')
+    while (rest->len - len >= 8 && are_eight_plain(rest->ptr + len))
+        len += 8;
+    while (len < rest->len && !IS_NOT_PLAIN(rest->ptr[len]))
         len++;
     slice plain = slice_take(*rest, len);
     *rest = slice_skip(*rest, len);

@@ -62,6 +62,8 @@ static result read_literal(struct parser *parser, struct value *out)
 /* UTF-8 sorts by code point, as Python does. */
 static int compare_texts(slice a, slice b)
 {
+    if (a.len && b.len && a.ptr[0] != b.ptr[0]) /* as with most keys, which saves a call */
+        return a.ptr[0] - b.ptr[0];
     int order = a.len && b.len ? memcmp(a.ptr, b.ptr, size_min(a.len, b.len)) : 0;
     return order ? order : (a.len > b.len) - (a.len < b.len);
 }

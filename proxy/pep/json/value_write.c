@@ -24,6 +24,7 @@ static result put_escaped(struct buf *out, int32_t character)
 static result write_string(slice text, bool only_ascii, struct buf *out)
 {
     TRY(buf_put_byte(out, '"'));
+    TRY(buf_put(out, unicode_take_plain(&text)));
     while (text.len > 0) {
         int32_t character = unicode_next(&text);
         character = character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character;
@@ -44,7 +45,7 @@ static result write_value(const struct value *value, bool only_ascii, struct buf
     bool is_object = value->kind == VALUE_OBJECT;
     TRY(buf_put_byte(out, is_object ? '{' : '['));
     for (size_t i = 0; i < value->count; i++) {
-        TRY(buf_put(out, i ? S(",") : S("")));
+        TRY(i > 0 ? buf_put_byte(out, ',') : OK);
         if (is_object) {
             TRY(write_string(value->items[i].key, only_ascii, out));
             TRY(buf_put_byte(out, ':'));
