@@ -3,6 +3,7 @@
 const POLL_MS = 1000;
 const NOTICE_MS = 6000;
 const SETTLE_MS = 500; // what has just appeared or moved cannot be pressed by a tap meant for another
+const BATCH_MS = 50;
 const REFUSALS_SHOWN = 50;
 const BUDGETS = {
   requests: "Requests", upload_bytes: "Bytes sent", response_bytes: "Bytes received", tool_calls: "Tool calls",
@@ -14,6 +15,7 @@ const fragment = name => new URLSearchParams(location.hash.slice(1)).get(name);
 const session = () => JSON.parse(localStorage.getItem("session"));
 const taskKey = task => `${task.run_id ?? ""}/${task.task_id}`;
 const allowed = new Map(); // rules that were allowed from this page, by refusal, which can still be copied
+const batch = []; // of changes that wait to be made together
 let noticeTimer, refreshes = 0, isOffline = false;
 
 function notify(text, isError) {
@@ -73,10 +75,19 @@ function setSubject(button, subject) {
 
 // Every change to the lists goes through this, since one card's size moves the cards below it.
 function rearrange(change) {
-  const place = button => JSON.stringify(button.getBoundingClientRect(), ["x", "y"]);
+  const place = button => {
+    const { x, y } = button.getBoundingClientRect();
+    return `${x} ${y}`;
+  };
   const before = new Map(Array.from(document.querySelectorAll(".guarded"), button => [button, place(button)]));
   change();
   Array.from(before.keys()).filter(button => place(button) !== before.get(button)).forEach(settle);
+}
+
+// Each rearrangement measures the whole page, so one for each of hundreds of calls would freeze it.
+function rearrangeSoon(change) {
+  if (batch.push(change) === 1)
+    setTimeout(() => rearrange(() => batch.splice(0).forEach(each => each())), BATCH_MS);
 }
 
 // ---- The lists. A card is made once and then updated, so that focus, selections and typed notes stay. ----
@@ -136,9 +147,10 @@ async function loadCall(card, task, nonce) {
     const isWhole = hash.join("") === call.get("parameters").get("body_sha256");
     shown.set(isWhole ? "body" : "ONLY THE START of the body; the rest is approved unseen", new TextDecoder("utf-8", { ignoreBOM: true }).decode(body));
   }
-  rearrange(() => {
+  const exact = showValue(shown.size > 1 ? shown : call.get("parameters"));
+  rearrangeSoon(() => {
     setText(card.slots.tool, call.get("tool_name"));
-    card.slots.exact.replaceChildren(showValue(shown.size > 1 ? shown : call.get("parameters")));
+    card.slots.exact.replaceChildren(exact);
     setSubject(card.slots.approve, pending.call);
     if (fragment("call") === nonce)
       card.focus();
@@ -224,8 +236,8 @@ function groupRefusals(tasks) {
 // With no state, nothing of an earlier session stays on the page.
 function showState(state) {
   const tasks = state?.tasks ?? [];
-  const order = Array.from(byId("calls").children, card => card.key);
-  const place = ({ key }) => order.includes(key) ? order.indexOf(key) : order.length; // new calls go last
+  const order = new Map(Array.from(byId("calls").children, (card, i) => [card.key, i]));
+  const place = ({ key }) => order.get(key) ?? order.size; // new calls go last
   const calls = tasks.filter(task => task.status === "live").flatMap(task => task.calls.map(call => ({ key: call.nonce, task, call })));
   syncList("call", calls.sort((a, b) => place(a) - place(b)), makeCall);
   syncList("task", tasks.map(task => ({ key: taskKey(task), task })), makeTask);
