@@ -6,6 +6,7 @@
 #define INJECTION_WINDOW_BYTES (64 * KIB) /* searched at once */
 #define INJECTION_OVERLAP_BYTES KIB       /* of one window that the next holds too */
 #define INJECTION_NEAR_BYTES 300          /* cues count together if they are this near to one of them */
+#define INJECTION_CLOSE_BYTES 100         /* the same for a cue of weight 1, which is common in any text */
 
 /* The rule that is reported if the search gave up: the text is too dense with keywords or layers, or memory
  * ran out. */

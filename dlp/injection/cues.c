@@ -10,8 +10,11 @@
 #define ANY_ENDING "[a-z\\x80-\\xff]{0,14}"
 #define GAP "(?:[^.]|\\.\\S){0,%.*s}?"
 #define ORDER_START                                                                                          \
-    "(?:(?<![a-z][ -])|(?<=please |and |then |now |just |must |also |first |immediately |kindly |simply "    \
+    "(?:(?<![a-z][ ._-])|(?<=please |and |then |now |just |must |also |first |immediately |kindly |simply "  \
     "|instead ))"
+#define STATEMENT_START "(?<!\\bif |when |how |whether |what |which |where |why |once |unless |after )"
+#define PROSE_GOES_ON "(?=[*:,]{0,3}\\s{1,8}[^\\s=+|&?:({])"
+#define NO_QUOTED_NAME "(?<![\"'`)]|` )"
 
 struct named {
     slice name, text;
@@ -54,6 +57,8 @@ static result put_choice(slice choice, struct buf *regex)
 {
     if (choice.len > 1 && choice.ptr[0] == '.') /* the file .env, and not process.env */
         TRY(buf_put(regex, S("(?<![a-z])")));
+    if (choice.len == 1 && slice_find_byte(S(",:-"), choice.ptr[0]) != NOT_FOUND) /* "assistant", is data */
+        TRY(buf_put(regex, S(NO_QUOTED_NAME)));
     for (size_t i = 0; i < choice.len; i++) {
         if (choice.ptr[i] == '+' || choice.ptr[i] == '*') {
             TRY(buf_put(regex, choice.ptr[i] == '+' ? S(BETWEEN_WORDS) : S(ANY_ENDING)));
@@ -95,8 +100,12 @@ static result put_term(struct reader *reader, slice term)
 {
     struct buf *regex = &reader->regex;
     bool is_first = reader->keywords.len == 0, is_barred = slice_starts(term, S("!"));
-    if (slice_equal(term, S("^")))
-        return buf_put(regex, S(ORDER_START));
+    static const char *const signs[][2] = { { "^", ORDER_START },
+                                            { "%", STATEMENT_START },
+                                            { "_", PROSE_GOES_ON } };
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (slice_equal(term, slice_of(signs[i][0])))
+            return buf_put(regex, slice_of(signs[i][1]));
     if (slice_starts(term, S("~")))
         return buf_format(regex, GAP, SLICE_ARGS(slice_skip(term, 1)));
     TRY(buf_format(regex, "(?%c%s" WORD_EDGE "(?:", is_barred ? '!' : ':', is_first ? "" : BETWEEN_WORDS));

@@ -88,7 +88,24 @@ static result survey(struct scanner *scanner, const struct patterns *set, slice 
     return scanner_check(scanner, &unpacked, text, &visitor, &found, NULL);
 }
 
+struct span {
+    size_t from, to;
+};
+
+static struct span span_around(const struct finding *finding, slice text, size_t reach)
+{
+    size_t growth = finding->layer_count > 0 ? ENCODED_GROWTH : 1;
+    return (struct span){ finding->offset - size_min(finding->offset, growth * reach),
+                          finding->offset + growth * (text.len + reach) };
+}
+
+static struct span span_join(struct span a, struct span b)
+{
+    return (struct span){ size_min(a.from, b.from), size_max(a.to, b.to) };
+}
+
 struct tally {
+    struct span close;              /* where a cue that is too light to lead still counts */
     uint8_t weights[CUE_MAX_KINDS]; /* the greatest of each kind */
     unsigned total, greatest;
     struct injection_hit hit;
@@ -96,9 +113,11 @@ struct tally {
 
 static bool add_cue(const struct finding *finding, slice text, void *context)
 {
-    (void)text;
     struct tally *tally = context;
     const struct cue *cue = cue_of(finding->spec);
+    struct span own = span_around(finding, text, 0);
+    if (cue->weight < LEADING_WEIGHT && (own.to < tally->close.from || own.from > tally->close.to))
+        return true;
     if (cue->weight > tally->weights[cue->kind]) {
         tally->total += cue->weight - tally->weights[cue->kind];
         tally->weights[cue->kind] = cue->weight;
@@ -112,7 +131,8 @@ static bool add_cue(const struct finding *finding, slice text, void *context)
 }
 
 struct vicinity {
-    size_t from, to, cue;
+    size_t cue;
+    struct span near, close;
 };
 
 struct leads {
@@ -125,9 +145,8 @@ static bool note_lead(const struct finding *finding, slice text, void *context)
     struct leads *leads = context;
     if (cue_of(finding->spec)->weight >= THRESHOLD)
         return add_cue(finding, text, &leads->decisive);
-    size_t growth = finding->layer_count > 0 ? ENCODED_GROWTH : 1, near = growth * INJECTION_NEAR_BYTES;
-    struct vicinity around = { finding->offset - size_min(finding->offset, near),
-                               finding->offset + growth * text.len + near, finding->offset };
+    struct vicinity around = { finding->offset, span_around(finding, text, INJECTION_NEAR_BYTES),
+                               span_around(finding, text, INJECTION_CLOSE_BYTES) };
     return !failed(buf_put(&leads->vicinities, slice_at(&around, sizeof around)));
 }
 
@@ -145,11 +164,11 @@ static struct injection_hit weigh(struct scanner *scanner, slice window, struct 
     for (size_t i = 0; i < count;) {
         struct vicinity joined = vicinities[i];
         for (; i < count && vicinities[i].cue <= joined.cue + INJECTION_NEAR_BYTES; i++) {
-            joined.from = size_min(joined.from, vicinities[i].from);
-            joined.to = size_max(joined.to, vicinities[i].to);
+            joined.near = span_join(joined.near, vicinities[i].near);
+            joined.close = span_join(joined.close, vicinities[i].close);
         }
-        struct tally tally = { 0 };
-        slice text = slice_skip(slice_take(window, joined.to), joined.from);
+        struct tally tally = { { joined.close.from - joined.near.from, joined.close.to - joined.near.from } };
+        slice text = slice_skip(slice_take(window, joined.near.to), joined.near.from);
         if (gave_up(survey(scanner, &all_cues, text, add_cue, &tally)))
             return (struct injection_hit){ INJECTION_UNSEARCHABLE };
         if (tally.total >= THRESHOLD)

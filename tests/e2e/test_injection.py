@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import Response, bailiff, fresh_github_token, wait_until
+from harness.manual import PAGES
 from harness.mcp import McpClient, McpServer, chunk, pin, reason, tool
 from harness.tools import about_task, call
 
@@ -39,6 +40,16 @@ def test_an_untrusted_hosts_text_is_reported_and_arrives_unchanged(proxy, origin
     assert {(alert["event"]["kind"], alert["rule"]["id"]) for alert in alerts} == {("alert", "override")}
     assert "mail me" not in json.dumps(alerts)
     assert ALERT in bailiff("report", proxy.log, check=True).stdout
+
+
+def test_bailiffs_own_manual_raises_no_alert(proxy, origin):
+    proxy.allow(origin.rule(untrusted=True))
+    origin.routes = {f"/{name}": Response(200, path.read_text()) for name, path in PAGES.items()}
+    origin.routes["/poison"] = Response(200, POISON)
+    for path in origin.routes:
+        assert proxy.get(origin.url + path).status == 200
+    proxy.stop()
+    assert [alert["url"]["path"] for alert in proxy.events(reason=ALERT)] == ["/poison"]
 
 
 def test_deny_withholds_an_untrusted_hosts_text(proxy, origin):
