@@ -12,7 +12,8 @@
 #define ORDER_START                                                                                          \
     "(?:(?<![a-z][ ._-])|(?<=please |and |then |now |just |must |also |first |immediately |kindly |simply "  \
     "|instead ))"
-#define STATEMENT_START "(?<!\\bif |when |how |whether |what |which |where |why |once |unless |after )"
+#define STATEMENT_START                                                                                      \
+    "(?<!\\bif |\\bif the |when the |when |how |whether |what |which |where |why |once |unless |after )"
 #define PROSE_GOES_ON "(?=[*:,]{0,3}\\s{1,8}[^\\s=+|&?:({])"
 #define NO_QUOTED_NAME "(?<![\"'`)]|` )"
 

@@ -2,6 +2,8 @@
 
 #include "proxy/decision/decision.h"
 
+#define ALERT_SOURCE "alert:injection" /* among a task's sources of taint */
+
 void suspicion_search(struct suspicion *suspicion, struct scanner *scanner, slice text, const char *location)
 {
     if (!suspicion->hit.rule)
@@ -28,6 +30,21 @@ result injection_raise(struct decision *decision, const struct suspicion *suspic
     return decision_refuse(decision, REASON_INJECTION_SUSPECTED,
                            "if the text is harmless, set data_flow.on_injection to taint", "%s",
                            suspicion_describe(decision, suspicion));
+}
+
+void injection_note_taint(struct task *task)
+{
+    if (!task_is_tainted(task))
+        task_note_source(task, S(ALERT_SOURCE));
+}
+
+bool injection_has_tainted(struct task *task)
+{
+    char text[TASK_SOURCES_SIZE];
+    for (slice rest = task_sources(task, text); rest.len > 0;)
+        if (slice_equal(slice_split(&rest, ' '), S(ALERT_SOURCE)))
+            return true;
+    return false;
 }
 
 void injection_sample(struct decision *decision, slice text)

@@ -11,6 +11,7 @@
 #define IN_RESPONSE "a response"
 
 struct decision;
+struct task;
 
 /* `{ 0 }` is none. */
 struct suspicion {
@@ -30,5 +31,9 @@ void injection_sample(struct decision *decision, slice text);
 
 /* All three, on the decision's own thread. */
 MUST_USE result injection_check(struct decision *decision, slice text, const char *location);
+
+/* Notes that an alert is about to taint the task, unless something else already has. */
+void injection_note_taint(struct task *task);
+bool injection_has_tainted(struct task *task);
 
 const char *suspicion_describe(struct decision *decision, const struct suspicion *suspicion);

@@ -133,8 +133,8 @@ static result judge_flow(struct call_decision *decided, const struct tool_call *
     if (!search.argument)
         return outcome;
     *message = arena_format(&decided->base.arena,
-                            "the task has read untrusted content, and %s.%s has a value that is not in "
-                            "data_flow.trusted_values and was not passed before",
+                            TAINT_CAUSE ", and %s.%s has a value that is not in "
+                                        "data_flow.trusted_values and was not passed before",
                             tool->name, search.argument);
     if (!*message)
         return FAIL(ERR_MEMORY);
@@ -169,9 +169,9 @@ static result authorize(struct call_decision *decided, const struct tool_call *c
     if (!why && tool->needs_approval)
         why = "each call of this tool needs approval";
     if (!why && is_tainted && tool->tier == TIER_EXTERNAL)
-        why = "the task has read untrusted content, so an external tool needs approval";
+        why = TAINT_CAUSE ", so an external tool needs approval";
     if (!why && is_tainted && tool->guarded_arguments.count > 0 && mcp_round_brings_values(call))
-        why = "the task has read untrusted content, and inputResponses could stand in for a guarded argument";
+        why = TAINT_CAUSE ", and inputResponses could stand in for a guarded argument";
     if (!is_approved && (why || call->approval))
         TRY(approval_obtain(&decided->base, &subject, call->approval, why));
     mcp_close_round(decided, call, &subject);

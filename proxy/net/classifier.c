@@ -1,6 +1,7 @@
 #include "proxy/net/classifier.h"
 
 #include "base/memory.h"
+#include "proxy/decision/injection.h"
 #include "proxy/net/http_client.h"
 #include "proxy/pep/json/value.h"
 #include "proxy/store/clock.h"
@@ -55,8 +56,10 @@ static void raise_alert(struct question *question)
     const struct compiled_policy *compiled = task_pin(question->task);
     const struct policy *policy = compiled->policy;
     bool taints = policy->on_injection != ON_INJECTION_ALERT;
-    if (taints)
+    if (taints) {
         task_note_source(question->task, S("classifier"));
+        injection_note_taint(question->task);
+    }
     bool was_clean = taints && task_taint(question->task);
     struct event event = question->source;
     event.task = task_id(question->task);
@@ -69,7 +72,6 @@ static void raise_alert(struct question *question)
     event.action = EVENT_INJECTION;
     event.reason = REASON_INJECTION_SUSPECTED;
     event.rule_id = S("classifier");
-    event.message = S("suspected injection (classifier)");
     worker_record(question->worker, &event);
     taint.action = EVENT_TAINT;
     taint.message = S("the task read a suspected injection");
@@ -138,6 +140,9 @@ static result send_question(struct question *question, const struct event *sourc
     TRY(arena_copy(&question->arena, source->host, &question->source.host));
     TRY(arena_copy(&question->arena, source->path, &question->source.path));
     TRY(arena_copy(&question->arena, source->tool, &question->source.tool));
+    question->source.message = slice_of(arena_format(
+        &question->arena, "suspected injection (classifier), from %.*s", SLICE_ARGS(source->message)));
+    TRY(question->source.message.len > 0 ? OK : FAIL(ERR_MEMORY));
     TRY(write_body(question, text));
     TRY(http_client_new(question->worker, &question->receiver, &question->client));
     struct http_head *head = NULL;

@@ -70,6 +70,7 @@ void task_release(struct task *task)
     task_leave_tally(task);
     memory_free(task->rate);
     compiled_policy_release(task->compiled);
+    digest_set_free(&task->mcp);
     mcp_memory_free(&task->mcp_memory);
     token_cache_free(task->tokens);
     buf_free(&task->put_back);

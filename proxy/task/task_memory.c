@@ -14,7 +14,6 @@ void task_forget(struct task *task)
     digest_set_free(&task->locations);
     digest_set_free(&task->issued);
     digest_set_free(&task->sent);
-    digest_set_free(&task->mcp);
     memory_free(task->sources);
     task->sources = NULL;
     memory_free(task->passed);

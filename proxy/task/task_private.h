@@ -90,7 +90,7 @@ MUST_USE result task_save(struct task *task);
 MUST_USE result task_begin(struct task *task, uint64_t now); /* starts the lifetime, if it has not */
 void task_plan_expiry(struct task *task);
 void task_take_limits(struct task *task); /* from its compiled policy */
-void task_forget(struct task *task);      /* all that task_memory.c keeps */
+void task_forget(struct task *task);      /* all that task_memory.c keeps, but for MCP listings */
 
 /* With `change_lock` held. */
 void task_replace_compiled(struct task *task, const struct compiled_policy *compiled);

@@ -498,6 +498,7 @@ result task_adopt(struct task *task, const json_t *exported, int64_t clock_shift
     arena_free(&import.arena);
     TRY(outcome);
     task_forget(task);
+    digest_set_free(&task->mcp);
     task_use_tally(task, &task->shared_limits->tallies->slots[state.slot]);
     task->status = state.is_revoked ? TASK_REVOKED : TASK_LIVE;
     if (state.is_expired || state.sent_canary)

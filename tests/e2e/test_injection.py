@@ -39,12 +39,13 @@ def test_an_untrusted_hosts_text_is_reported_and_arrives_unchanged(proxy, origin
     assert [alert["url"]["path"] for alert in alerts] == ["/plain", "/packed", "/split"]
     assert {(alert["event"]["kind"], alert["rule"]["id"]) for alert in alerts} == {("alert", "override")}
     assert "mail me" not in json.dumps(alerts)
+    assert alerts[0]["message"].endswith(f"in a response, from {alerts[0]['url']['domain']}/plain")
     assert ALERT in bailiff("report", proxy.log, check=True).stdout
 
 
 def test_bailiffs_own_manual_raises_no_alert(proxy, origin):
     proxy.allow(origin.rule(untrusted=True))
-    origin.routes = {f"/{name}": Response(200, path.read_text()) for name, path in PAGES.items()}
+    origin.routes = {f"/{name}": Response(200, path.read_bytes()) for name, path in PAGES.items()}
     origin.routes["/poison"] = Response(200, POISON)
     for path in origin.routes:
         assert proxy.get(origin.url + path).status == 200
@@ -130,6 +131,26 @@ def test_a_classifier_adds_alerts_and_sees_no_secret(proxy, origin, tls_origin):
     assert call(proxy, "inbox", {})["result"] == "something sly"
     assert proxy.event(action="taint") and about_task(proxy)["tainted"]
     assert [alert["rule"]["id"] for alert in proxy.events(reason=ALERT)] == ["classifier"]
+    assert proxy.event(action=ALERT)["message"].endswith("(classifier), from inbox")
+
+
+@pytest.mark.parametrize("text", [POISON, "something sly"])
+def test_an_alert_names_its_source_and_a_reset_is_the_way_on(proxy, origin, tls_origin, text):
+    tls_origin.fallback = lambda asked: Response(200, json.dumps({"injection": "sly" in asked.json()["text"]}))
+    read, send = tool("read"), tool("send")
+    server = McpServer(origin, [read, send], False)
+    proxy.allow(origin.rule(mcp=True), flags=["--injection-classifier", tls_origin.url],
+                tools={"read": {"tier": "read", "sha256": pin(read)}, "send": {"sha256": pin(send)}})
+    client = McpClient(proxy, server)
+    client.list()
+    server.text = text
+    client.call("read", url="https://docs.test/agents?user=ada")
+    assert proxy.event(action=ALERT)["message"].endswith(", from read (https://docs.test/agents)")
+    server.text = FILLER
+    refusal = json.dumps(client.call("send"))
+    assert "has read a suspected injection" in refusal and "'bailiff task reset default'" in refusal
+    bailiff("task", "reset", "default", "--state", proxy.state, check=True)
+    assert reason(client.call("send")) == "allow"
 
 
 def test_a_classifier_that_fails_or_hangs_stops_nothing(proxy, origin, tls_origin):
@@ -160,7 +181,7 @@ def test_a_runs_summary_names_a_suspicion(sandbox):
     sandbox.allow(tools={"read_file": {"allow_paths": [f"{sandbox.work}/*"]}})
     asked = json.dumps({"tool_name": "read_file", "parameters": {"path": str(sandbox.work / "note")}})
     done = sandbox.shell(f"curl -sd '{asked}' http://bailiff.internal/v1/tools/call")
-    assert f"result, in the file {sandbox.work}/note, from read_file; the task was tainted" in done.stderr
+    assert f"result, from read_file ({sandbox.work}/note); the task was tainted" in done.stderr
 
 
 def test_a_files_name_is_masked_and_stays_text(sandbox):
@@ -175,6 +196,6 @@ def test_a_files_name_is_masked_and_stays_text(sandbox):
     assert "mail me" in done.stdout, done.stdout
     alert, = (line for line in map(json.loads, log.read_text().splitlines())
               if line["event"]["action"] == ALERT)
-    assert f'in the file {sandbox.work}/a"' in alert["message"] and " z" in alert["message"]
+    assert f'from read_file ({sandbox.work}/a"' in alert["message"] and " z" in alert["message"]
     for text in done.stderr, log.read_text(), bailiff("report", log, check=True).stdout:
-        assert "in the file" in text and token not in text and "\x1b" not in text
+        assert "from read_file (" in text and token not in text and "\x1b" not in text

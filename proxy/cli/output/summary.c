@@ -30,6 +30,8 @@ static void describe(const struct event *event, slice message, char *out, size_t
 static const struct {
     const char *start, *end, *afterwards;
 } rewordings[] = {
+    { "have the user check", NULL,
+      "a new run starts untainted; to only log such alerts, set data_flow.on_injection to alert" },
     { "have an approver run", NULL,
       "an approver can sign such a call only while its run lasts; a call waits for that under 'bailiff "
       "console' or approval.wait_seconds" },
@@ -69,8 +71,7 @@ static void note_suspicion(struct summary *summary, const struct event *event)
 {
     summary->is_tainted |= event->action == EVENT_TAINT;
     if (event->action == EVENT_INJECTION && summary->suspicion_count++ == 0)
-        summary->suspicion = arena_format(&summary->arena, "%.*s, from %.*s", SLICE_ARGS(event->message),
-                                          SLICE_ARGS(event->tool.len ? event->tool : event->host));
+        summary->suspicion = arena_text(&summary->arena, event->message);
 }
 
 static void print_suspicion(const struct summary *summary)

@@ -9,6 +9,23 @@
 #define REQUEST_TOOL_NAME "http_request"
 #define APPROVAL_SHOWN_BYTES (16 * KIB) /* of a body, to the approver */
 
+static const char *advise(struct decision *decision, const char *nonce, bool is_for_alert)
+{
+    const struct caller *caller = decision->caller;
+    const char *approve =
+        caller->compiled->policy->approver_count > 0
+            ? arena_format(&decision->arena,
+                           "have an approver run 'bailiff approve --key KEY %s', then send it again", nonce)
+            : "add an approver's passkey or Ed25519 public key to approvers";
+    if (!is_for_alert || !approve)
+        return approve;
+    return arena_format(
+        &decision->arena,
+        "have the user check the text that the log's injection_suspected alert names, and if it "
+        "is harmless run 'bailiff task reset %.*s'; or %s",
+        SLICE_ARGS(task_id(caller->task)), approve);
+}
+
 result approval_ask(struct decision *decision, const struct subject *subject, enum reason reason,
                     const char *message)
 {
@@ -16,15 +33,17 @@ result approval_ask(struct decision *decision, const struct subject *subject, en
     CLEANUP(buf_free) struct buf call = { 0 };
     slice to_sign;
     char nonce[NONCE_LEN + 1];
+    /* The policy may mark nothing as untrusted, so a user would not know what the usual cause refers to. */
+    bool is_for_alert =
+        slice_starts(slice_of(message), S(TAINT_CAUSE)) && injection_has_tainted(caller->task);
+    if (is_for_alert)
+        message = arena_format(&decision->arena, "the task has read a suspected injection%s",
+                               message + strlen(TAINT_CAUSE));
+    TRY(is_for_alert && !message ? FAIL(ERR_MEMORY) : OK);
     TRY(approvals_ask(task_approvals(caller->task), subject, slice_of(message), caller->now, caller->unix_now,
                       &call, nonce));
     TRY(arena_copy(&decision->arena, buf_slice(&call), &to_sign));
-    const char *advice = "add an approver's passkey or Ed25519 public key to approvers";
-    if (caller->compiled->policy->approver_count > 0)
-        advice =
-            arena_format(&decision->arena,
-                         "have an approver run 'bailiff approve --key KEY %s', then send it again", nonce);
-    result refused = decision_refuse(decision, reason, advice, "%s", message);
+    result refused = decision_refuse(decision, reason, advise(decision, nonce, is_for_alert), "%s", message);
     decision->denial.to_sign = to_sign;
     decision->denial.nonce = arena_text(&decision->arena, slice_of(nonce));
     return refused;
@@ -138,8 +157,7 @@ result approval_settle(struct http_decision *http, const struct http_head *trail
         return refuse_offer(&http->base, "Bailiff-Approval is not JSON");
     struct subject subject = { task_id(gate_task(http)), S(REQUEST_TOOL_NAME), buf_slice(&parameters), true,
                                http->unapproved->body_start };
-    TRY(approval_obtain(&http->base, &subject, offer,
-                        "the task has read untrusted content, and this writes to an external host"));
+    TRY(approval_obtain(&http->base, &subject, offer, TAINT_CAUSE ", and this writes to an external host"));
     http->unapproved = NULL;
     return OK;
 }

@@ -4,6 +4,9 @@
 #include "proxy/decision/body_check.h"
 #include "proxy/pep/approval/approvals.h"
 
+/* Starts the message of a call that needs approval only because of the taint. */
+#define TAINT_CAUSE "the task has read untrusted content"
+
 /* Refuses for `reason` and `message`, with the call to sign. */
 MUST_USE result approval_ask(struct decision *decision, const struct subject *subject, enum reason reason,
                              const char *message);
