@@ -41,7 +41,8 @@ static const char *describe_alert(struct http_decision *http)
     struct host host;
     slice source = describe_source(http, &host).message;
     const char *text = suspicion_describe(&http->base, &http->base.suspicion);
-    const char *named = arena_format(&http->base.arena, "%s, from %.*s", text, SLICE_ARGS(source));
+    const char *named = arena_format(&http->base.arena, "%s, from %.*s%s", text, SLICE_ARGS(source),
+                                     http->base.suspicion.is_withheld ? "; the task did not receive it" : "");
     return named ? named : text;
 }
 

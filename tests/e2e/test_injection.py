@@ -108,6 +108,17 @@ def test_an_mcp_servers_descriptions_and_results(proxy, origin, streams, choice)
     assert about_task(proxy)["tainted"]
 
 
+def test_a_servers_instructions_do_not_taint_since_the_task_never_gets_them(proxy, origin):
+    server = McpServer(origin, [], False)
+    server.results = {"initialize": {"capabilities": {}, "instructions": POISON},
+                      "ping": {"_meta": {"note": POISON}}}
+    proxy.allow(origin.rule(mcp=True))
+    client = McpClient(proxy, server)
+    assert POISON not in json.dumps(client.ask("initialize")["result"]) and not about_task(proxy)["tainted"]
+    assert "the task did not receive it" in proxy.event(action=ALERT)["message"]
+    assert POISON in json.dumps(client.ask("ping")) and about_task(proxy)["tainted"]
+
+
 def test_pin_warns_of_a_poisoned_description_and_does_not_write_its_pin(tmp_path):
     listing, policy = tmp_path / "tools.json", tmp_path / "policy.yaml"
     listing.write_text(json.dumps({"tools": [tool("search"), tool("add", POISON)]}))

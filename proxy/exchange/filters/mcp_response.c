@@ -183,17 +183,17 @@ static result put_checked(struct mcp_filter *self, slice text, struct buf *out)
     return buf_put(out, slice_skip(text, before + info.len));
 }
 
-/* Acts on the search of the message that was written from `start` on. A tool that the view left out of a
- * listing cannot steer the task, but the operator should know of it. */
+/* Acts on the search of the message that was written from `start` on. What the view left out, such as an
+ * unpinned tool or a server's instructions, cannot steer the task, but the operator should know of it. */
 static result raise_suspicion(struct mcp_filter *self, size_t start, struct buf *out)
 {
     struct decision *decision = &self->http->base;
     struct suspicion suspicion = self->suspicion;
     slice shown = slice_skip(buf_slice(out), start);
-    if (suspicion.hit.rule && self->has_listing) {
+    if (self->has_listing)
         suspicion.location = IN_DESCRIPTION;
+    if (suspicion.hit.rule && (self->has_listing || !gate_is_call(self->http)))
         suspicion.is_withheld = !injection_find(decision->caller->scanner, shown).rule;
-    }
     self->suspicion = (struct suspicion){ 0 };
     self->has_listing = false;
     injection_sample(decision, shown);
