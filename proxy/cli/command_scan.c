@@ -46,7 +46,7 @@ struct scan_run {
     uint64_t decoded_limit; /* 0 to go by each file's size */
     const char *spool_folder;
     struct file_walk *walk;
-    bool is_json, has_progress, is_progress_shown, has_failed;
+    bool is_json, is_ignore_list, has_ignorable, has_progress, is_progress_shown, has_failed;
     uint64_t progress_due;
     _Atomic uint64_t files, bytes;
     uint64_t findings, alerts, unscannable; /* alerts are among the findings */
@@ -160,8 +160,14 @@ static void print_json(struct scan_thread *self, const struct finding *finding, 
     printf(",\"fingerprint\":\"%s\"}", finding->fingerprint);
 }
 
+/* In an ignore list, the usual line is a YAML comment. No entry can excuse a canary or a credential. */
 static void print_plain(struct scan_thread *self, const struct finding *finding, uint64_t line)
 {
+    self->run->has_ignorable |= finding->kind == FINDING_PATTERN;
+    if (self->run->is_ignore_list && finding->kind == FINDING_PATTERN)
+        printf("    - \"%s\"  # ", finding->fingerprint);
+    else if (self->run->is_ignore_list)
+        printf("    # ");
     printf("%s:%s%" PRIu64 ": ", printable(self, self->source.path).bytes, line > 0 ? "" : "byte ",
            line > 0 ? line : finding->offset);
     printf("%s", printable(self, finding->pattern).bytes);
@@ -173,7 +179,9 @@ static void print_plain(struct scan_thread *self, const struct finding *finding,
         printf("%s%s", i > 0 ? " > " : " under ", finding->layers[i]);
     if (finding->action != DLP_DENY)
         printf(", action %s", dlp_action_names[finding->action]);
-    printf(", fingerprint %s\n", finding->fingerprint);
+    if (!self->run->is_ignore_list)
+        printf(", fingerprint %s", finding->fingerprint);
+    putchar('\n');
 }
 
 static void report(const struct finding *finding, void *context)
@@ -200,7 +208,7 @@ static result report_unscannable(struct scan_thread *self, const char *cause)
     if (self->run->is_json)
         return buf_format(&self->run->refusals, "%s{\"path\":\"%s\",\"cause\":\"%s\"}", comma, path.bytes,
                           printable(self, cause).bytes);
-    printf("%s: unscannable: %s\n", path.bytes, cause);
+    printf("%s%s: unscannable: %s\n", self->run->is_ignore_list ? "    # " : "", path.bytes, cause);
     return OK;
 }
 
@@ -309,6 +317,8 @@ static int scan_all(struct scan_run *scan_run, struct args *args)
 {
     if (scan_run->is_json)
         printf("{\"findings\":[");
+    if (scan_run->is_ignore_list)
+        printf("dlp:\n  ignore:\n");
     if (args->operand_count == 0 && isatty(STDIN_FILENO))
         fputs("Reading stdin; end it with Ctrl-D.\n", stderr);
     if (!scan_on_all_cores(scan_run))
@@ -317,6 +327,8 @@ static int scan_all(struct scan_run *scan_run, struct args *args)
     if (scan_run->is_json)
         printf("],\"unscannable\":[%.*s],\"files\":%" PRIu64 ",\"bytes\":%" PRIu64 "}\n",
                SLICE_ARGS(buf_slice(&scan_run->refusals)), scan_run->files, scan_run->bytes);
+    if (scan_run->is_ignore_list && !scan_run->has_ignorable)
+        printf("    []\n");
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain("cannot write the results: %s", strerror(errno));
     if (!scan_run->is_json && isatty(STDERR_FILENO))
@@ -350,6 +362,8 @@ static int run(struct args *args)
 {
     struct compiled_policy *compiled = NULL;
     struct problem problem = { 0 };
+    if (args_has(args, "json") && args_has(args, "ignore-list"))
+        return complain("give --json or --ignore-list, not both");
     if (failed(load_compiled_policy(args, &compiled, &problem)))
         return complain("%s", problem.text);
     const char *folder = getenv("TMPDIR");
@@ -358,6 +372,7 @@ static int run(struct args *args)
         .decoded_limit = compiled ? size_max(1, compiled->policy->limits[LIMIT_DECODED_BYTES].value) : 0,
         .spool_folder = folder && *folder ? folder : "/tmp",
         .is_json = args_has(args, "json"),
+        .is_ignore_list = args_has(args, "ignore-list"),
     };
     /* Progress would overwrite the one line of JSON on a terminal. */
     scan_run.has_progress = isatty(STDERR_FILENO) && !(scan_run.is_json && isatty(STDOUT_FILENO));
@@ -379,12 +394,14 @@ const struct command command_scan = {
         "encodings are opened. Links inside a folder are not followed. Exits 1 if anything was found or\n"
         "could not be scanned, and 2 if a file could not be read. A finding whose action is alert is\n"
         "printed, and does not change the exit status.",
-    .example = "git diff --cached | bailiff scan\n  bailiff scan --policy task.yaml --json dist/",
+    .example = "git diff --cached | bailiff scan\n  bailiff scan --policy task.yaml --json dist/\n"
+               "  git pack-objects --all --stdout </dev/null | bailiff scan --ignore-list",
     .flags =
         (const struct flag[]){
             { "policy", "FILE", "Also use this policy's patterns, actions, canaries, ignore list and limit" },
             { "baseline", "FILE", "And this baseline's" },
             { "json", NULL, "Print one JSON object" },
+            { "ignore-list", NULL, "Print the findings as a policy's dlp.ignore, to review and paste" },
             { 0 },
         },
     .run = run,

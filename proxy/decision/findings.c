@@ -107,15 +107,18 @@ static const char *secret_advice(struct decision *decision, const struct finding
         return "send the credential's placeholder, never its real value";
     /* The baseline's dlp.ignore always applies, and a task's own may be forbidden. */
     const char *whose = decision->caller->compiled->policy->baseline ? "the baseline's " : "";
+    /* A scan stops at its first findings, and a repository or package may hold many test keys. */
+    const char *many = finding->member[0] ? " (`bailiff scan --ignore-list` lists them all)" : "";
     if (slice_starts(slice_of(finding->member), S("blob ")))
-        return arena_format(&decision->arena,
-                            "rewrite the commits that `git log --all --find-object=%.*s` lists, or if it is "
-                            "harmless add to %sdlp.ignore: \"%s\"",
-                            (int)strspn(finding->member + 5, "0123456789abcdef"), finding->member + 5, whose,
-                            finding->fingerprint);
+        return arena_format(
+            &decision->arena,
+            "rewrite the commits that `git log --all --name-only --find-object=%.*s` lists, or if it is "
+            "harmless add to %sdlp.ignore: \"%s\"%s",
+            (int)strspn(finding->member + 5, "0123456789abcdef"), finding->member + 5, whose,
+            finding->fingerprint, many);
     return arena_format(&decision->arena,
-                        "take it out of the request, or if it is harmless add to %sdlp.ignore: \"%s\"", whose,
-                        finding->fingerprint);
+                        "take it out of the request, or if it is harmless add to %sdlp.ignore: \"%s\"%s",
+                        whose, finding->fingerprint, many);
 }
 
 result decision_refuse_scan(struct decision *decision, result failure, const struct finding *finding,

@@ -147,7 +147,8 @@ def test_a_classifier_adds_alerts_and_sees_no_secret(proxy, origin, tls_origin):
 
 @pytest.mark.parametrize("text", [POISON, "something sly"])
 def test_an_alert_names_its_source_and_a_reset_is_the_way_on(proxy, origin, tls_origin, text):
-    tls_origin.fallback = lambda asked: Response(200, json.dumps({"injection": "sly" in asked.json()["text"]}))
+    tls_origin.fallback = lambda asked: Response(
+        200, json.dumps({"injection": "sly" in asked.json()["text"]}))
     read, send = tool("read"), tool("send")
     server = McpServer(origin, [read, send], False)
     proxy.allow(origin.rule(mcp=True), flags=["--injection-classifier", tls_origin.url],

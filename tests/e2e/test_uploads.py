@@ -5,8 +5,9 @@ import json
 import os
 
 import pytest
+import yaml
 
-from harness import Response, fresh_github_token
+from harness import Response, bailiff, fresh_github_token
 from harness.archives import tar_of, zip_of
 
 
@@ -33,6 +34,21 @@ def test_a_pushed_key_never_reaches_the_server(proxy, git_server, repo):
     finding = only_finding(proxy)
     assert finding["layers"] == ["git-pack"]
     assert finding["member"] == "blob " + repo.git("rev-parse", "HEAD~:deploy.env")[:7]
+
+
+def test_one_list_lets_a_repository_with_many_test_keys_be_pushed(proxy, git_server, repo):
+    proxy.allow(git_server.origin)
+    names = ["a\n    - b", "c\u2028d\x85e", *(f"key{number}" for number in range(20))]
+    head = repo.commit({name: fresh_github_token() for name in names})
+    refusal = repo.push(via=proxy).stderr
+    command, lister = refusal.split("`")[1:4:2]
+    assert repo.git(*command.split()[1:], "--format=", "-z").strip("\0\n") in names
+    listed = yaml.safe_load(bailiff(*lister.split()[1:], repo.path).stdout)
+    assert len(set(listed["dlp"]["ignore"])) == len(names)
+    assert yaml.safe_load(bailiff(*lister.split()[1:], os.devnull).stdout) == {"dlp": {"ignore": []}}
+    proxy.stop()
+    proxy.allow(git_server.origin, **listed)
+    assert repo.push(via=proxy).returncode == 0 and git_server.refs() == {"refs/heads/main": head}
 
 
 def test_a_one_line_change_to_a_large_file_passes_unless_it_adds_a_key(proxy, git_server, repo):
