@@ -43,13 +43,13 @@ result event_read(struct event_reader *reader, slice *in, enum event_step *step)
     *step = EVENT_STEP_NONE;
     while (*step == EVENT_STEP_NONE && in->len > 0) {
         *in = slice_skip(*in, reader->follows_return && in->ptr[0] == '\n');
-        size_t len = 0;
-        while (len < in->len && in->ptr[len] != '\n' && in->ptr[len] != '\r')
-            len++;
-        bool is_ended = len < in->len;
-        reader->follows_return = is_ended && in->ptr[len] == '\r';
-        TRY(buf_put(&reader->line, slice_take(*in, len)));
-        *in = slice_skip(*in, len + 1);
+        /* A little at a time, or each line that ends in CR would search all the rest for an LF. */
+        slice near = slice_take(*in, 2 * KIB), part = slice_take(near, slice_find_byte(near, '\n'));
+        part = slice_take(part, slice_find_byte(part, '\r'));
+        bool is_ended = part.len < near.len;
+        reader->follows_return = is_ended && in->ptr[part.len] == '\r';
+        TRY(buf_put(&reader->line, part));
+        *in = slice_skip(*in, part.len + is_ended);
         if (is_ended) {
             TRY(take_line(reader, buf_slice(&reader->line), step));
             buf_free(&reader->line);
