@@ -276,6 +276,12 @@ static bool may_become_escape(enum escape_kind kind, const uint8_t *at, size_t l
 
 struct nested_escape escape_read_nested(slice text, size_t levels)
 {
+    if (levels > 0 && text.len >= ESCAPE_MAX_BYTES &&
+        escape_kind_by_lead[text.ptr[0]]) { /* most need no copy */
+        struct escape outer = escape_layers[escape_kind_by_lead[text.ptr[0]]].read(text.ptr);
+        if (outer.len > 0 && !(outer.out_len == 1 && escape_kind_by_lead[outer.out[0]]))
+            return (struct nested_escape){ outer, 1 };
+    }
     uint8_t copy[2 * ESCAPE_LOOKAHEAD] = { 0 };
     memcpy(copy, text.ptr, size_min(text.len, ESCAPE_LOOKAHEAD));
     struct nested_escape found = { { 1, 1, { copy[0] } } };

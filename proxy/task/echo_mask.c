@@ -1,10 +1,10 @@
 #include "proxy/task/echo_mask.h"
 
 #include "base/memory.h"
-#include "dlp/match/kernels.h"
 #include "dlp/view/layout.h"
 #include "dlp/view/unescape.h"
 #include "proxy/task/compiled_policy.h"
+#include "proxy/task/echo_sieve.h"
 
 enum {
     FORMS = 11,      /* plain, decimal, hex, three alignments of base64 and five of base32 */
@@ -13,7 +13,8 @@ enum {
     LEVELS_MAX = 3,  /* of escapes around a value that holds an escape of its own */
     DUMP_LINE_MAX = 80,
     GAP_MAX = 16,     /* characters between two of a value's: the widest is the indent of a list of numbers */
-    BLOCK_WORDS = 64, /* of 64 bytes, that the vector sieves take at a time */
+    READINGS_MAX = 8, /* with more, or after so many steps, may_match() gives up */
+    STEPS_MAX = 64,
 };
 
 enum spelling {
@@ -38,44 +39,15 @@ static const struct {
 struct value_form {
     enum spelling spelling;
     bool has_escape; /* it holds what could be read as one, so each depth of unescaping is tried */
-    uint8_t second_code;
     slice text;
     size_t enough;                 /* this much of its start is masked, whatever follows */
     const struct value_form *next; /* with the same start_key() */
 };
 
-#define HEX_DIGITS "0-9A-Fa-f"
-#define ANY_BYTE "\x01-\xff"
-
-/* The other ways in which an echo may start: with an escape, or with a form's first byte (NULL) and then an
- * escape or a gap. Each has one of the sieve's top bits. */
-static const char *const escaped_starts[][3] = {
-    { "%=", HEX_DIGITS, HEX_DIGITS },
-    { "\\", "ux0-3\\", "0-9A-Fa-fux\\" },
-    { "\\", "/", ANY_BYTE },
-    { "&", "#aqlg", "0-9Xxmptu" },
-    { NULL, "%=", "\r\n" HEX_DIGITS },
-    { NULL, "&", "#aqlg" },
-    { NULL, "\x1b\xc2\xcd\xe1\xe2\xef\xf3", "[\x80-\xbf" },
-    { NULL, "\r\n\\", ANY_BYTE },
-};
-
-#define FORM_BITS (63 - COUNT_OF(escaped_starts))
-#define WIDE_START ((uint64_t)1 << FORM_BITS) /* a form's first byte and a NUL, in UTF-16 or UTF-32 */
-
 struct mask {
-    /* A value may start at three bytes only if their entries share a bit. Forms take the low bits in turn. */
-    uint64_t sieve[3][256];
-
-    /* Many values fill that sieve, but not this: by the codes of two bytes, a bit for each code that may
-     * follow. */
-    uint32_t thirds[32][32];
-    uint8_t codes[256]; /* of a letter or digit, its low five bits; otherwise 0 */
-
+    struct echo_sieve *sieve;
     const struct value_form *by_start[256];
-    struct sieve *coarse; /* for the vector kernels: a bucket for each bit in use, which passes no less */
-    size_t coarse_count;
-    struct byte_class first_bytes; /* exact, which the coarse sieves are not */
+    bool has_escape, has_non_ascii; /* of any form */
     struct arena texts;
     size_t count;
     struct value_form forms[];
@@ -132,75 +104,6 @@ static uint8_t start_key(uint8_t byte)
     return escape_kind_by_lead[byte] ? '\\' : fold(BASE64, ascii_lower(byte));
 }
 
-static uint8_t code_of(uint8_t byte)
-{
-    return ascii_is_alnum(byte) ? byte & 31 : 0;
-}
-
-static void add_start(struct mask *mask, struct value_form *form)
-{
-    const uint8_t *start = form->text.ptr;
-    form->second_code = code_of(start[1]);
-    form->next = mask->by_start[start_key(start[0])];
-    mask->by_start[start_key(start[0])] = form;
-    mask->thirds[code_of(start[0])][code_of(start[1])] |= 1U << code_of(start[2]) | 1;
-    uint64_t bit = (uint64_t)1 << (size_t)(form - mask->forms) % FORM_BITS;
-    for (size_t i = 0; i < 256; i++) {
-        uint8_t folded = fold(form->spelling, (uint8_t)i);
-        mask->sieve[0][i] |= folded == form->text.ptr[0] ? bit | WIDE_START : 0;
-        mask->sieve[1][i] |= folded == form->text.ptr[1] ? bit : 0;
-        mask->sieve[2][i] |= folded == form->text.ptr[2] || !ascii_is_alnum(folded) ? bit : 0;
-    }
-}
-
-static void add_escaped_starts(struct mask *mask)
-{
-    for (size_t row = 0; row < COUNT_OF(escaped_starts); row++) {
-        for (size_t place = 0; place < 3; place++) {
-            struct byte_class bytes = { 0 };
-            byte_class_add(&bytes, escaped_starts[row][place] ? escaped_starts[row][place] : "");
-            for (size_t i = 0; i < 256; i++)
-                if (escaped_starts[row][place] ? bytes.has[i] : mask->sieve[0][i] & WIDE_START)
-                    mask->sieve[place][i] |= WIDE_START << (row + 1);
-        }
-    }
-    mask->sieve[1][0] |= WIDE_START;
-    for (size_t i = 0; i < 256; i++) {
-        mask->sieve[2][i] |= WIDE_START;
-        mask->codes[i] = code_of((uint8_t)i);
-        mask->thirds[0][i % 32] = mask->thirds[i % 32][0] = UINT32_MAX;
-    }
-}
-
-/* There are none where the kernels are portable, and so slower than the exact sieve, or for a value that
- * starts outside ASCII, which `classify` does not take. */
-static result add_coarse_sieves(struct mask *mask)
-{
-    size_t count = 0;
-    if (kernels_runnable(&count) == kernels_fastest())
-        return OK;
-    for (size_t i = 0; i < 256; i++) {
-        if (mask->sieve[0][i] && i >= 0x80)
-            return OK;
-        if (mask->sieve[0][i])
-            byte_class_add_byte(&mask->first_bytes, (uint8_t)i);
-    }
-    size_t form_bits = size_min(mask->count, FORM_BITS), buckets = form_bits + 64 - FORM_BITS;
-    mask->coarse_count = (buckets + 7) / 8;
-    mask->coarse = ARENA_NEW(&mask->texts, struct sieve, mask->coarse_count);
-    if (!mask->coarse)
-        return FAIL(ERR_MEMORY);
-    for (size_t bucket = 0; bucket < buckets; bucket++) {
-        struct sieve *sieve = &mask->coarse[bucket / 8];
-        size_t bit = bucket < form_bits ? bucket : bucket - form_bits + FORM_BITS;
-        for (size_t place = 0; place < 3; place++)
-            for (size_t i = 0; i < 256; i++)
-                if (mask->sieve[place][i] >> bit & 1 && !(sieve->buckets[place][i] >> bucket % 8 & 1))
-                    sieve_add_byte(sieve, bucket % 8, place, (uint8_t)i);
-    }
-    return OK;
-}
-
 static result add_forms(struct mask *mask, slice value)
 {
     CLEANUP(buf_wipe) struct buf text = { 0 };
@@ -215,9 +118,13 @@ static result add_forms(struct mask *mask, slice value)
             buf_truncate(&text, 0);
             TRY(spell(spelling, value, offset, &text));
             TRY(arena_copy(&mask->texts, buf_slice(&text), &form->text));
-            for (size_t i = 0; i < form->text.len; i++)
+            for (size_t i = 0; i < form->text.len; i++) {
                 form->has_escape |= escape_kind_by_lead[form->text.ptr[i]] != 0;
-            add_start(mask, form);
+                mask->has_non_ascii |= form->text.ptr[i] >= 0x80;
+            }
+            mask->has_escape |= form->has_escape;
+            form->next = mask->by_start[start_key(form->text.ptr[0])];
+            mask->by_start[start_key(form->text.ptr[0])] = form;
         }
     }
     return OK;
@@ -231,6 +138,17 @@ static result add_value(struct mask *mask, slice value)
     return value.len / 2 >= ENOUGH_MIN ? add_forms(mask, slice_skip(value, value.len / 2)) : OK;
 }
 
+static result add_sieve(struct mask *mask)
+{
+    size_t shortest = SIZE_MAX;
+    for (size_t i = 0; i < mask->count; i++)
+        shortest = size_min(shortest, mask->forms[i].enough);
+    TRY(echo_sieve_new(mask->count, shortest, &mask->sieve));
+    for (size_t i = 0; i < mask->count; i++)
+        echo_sieve_add(mask->sieve, mask->forms[i].text, mask->forms[i].spelling != BASE64);
+    return OK;
+}
+
 static result add_credentials(struct mask *mask, const struct credential *credentials, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -238,13 +156,11 @@ static result add_credentials(struct mask *mask, const struct credential *creden
         for (size_t j = 0; j < credentials[i].hidden_count; j++)
             TRY(add_value(mask, credentials[i].hidden[j]));
     }
-    add_escaped_starts(mask);
-    return add_coarse_sieves(mask);
+    return add_sieve(mask);
 }
 
 result mask_new(const struct credential *credentials, size_t count, struct mask **out)
 {
-    alphabets_prepare();
     size_t values = count;
     for (size_t i = 0; i < count; i++)
         values += credentials[i].hidden_count;
@@ -266,6 +182,7 @@ void mask_free(struct mask *mask)
     for (size_t i = 0; i < mask->count; i++)
         if (mask->forms[i].text.len > 0)
             explicit_bzero((void *)mask->forms[i].text.ptr, mask->forms[i].text.len);
+    echo_sieve_free(mask->sieve);
     arena_free(&mask->texts);
     memory_free(mask);
 }
@@ -363,135 +280,114 @@ static void keep_best(struct match *best, const struct value_form *form, struct 
     best->span = size_max(best->span, match.matched >= form->enough ? match.span : 0);
 }
 
-/* What all forms that are tried at one place share. */
-struct place {
-    slice text;
-    struct nested_escape first;
-    uint32_t seconds; /* a bit for each code that the second character of a form may have, unless it is hex */
-};
-
-/* That is a sign, the next letter or digit, or what follows a margin. Only match_form() can tell after an
- * escape, or near the text's end. */
-static uint32_t possible_seconds(const struct mask *mask, slice text)
-{
-    if (text.len <= 2 + 2 * LAYOUT_MAX_BYTES)
-        return UINT32_MAX;
-    size_t at = 0;
-    do {
-        if (escape_kind_by_lead[text.ptr[at]] || ++at == LAYOUT_MAX_BYTES)
-            return UINT32_MAX;
-    } while (!mask->codes[text.ptr[at]]);
-    size_t margin = at > 1 ? layout_margin_len(text.ptr + 1) : 0;
-    uint8_t after_margin = mask->codes[text.ptr[margin ? 1 + margin : at]];
-    return after_margin ? 1 | 1U << mask->codes[text.ptr[at]] | 1U << after_margin : UINT32_MAX;
-}
-
-/* A quick test that spares most calls of match_form(). */
-static bool may_start(const struct value_form *form, const struct place *place)
-{
-    if (form->has_escape)
-        return true;
-    if (place->first.escape.len > 1)
-        return match_escape(form, 0, &place->first.escape) > 0;
-    return place->seconds >> form->second_code & 1 || form->spelling == HEX;
-}
-
-static void match_forms(const struct value_form *form, const struct place *place, struct match *best)
+static void match_forms(const struct value_form *form, slice text, struct match *best)
 {
     for (; form; form = form->next) {
-        if (!may_start(form, place))
-            continue;
-        struct match match = match_form(form, place->text, SIZE_MAX, false);
+        struct match match = match_form(form, text, SIZE_MAX, false);
         keep_best(best, form, match);
         if (match.met_sign && form->spelling >= HEX)
-            keep_best(best, form, match_form(form, place->text, SIZE_MAX, true));
+            keep_best(best, form, match_form(form, text, SIZE_MAX, true));
         for (size_t levels = 0; form->has_escape && levels <= LEVELS_MAX; levels++)
-            keep_best(best, form, match_form(form, place->text, levels, false));
+            keep_best(best, form, match_form(form, text, levels, false));
     }
 }
 
 /* The span of the longest value at the start of `text`, and whether more text could change that. */
 static struct match match_any(const struct mask *mask, slice text)
 {
-    struct place place = { text, read_character(text, SIZE_MAX), possible_seconds(mask, text) };
-    struct match best = { .is_open = place.first.is_cut };
-    const struct escape *first = &place.first.escape;
-    match_forms(mask->by_start[start_key(text.ptr[0])], &place, &best);
+    struct nested_escape nested = read_character(text, SIZE_MAX);
+    struct match best = { .is_open = nested.is_cut };
+    const struct escape *first = &nested.escape;
+    match_forms(mask->by_start[start_key(text.ptr[0])], text, &best);
     if (first->len > 1)
-        match_forms(mask->by_start[start_key(first->out[0])], &place, &best);
+        match_forms(mask->by_start[start_key(first->out[0])], text, &best);
     if (first->out_len > 1)
-        match_forms(mask->by_start[start_key(as_latin1(first))], &place, &best);
+        match_forms(mask->by_start[start_key(as_latin1(first))], text, &best);
     return best;
 }
 
-static bool passes_thirds(const struct mask *mask, const uint8_t *bytes)
-{
-    return mask->thirds[mask->codes[bytes[0]]][mask->codes[bytes[1]]] >> mask->codes[bytes[2]] & 1;
-}
-
-/* The places that pass the sieve, in a text up to `end`. */
-struct block {
-    size_t start, end, count, next;
-    uint16_t *offsets; /* from `start` */
+/* One way to read the text from some place on. */
+struct reading {
+    size_t at;
+    uint32_t prefix;
 };
 
-/* False if too little text is left for the kernels. */
-static bool sieve_block(const struct mask *mask, slice text, size_t at, struct block *block)
+struct readings {
+    struct reading open[READINGS_MAX + 5];
+    size_t count;
+};
+
+static inline void read_as(struct readings *readings, const struct mask *mask, struct reading from,
+                           size_t len, uint8_t character)
 {
-    if (mask->coarse_count == 0 || text.len - at < 64 + KERNEL_PADDING)
+    bool extends = echo_sieve_extends(mask->sieve, &from.prefix, character);
+    readings->open[readings->count] = (struct reading){ from.at + len, from.prefix };
+    readings->count += extends;
+}
+
+static void pass_over(struct readings *readings, struct reading from, size_t len)
+{
+    readings->open[readings->count] = (struct reading){ from.at + len, from.prefix };
+    readings->count += len > 0;
+}
+
+/* Adds each step that match_form() could take for any form. False if only that can tell. */
+static bool read_on(struct readings *readings, const struct mask *mask, slice text, struct reading from)
+{
+    for (;; from.at++) {
+        if (from.at == text.len || from.prefix >> 8 * (ECHO_PREFIX_MAX - 1))
+            return false;
+        if (!ascii_is_alnum(text.ptr[from.at]))
+            break;
+        if (!echo_sieve_extends(mask->sieve, &from.prefix, text.ptr[from.at]))
+            return true;
+    }
+    const uint8_t *at = text.ptr + from.at;
+    read_as(readings, mask, from, 1, *at);
+    struct nested_escape next = read_character(slice_skip(text, from.at), SIZE_MAX);
+    if (next.is_cut || next.levels > 1)
         return false;
-    size_t words = size_min((text.len - at - KERNEL_PADDING) / 64, BLOCK_WORDS), count = 0;
-    const uint8_t *bytes = text.ptr + at;
-    const struct kernels *kernels = kernels_fastest();
-    uint64_t passed[BLOCK_WORDS] = { 0 }, bitmap[BLOCK_WORDS];
-    for (size_t i = 0; i < mask->coarse_count; i++) {
-        kernels->sieve_all(&mask->coarse[i], bytes, words, bitmap);
-        for (size_t word = 0; word < words; word++)
-            passed[word] |= bitmap[word];
-    }
-    kernels->classify(&mask->first_bytes, bytes, words, bitmap);
-    uint64_t busy = 0; /* a bit for each word that has any: a branch on each would be mispredicted */
-    for (size_t word = 0; word < words; word++)
-        busy |= (uint64_t)((passed[word] &= bitmap[word]) != 0) << word;
-    while (busy) {
-        size_t word = (size_t)__builtin_ctzll(busy), i = 64 * word + (size_t)__builtin_ctzll(passed[word]);
-        passed[word] &= passed[word] - 1;
-        busy &= busy - (passed[word] == 0);
-        block->offsets[count] = (uint16_t)i;
-        uint64_t bits =
-            mask->sieve[0][bytes[i]] & mask->sieve[1][bytes[i + 1]] & mask->sieve[2][bytes[i + 2]];
-        count += (bits != 0) & passes_thirds(mask, bytes + i);
-    }
-    *block = (struct block){ at, at + 64 * words, count, .offsets = block->offsets };
+    if (next.levels > 0 && next.escape.out_len > 0)
+        read_as(readings, mask, from, next.escape.len, next.escape.out[0]);
+    if (next.escape.out_len > 1 && mask->has_non_ascii)
+        return false;
+    if (from.prefix == 0)
+        return true;
+    if (is_gap(ascii_is_digit((uint8_t)from.prefix) ? DECIMAL : PLAIN, &next))
+        pass_over(readings, from, next.escape.len);
+    if (next.levels > 0 && *at == '\\' && mask->has_escape)
+        pass_over(readings, from, 1);
+    if (!is_digit_of(RUN_BASE64, at[-1]))
+        return true;
+    if (text.len - from.at < 2 * LAYOUT_MAX_BYTES)
+        return false;
+    pass_over(readings, from, layout_separator_len(at));
+    pass_over(readings, from, layout_margin_len(at));
     return true;
 }
 
-/* The first place from `at` on that passes the sieve, or is too near the end for it. */
-static size_t next_candidate(const struct mask *mask, slice text, size_t at, struct block *block)
+/* Tries all forms at once on their first few characters, which spares most calls of match_form(). */
+static bool may_match(const struct mask *mask, slice text)
 {
-    for (; at < block->end || sieve_block(mask, text, at, block); at = block->end)
-        for (; block->next < block->count; block->next++)
-            if (block->start + block->offsets[block->next] >= at)
-                return block->start + block->offsets[block->next];
-    uint64_t after_one = 0, after_two = 0; /* the bits that the last byte, and the last two, have passed */
-#pragma GCC unroll 4
-    for (size_t i = at; i < text.len; i++) {
-        if (after_two & mask->sieve[2][text.ptr[i]] && passes_thirds(mask, text.ptr + i - 2))
-            return i - 2;
-        after_two = after_one & mask->sieve[1][text.ptr[i]];
-        after_one = mask->sieve[0][text.ptr[i]];
-    }
-    return size_max(at, text.len - size_min(text.len, 2));
+    struct readings readings;
+    readings.open[0] = (struct reading){ 0 };
+    readings.count = 1;
+    for (size_t steps = 0; readings.count > 0; steps++)
+        if (steps == STEPS_MAX || readings.count > READINGS_MAX ||
+            !read_on(&readings, mask, text, readings.open[--readings.count]))
+            return true;
+    return false;
 }
 
 size_t mask_apply(const struct mask *mask, uint8_t *bytes, size_t len, bool is_last)
 {
-    uint16_t offsets[64 * BLOCK_WORDS];
-    struct block block = { .offsets = offsets };
-    for (size_t at = 0; (at = next_candidate(mask, slice_at(bytes, len), at, &block)) < len;) {
+    struct echo_search search;
+    search.end = 0;
+    for (size_t at = 0; (at = echo_sieve_next(mask->sieve, slice_at(bytes, len), at, &search)) < len;) {
         if (is_last && len - at <= 2) /* no value is that short */
             break;
-        struct match match = match_any(mask, slice_at(bytes + at, len - at));
+        slice rest = slice_at(bytes + at, len - at);
+        struct match match = may_match(mask, rest) ? match_any(mask, rest) : (struct match){ 0 };
         if (match.is_open && !is_last && !ends_event(slice_at(bytes, len)))
             return at;
         if (match.span > 0)

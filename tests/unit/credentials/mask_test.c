@@ -122,6 +122,48 @@ TEST(a_long_text_is_masked_as_its_pieces_are)
     }
 }
 
+/* The sieve finds an echo by a sample of it or by its first break, wherever those fall in its blocks. */
+TEST(an_echo_is_masked_wherever_it_starts_and_wherever_it_is_broken)
+{
+    static const slice breaks[] = {
+        S(""),
+        S("\n"),
+        S("\r\n"),
+        S("\0"),
+        S("\\"),
+        S("\\n"),
+        S("\\\\n"),
+        S("%0A"),
+        S("=\r\n"),
+        S("&#10;"),
+        S("\x1b[0m"),
+        S("\xc2\xad"),
+        S("\n> "),
+        S("\n12: "),
+        S("\" +\n    \""),
+        S("\xe2\x80\x8b"),
+        S(")))))))))) \n"),
+    };
+    struct mask *mask = mask_of(S("twelve bytes"));
+    slice echo = S("dHdlbHZlIGJ5dGVz");
+    for (size_t i = 0; i < COUNT_OF(breaks); i++) {
+        for (size_t cut = 1; cut < echo.len; cut++) {
+            bool is_margin = slice_find_byte(breaks[i], ' ') != NOT_FOUND;
+            for (size_t at = 4000; at < 4070 && !(cut == 1 && is_margin && breaks[i].ptr[0] != '\n'); at++) {
+                check_case("break %zu after %zu characters, at %zu", i, cut, at);
+                uint8_t text[4500];
+                memset(text, '.', sizeof text);
+                memcpy(text + at, echo.ptr, cut);
+                memcpy(text + at + cut, breaks[i].ptr, breaks[i].len);
+                memcpy(text + at + cut + breaks[i].len, echo.ptr + cut, echo.len - cut);
+                CHECK_NUMBER(mask_apply(mask, text, sizeof text, false), sizeof text);
+                CHECK_NUMBER(strspn((char *)text + at, "*"), echo.len + breaks[i].len);
+            }
+        }
+    }
+    mask_free(mask);
+}
+
 TEST(each_of_many_values_is_masked)
 {
     uint8_t rooms[30][40];
