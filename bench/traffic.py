@@ -9,7 +9,8 @@ import select
 import subprocess
 import time
 from dataclasses import dataclass
-from typing import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Callable, Iterable, Iterator, Sequence
 
 from .lab import HOST, KIB, MIB, Lab, program
 from .process import ENVIRONMENT, BenchError
@@ -59,6 +60,7 @@ class Traffic:
     reconnect: bool = False  # a new connection and a full handshake for each request
     login: tuple[str, str] | None = None  # a task and its password
     streams: int = 0  # with HTTP/2, each of `requests` is this many GETs at once
+    sequence: Sequence[Exchange] = ()  # one for each of `requests`, in place of `exchange`
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,16 @@ class Timing:
     p99_latency: float
 
 
-def load_command(lab: Lab, proxy: Proxy, traffic: Traffic) -> list[str]:
-    exchange = traffic.exchange
+@dataclass(frozen=True)
+class Script:
+    """An exchange, as the generator takes it."""
+    connect: str
+    files: tuple[Path, Path]  # of the request, and of the expected body
+    authority: str
+    target: str
+
+
+def write_script(lab: Lab, proxy: Proxy, traffic: Traffic, exchange: Exchange) -> Script:
     authority = exchange.host or f"{HOST}:{origin_port(lab, proxy.mode)}"
     fields = f"Host: {authority}\r\nUser-Agent: bench/1.0\r\nAccept: */*\r\n{exchange.fields}"
     login = traffic.login and base64.b64encode(":".join(traffic.login).encode()).decode()
@@ -84,10 +94,17 @@ def load_command(lab: Lab, proxy: Proxy, traffic: Traffic) -> list[str]:
         fields += f"Content-Type: application/json\r\nContent-Length: {length}\r\n"
     head = f"{'POST' if exchange.body else 'GET'} {target} HTTP/1.1\r\n{fields}\r\n".encode()
     request = lab.file(f"{exchange.name}-{hash(head):x}.request", [head] + [exchange.body] * exchange.times)
+    return Script(connect, (request, lab.file(exchange.name, exchange.answer())), authority, target)
+
+
+def load_command(lab: Lab, proxy: Proxy, traffic: Traffic) -> list[str]:
+    first = write_script(lab, proxy, traffic, traffic.exchange)
+    later = [write_script(lab, proxy, traffic, exchange) for exchange in traffic.sequence]
     return [str(word) for word in (
-        program("load"), proxy.port, HOST, "" if proxy.mode == "http" else proxy.ca, connect, request,
-        lab.file(exchange.name, exchange.answer()), traffic.clients, traffic.connections or traffic.clients,
-        traffic.requests, traffic.rate, int(traffic.reconnect), traffic.streams, authority, target)]
+        program("load"), proxy.port, HOST, "" if proxy.mode == "http" else proxy.ca, first.connect,
+        *first.files, traffic.clients, traffic.connections or traffic.clients, traffic.requests, traffic.rate,
+        int(traffic.reconnect), traffic.streams, first.authority, first.target,
+        *(path for script in later for path in script.files))]
 
 
 class Load:

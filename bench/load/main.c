@@ -1,10 +1,11 @@
 /* The load generator, which bench/traffic.py drives and explains:
  *
  *   load PORT HOST CA CONNECT REQUEST EXPECTED THREADS CONNECTIONS REQUESTS RATE RECONNECT
- *        STREAMS AUTHORITY PATH
+ *        STREAMS AUTHORITY PATH [REQUEST EXPECTED]...
  *
  * It opens its connections and prints "ready"; waits for a line; makes the requests; prints the median and
- * the 99th percentile of their latency in nanoseconds; and keeps the connections until stdin ends. */
+ * the 99th percentile of their latency in nanoseconds; and keeps the connections until stdin ends.
+ * Further pairs of files replace the first pair in the requests that it times, one pair each. */
 #include "bench/load/client.h"
 
 #include <err.h>
@@ -19,7 +20,7 @@
 #define SECOND UINT64_C(1000000000)
 
 static struct {
-    struct script script;
+    struct script script, *sequence; /* the second is NULL, or has one for each request */
     uint64_t threads, connections, requests, rate;
     bool reconnect;
     pthread_barrier_t barrier;
@@ -65,7 +66,7 @@ static void *drive(void *first_client)
             client_close(client);
             client_open(client, &run.script);
         }
-        client_exchange(client, &run.script);
+        client_exchange(client, run.sequence ? &run.sequence[i] : &run.script);
         run.latencies[i] = now() - start;
     }
     pthread_barrier_wait(&run.barrier);
@@ -122,6 +123,17 @@ static void read_arguments(char **argv)
         errx(2, "there must be requests, and the threads must divide the connections");
 }
 
+static void read_sequence(char **paths, size_t count)
+{
+    if (count != 2 * run.requests || !(run.sequence = calloc(run.requests, sizeof *run.sequence)))
+        errx(2, "there must be a pair of files for each request");
+    for (size_t i = 0; i < run.requests; i++) {
+        run.sequence[i] = run.script;
+        run.sequence[i].request = map_file(paths[2 * i]);
+        run.sequence[i].expected_body = map_file(paths[2 * i + 1]);
+    }
+}
+
 static int compare(const void *left, const void *right)
 {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
@@ -130,11 +142,13 @@ static int compare(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-    if (argc != 15)
+    if (argc < 15)
         errx(2, "run me through ./do bench");
     signal(SIGPIPE, SIG_IGN);
     setlinebuf(stdout);
     read_arguments(argv);
+    if (argc > 15)
+        read_sequence(argv + 15, (size_t)argc - 15);
     run.clients = calloc(run.connections, sizeof *run.clients);
     run.latencies = calloc(run.requests, sizeof *run.latencies);
     if (!run.clients || !run.latencies || pthread_barrier_init(&run.barrier, NULL, (unsigned)run.threads + 1))

@@ -3,6 +3,7 @@ import base64
 import dataclasses
 import json
 import random
+import statistics
 import string
 import struct
 import zlib
@@ -10,10 +11,12 @@ from functools import cache, partial
 from typing import Callable
 
 from ..lab import HOST, MIB, Lab
-from ..proxies import bailiff, haproxy
+from ..proxies import Proxy, bailiff, haproxy
 from ..row import Goal, Row
 from ..traffic import Exchange, Traffic, connected, cpu_per_request, upload
 from .model_api import conversation
+
+TURNS = 160
 
 
 def screenshot(source: random.Random) -> str:
@@ -35,12 +38,17 @@ def screenshots() -> bytes:
 
 
 @cache
-def turn() -> bytes:
-    """1 MB whose last message holds a token. That part is scanned and redacted each time, as a new one is."""
+def turns(count: int) -> list[Exchange]:
+    """A conversation that gains two messages a turn, and is 1 MB halfway. An early message holds a token,
+    which is found and redacted each time."""
     token = "ghp_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36))
-    request = json.loads(conversation(10**6))
-    request["messages"].append({"role": "user", "content": f"GITHUB_TOKEN={token}"})
-    return json.dumps(request).encode()
+    messages = json.loads(conversation(10**6 + 1300 * count))["messages"]
+    messages.insert(10, {"role": "user", "content": f"GITHUB_TOKEN={token}"})
+    bodies = (json.dumps({"model": "m", "messages": messages[:len(messages) - 2 * left]}).encode()
+              for left in range(count, -1, -1))
+    return [dataclasses.replace(upload(f"turn-{count}-{number}", body),
+                                fields="Authorization: Bearer stand-in\r\n")
+            for number, body in enumerate(bodies)]
 
 
 def policy_with(lab: Lab, keys: dict[str, str]) -> dict[str, object]:
@@ -49,17 +57,18 @@ def policy_with(lab: Lab, keys: dict[str, str]) -> dict[str, object]:
     return {"task_id": "default", "egress": {"allow": [rule]}}
 
 
-def resend_cost(lab: Lab, policy: dict[str, object], exchange: Exchange) -> float:
-    """All of the proxy's work is counted, with TLS on both sides."""
-    with bailiff(lab, "intercepted", policies=[policy]) as proxy:
-        with connected(lab, proxy, Traffic(exchange, 1, clients=1)) as load:
-            load.start().finish()
-        traffic = Traffic(exchange, lab.scaled(400 * MIB // len(exchange.body)), clients=1)
-        return 1e9 * cpu_per_request(lab, proxy, traffic) / len(exchange.body)
+def history_cost(lab: Lab, proxy: Proxy, first: Exchange, later: list[Exchange]) -> float:
+    """All of the proxy's work after the first request is counted, with TLS on both sides."""
+    with connected(lab, proxy, Traffic(first, 1, clients=1)) as load:
+        load.start().finish()
+    seconds = cpu_per_request(lab, proxy, Traffic(first, len(later), clients=1, sequence=later))
+    return 1e9 * seconds / statistics.mean(len(exchange.body) for exchange in later)
 
 
 def cost(name: str, make: Callable[[], bytes], keys: dict[str, str], lab: Lab) -> float:
-    return resend_cost(lab, policy_with(lab, keys), upload(name, make()))
+    exchange = upload(name, make())
+    with bailiff(lab, "intercepted", policies=[policy_with(lab, keys)]) as proxy:
+        return history_cost(lab, proxy, exchange, [exchange] * lab.scaled(400 * MIB // len(exchange.body)))
 
 
 def turn_cost(lab: Lab) -> float:
@@ -68,15 +77,16 @@ def turn_cost(lab: Lab) -> float:
     credential = {"name": "KEY", "hosts": [HOST], "placeholder": "stand-in", "from": {"file": str(key)}}
     policy: dict[str, object] = {**policy_with(lab, {"service": "model-api"}), "credentials": [credential],
                                  "limits": {"llm_tokens": 10**12}}
-    exchange = dataclasses.replace(upload("turn", turn()), fields="Authorization: Bearer stand-in\r\n")
-    return resend_cost(lab, policy, exchange)
+    first, *later = turns(lab.scaled(TURNS))
+    with bailiff(lab, "intercepted", policies=[policy]) as proxy:
+        return history_cost(lab, proxy, first, later)
 
 
 def relay_cost(lab: Lab) -> float:
     """The same bytes through TLS on both sides, with nothing read."""
+    first, *later = turns(lab.scaled(TURNS))
     with haproxy(lab, "intercepted") as proxy:
-        traffic = Traffic(upload("turn", turn()), lab.scaled(400), clients=1)
-        return 1e9 * cpu_per_request(lab, proxy, traffic) / len(turn())
+        return history_cost(lab, proxy, first, later)
 
 
 ROWS = [
