@@ -63,18 +63,46 @@ static bool is_skipping(const struct json_tokens *tokens)
            (tokens->len > tokens->room_size || (tokens->skips_strings && tokens->expects != EXPECTS_KEY));
 }
 
+typedef uint8_t byte_vector __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* The index of the first byte that is set, or the vector's size. */
+static inline size_t first_set(byte_vector found)
+{
+    uint64_t halves[2];
+    memcpy(halves, &found, sizeof halves);
+    if (!(halves[0] | halves[1]))
+        return sizeof found;
+    return (size_t)__builtin_ctzll(le64toh(halves[!halves[0]])) / 8 + (halves[0] ? 0 : 8);
+}
+
+/* `text` follows an escaped quote, so more are likely. Returns where to look for the next quote that has no
+ * lone backslash before it. */
+static size_t pass_escaped_quotes(slice text)
+{
+    size_t len = 0;
+    for (; text.len - len >= sizeof(byte_vector); len += sizeof(byte_vector)) {
+        const uint8_t *at = text.ptr + len;
+        size_t stop = first_set(
+            (byte_vector)((*(const byte_vector *)at == '"') & ((*(const byte_vector *)(at - 1) != '\\') |
+                                                               (*(const byte_vector *)(at - 2) == '\\'))));
+        if (stop < sizeof(byte_vector))
+            return len + stop;
+    }
+    return len;
+}
+
 /* Nearly all of a large body goes through here. A quote ends the string unless an odd number of backslashes
  * precede it. */
 static enum token skip_string(struct json_tokens *tokens, slice *in)
 {
-    for (;;) {
-        size_t stop = size_min(slice_find_byte(*in, '"'), in->len), slashes = 0;
+    for (size_t from = 0;; from = pass_escaped_quotes(*in)) {
+        const uint8_t *quote = memchr(in->ptr + from, '"', in->len - from);
+        size_t stop = quote ? (size_t)(quote - in->ptr) : in->len, slashes = 0;
         while (slashes < stop && in->ptr[stop - 1 - slashes] == '\\')
             slashes++;
-        bool has_quote = stop < in->len;
         tokens->len += stop;
         *in = slice_skip(*in, stop + 1);
-        if (!has_quote) {
+        if (!quote) {
             tokens->within = slashes % 2 ? WITHIN_ESCAPE : WITHIN_STRING;
             return TOKEN_NONE;
         }
@@ -87,16 +115,11 @@ static enum token skip_string(struct json_tokens *tokens, slice *in)
 static size_t plain_len(slice text)
 {
     size_t len = 0;
-    for (uint8_t __attribute__((vector_size(16))) bytes; text.len - len >= sizeof bytes;
-         len += sizeof bytes) {
-        memcpy(&bytes, text.ptr + len, sizeof bytes);
-        __auto_type found = (bytes == '"') | (bytes == '\\');
-        uint64_t halves[2];
-        memcpy(halves, &found, sizeof halves);
-        if (halves[0])
-            return len + (size_t)__builtin_ctzll(le64toh(halves[0])) / 8;
-        if (halves[1])
-            return len + 8 + (size_t)__builtin_ctzll(le64toh(halves[1])) / 8;
+    for (; text.len - len >= sizeof(byte_vector); len += sizeof(byte_vector)) {
+        byte_vector bytes = *(const byte_vector *)(text.ptr + len);
+        size_t stop = first_set((byte_vector)((bytes == '"') | (bytes == '\\')));
+        if (stop < sizeof bytes)
+            return len + stop;
     }
     while (len < text.len && text.ptr[len] != '"' && text.ptr[len] != '\\')
         len++;
@@ -289,6 +312,22 @@ __attribute__((flatten)) result json_tokens_next(struct json_tokens *tokens, sli
     *in = rest;
     *token = found;
     return outcome;
+}
+
+uint16_t json_tokens_mark(const struct json_tokens *tokens)
+{
+    INVARIANT(tokens->expects == EXPECTS_COMMA && !tokens->within && tokens->depth <= JSON_MARK_MAX_DEPTH);
+    unsigned outer = tokens->was_in_object[0] & ((1U << tokens->depth) - 1);
+    return (uint16_t)(tokens->depth << 9 | (unsigned)tokens->is_in_object << 8 | outer);
+}
+
+void json_tokens_jump(struct json_tokens *tokens, size_t len, uint16_t mark)
+{
+    tokens->start = tokens->end += len;
+    tokens->depth = mark >> 9;
+    tokens->is_in_object = mark >> 8 & 1;
+    tokens->was_in_object[0] = (uint8_t)mark;
+    end_value(tokens, TOKEN_CLOSE);
 }
 
 bool json_tokens_are_whole(const struct json_tokens *tokens)

@@ -48,6 +48,12 @@ struct json_tokens {
  * are not UTF-8. */
 MUST_USE result json_tokens_next(struct json_tokens *tokens, slice *in, enum token *token);
 
+/* A position just after a value, at a depth of 1 to JSON_MARK_MAX_DEPTH. A caller that
+ * knows where the next `len` bytes lead may jump there and leave them unread. */
+#define JSON_MARK_MAX_DEPTH 8
+uint16_t json_tokens_mark(const struct json_tokens *tokens);
+void json_tokens_jump(struct json_tokens *tokens, size_t len, uint16_t mark);
+
 bool json_tokens_are_whole(const struct json_tokens *tokens); /* the outermost value has ended */
 
 static inline bool json_token_is_cut(const struct json_tokens *tokens)

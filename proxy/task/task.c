@@ -76,6 +76,7 @@ void task_release(struct task *task)
     buf_free(&task->put_back);
     stand_ins_free(task->stand_ins);
     digest_set_free(&task->scanned);
+    digest_set_free(&task->splits);
     pthread_mutex_destroy(&task->lock);
     pthread_mutex_destroy(&task->change_lock);
     if (task->whole != task)

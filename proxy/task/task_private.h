@@ -65,7 +65,7 @@ struct task {
     struct stand_ins *_Atomic stand_ins; /* the same */
     struct buf put_back;                 /* of struct put_back; under `change_lock` */
     atomic_bool has_unguarded;           /* `compiled` lacks some of those */
-    struct digest_set scanned;
+    struct digest_set scanned, splits;
     uint64_t scanned_uses;
     struct task_denial *denials;
     size_t denial_count; /* ever */

@@ -92,3 +92,26 @@ bool task_has_scanned(struct task *task, const struct digest *key)
     pthread_mutex_unlock(&task->lock);
     return is_known;
 }
+
+/* The stamp's high half tells the entry's age, and its low half holds the number. */
+static void put_split(struct task *task, const struct digest *key, uint32_t number)
+{
+    digest_set_put(&task->splits, key, ++task->scanned_uses << 32 | number);
+}
+
+void task_note_split(struct task *task, const struct digest *key, uint32_t number)
+{
+    pthread_mutex_lock(&task->lock);
+    put_split(task, key, number);
+    pthread_mutex_unlock(&task->lock);
+}
+
+uint32_t task_recall_split(struct task *task, const struct digest *key)
+{
+    pthread_mutex_lock(&task->lock);
+    uint32_t number = (uint32_t)digest_set_get(&task->splits, key);
+    if (number)
+        put_split(task, key, number);
+    pthread_mutex_unlock(&task->lock);
+    return number;
+}

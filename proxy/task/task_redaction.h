@@ -23,3 +23,7 @@ bool task_knows_written(struct task *task, const struct digest *key);
  * use keeps an entry fresh. */
 void task_note_scanned(struct task *task, const struct digest *key);
 bool task_has_scanned(struct task *task, const struct digest *key);
+
+/* The same for where those texts were split: a number under each key, or 0 if none is known. */
+void task_note_split(struct task *task, const struct digest *key, uint32_t number);
+uint32_t task_recall_split(struct task *task, const struct digest *key);

@@ -282,6 +282,26 @@ def test_each_screenshot_of_a_history_has_its_own_limits(proxy, new_origin):
     assert chat.send(*history, "Next.") == [*history, "Next."]
 
 
+def test_a_secret_is_found_anywhere_in_a_history_that_was_cleared_before(chat):
+    """Each changed history has the lengths that the proxy remembers. A packed secret is removed only from
+    what still parses as JSON, so that shows that the parser resumed rightly after the known parts."""
+    token = fresh_github_token()
+    texts = [f"Message {number} says \"so\". " * 150 for number in range(9)]
+
+    def history(texts):
+        return [[{"type": "text", "text": text}] if number % 3 else text for number, text in enumerate(texts)]
+
+    for count in (8, 9, 9):
+        assert chat.send(*history(texts[:count])) == history(texts[:count])
+    for number, text in enumerate(texts):
+        changed = [*texts[:number], text.replace("Message", token + " ", 1), *texts[number + 1:]]
+        changed[number] = changed[number].replace("Message", "M", 5).replace("Message", "Mes", 1)
+        assert len(json.dumps(changed)) == len(json.dumps(texts))
+        assert token not in json.dumps(chat.send(*history(changed)))
+        *kept, last = chat.send(*history(texts[:number]), "See " + packed(token))
+        assert kept == history(texts[:number]) and "removed by Bailiff" in last
+
+
 def test_what_is_not_json_is_scanned_all_the_same(proxy, origin):
     proxy.allow(origin.rule(dlp="redact"))
     token, start = fresh_github_token(), json.dumps({"messages": [{"text": "A message. " * 500}] * 2})[:-2]

@@ -5,6 +5,8 @@
 
 enum {
     HELD_MEMORY_BYTES = 512 * KIB,
+    HELD_AMPLE_BYTES =
+        2 * MIB, /* while memory is ample. A spool costs as much as the check of a conversation */
     PIECE_BYTES = 128 * KIB,
 };
 
@@ -35,12 +37,21 @@ static struct quota *quota_of(const struct check_filter *held)
     return task_memory(gate_task(held->check->http));
 }
 
+static size_t memory_limit(const struct check_filter *held)
+{
+    for (const struct quota *level = quota_of(held); level; level = level->parent)
+        if (level->used > level->limit / 8)
+            return HELD_MEMORY_BYTES;
+    return HELD_AMPLE_BYTES;
+}
+
 static result feed(struct filter *filter, slice cleared, struct buf *out)
 {
     (void)out;
     struct check_filter *held = held_of(filter);
     held->size += cleared.len;
-    if (!held->spool && held->size <= HELD_MEMORY_BYTES && !failed(quota_take(quota_of(held), cleared.len))) {
+    if (!held->spool && held->size <= memory_limit(held) &&
+        !failed(quota_take(quota_of(held), cleared.len))) {
         result outcome = buf_put(&held->start, cleared);
         if (failed(outcome))
             quota_give(quota_of(held), cleared.len);

@@ -318,6 +318,12 @@ result link_write(struct link *link, slice bytes)
     if (bytes.len < TLS_RECORD_PLAIN_MAX)
         return buf_put(&link->out, bytes);
     seal_output(link);
+    /* Records are sent while they are still in the processor's cache. */
+    while (link->layer_count > 0 && bytes.len > 2 * LINK_READ_SIZE && !link->blocked && !link->cannot_send) {
+        TRY(seal(link, link->layer_count, slice_take(bytes, LINK_READ_SIZE)));
+        bytes = slice_skip(bytes, LINK_READ_SIZE);
+        transmit(link, S(""));
+    }
     if (link->cannot_send)
         return OK;
     if (link->layer_count > 0 || link->blocked)

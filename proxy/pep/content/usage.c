@@ -5,6 +5,7 @@
 enum {
     BYTES_PER_TOKEN = 4,
     LONGEST_WORD = 256, /* a longer run of base64 is a picture or a file, whose tokens are far fewer */
+    PROBE_BYTES = 16,
 };
 
 #define COUNT_CAP ((uint64_t)1 << 56) /* so that no sum wraps */
@@ -83,20 +84,22 @@ static inline bool is_base64(uint8_t byte)
     return ascii_is_alnum(byte) || byte == '+' || byte == '/';
 }
 
+static inline bool starts_with_base64(const uint8_t *text)
+{
+    uint8_t __attribute__((vector_size(PROBE_BYTES))) bytes;
+    memcpy(&bytes, text, sizeof bytes);
+    __auto_type found = ((bytes | 0x20) - 'a' < 26) | (bytes - '/' < 11) | (bytes == '+'); /* '/' to '9' */
+    uint64_t halves[2];
+    memcpy(halves, &found, sizeof halves);
+    return (halves[0] & halves[1]) == UINT64_MAX;
+}
+
 /* The length of the run of base64 that starts `text`. */
 static size_t base64_len(slice text)
 {
     size_t len = 0;
-    for (uint8_t __attribute__((vector_size(16))) bytes; text.len - len >= sizeof bytes;
-         len += sizeof bytes) {
-        memcpy(&bytes, text.ptr + len, sizeof bytes);
-        __auto_type found =
-            ((bytes | 0x20) - 'a' < 26) | (bytes - '/' < 11) | (bytes == '+'); /* '/' to '9' */
-        uint64_t halves[2];
-        memcpy(halves, &found, sizeof halves);
-        if ((halves[0] & halves[1]) != UINT64_MAX)
-            break;
-    }
+    while (text.len - len >= PROBE_BYTES && starts_with_base64(text.ptr + len))
+        len += PROBE_BYTES;
     while (len < text.len && is_base64(text.ptr[len]))
         len++;
     return len;
@@ -119,8 +122,12 @@ static void count_text(struct usage_request *request, slice body)
         body = slice_skip(body, len);
         if (body.len == 0)
             return;
-        /* No run that ends within the next LONGEST_WORD bytes is too long, so those need not be read. */
-        for (len = size_min(body.len, LONGEST_WORD); is_base64(body.ptr[len - 1]);)
+        /* No run that ends within LONGEST_WORD bytes of another's end is too long, so those need not be read.
+         */
+        for (len = LONGEST_WORD; len + LONGEST_WORD - PROBE_BYTES <= body.len &&
+                                 !starts_with_base64(body.ptr + len - PROBE_BYTES);)
+            len += LONGEST_WORD - PROBE_BYTES;
+        for (len = size_min(body.len, len); is_base64(body.ptr[len - 1]);)
             len--;
         request->text_bytes += len;
         request->base64_run = 0;

@@ -126,23 +126,9 @@ TEST(a_long_text_is_masked_as_its_pieces_are)
 TEST(an_echo_is_masked_wherever_it_starts_and_wherever_it_is_broken)
 {
     static const slice breaks[] = {
-        S(""),
-        S("\n"),
-        S("\r\n"),
-        S("\0"),
-        S("\\"),
-        S("\\n"),
-        S("\\\\n"),
-        S("%0A"),
-        S("=\r\n"),
-        S("&#10;"),
-        S("\x1b[0m"),
-        S("\xc2\xad"),
-        S("\n> "),
-        S("\n12: "),
-        S("\" +\n    \""),
-        S("\xe2\x80\x8b"),
-        S(")))))))))) \n"),
+        S(""),      S("\n"),     S("\r\n"),         S("\0"),           S("\\\n"),          S("\\n"),
+        S("\\\\n"), S("%0A"),    S("=\r\n"),        S("&#10;"),        S("\x1b[0m"),       S("\xc2\xad"),
+        S("\n> "),  S("\n12: "), S("\" +\n    \""), S("\xe2\x80\x8b"), S(")))))))))) \n"),
     };
     struct mask *mask = mask_of(S("twelve bytes"));
     slice echo = S("dHdlbHZlIGJ5dGVz");

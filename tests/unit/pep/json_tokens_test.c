@@ -78,6 +78,38 @@ TEST(tokens_agree_with_the_tree_reader_on_what_is_json)
     CHECK(valid > 1000);
 }
 
+TEST(a_skipped_string_ends_at_its_own_quote)
+{
+    static const char *const parts[] = { "\\\\", "\\\"", "\\n", "a", "seven b" };
+    for (size_t round = 0; round < 3000; round++) {
+        CLEANUP(buf_free) struct buf text = { 0 }, out = { 0 };
+        CHECK_OK(buf_put(&text, S("[\"")));
+        for (size_t count = check_random(40); count > 0; count--)
+            CHECK_OK(buf_put(&text, slice_of(parts[check_random(COUNT_OF(parts))])));
+        CHECK_OK(buf_put(&text, S("\",1,{\"k\":2},true,false]")));
+        check_case("%.*s", SLICE_ARGS(buf_slice(&text)));
+        spell(buf_slice(&text), 1 + check_random(200), true, &out);
+        CHECK(slice_ends(buf_slice(&out), S(" 1 {k:2 )true false )")));
+    }
+}
+
+TEST(a_jump_leads_where_reading_does)
+{
+    slice text = S("{\"a\":[[1,{\"b\":[{}],\"c\":2}],[]],\"d\":{}}");
+    struct json_tokens read = { JSON_STRICT };
+    enum token token = TOKEN_NONE;
+    for (slice rest = text; rest.len > 1;) {
+        CHECK_OK(json_tokens_next(&read, &rest, &token));
+        if (token != TOKEN_CLOSE)
+            continue;
+        struct json_tokens jumped = { JSON_STRICT };
+        json_tokens_jump(&jumped, text.len - rest.len, json_tokens_mark(&read));
+        for (slice after = rest; after.len > 0;)
+            CHECK_OK(json_tokens_next(&jumped, &after, &token));
+        CHECK(json_tokens_are_whole(&jumped) && jumped.end == text.len);
+    }
+}
+
 TEST(the_tolerant_mode_finds_the_keys_of_text_that_is_nearly_json)
 {
     static const char *const texts[] = {

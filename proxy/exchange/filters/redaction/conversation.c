@@ -15,7 +15,7 @@
 
 enum {
     PART_MIN_BYTES = 4 * KIB, /* smaller messages share a part with those after them */
-    LIST_DEPTH = 8,
+    LIST_DEPTH = JSON_MARK_MAX_DEPTH,
     PIECE_BYTES = 64 * KIB,
     WORK_PER_TURN = 512 * KIB, /* in bytes split and tagged */
     WORK_PER_SCANNED_BYTE = 4,
@@ -60,7 +60,10 @@ struct conversation {
     size_t part_len; /* as far as it was split */
     struct json_tokens tokens;
     uint8_t key[16];
-    bool is_list[LIST_DEPTH + 1], follows_list_key;
+    uint16_t open_lists; /* a bit for each depth that is one of `lists` */
+    bool follows_list_key;
+    uint32_t part_start;    /* the position() there, or 0 at the text's start */
+    struct digest previous; /* the tag of the part before */
 
     size_t passes; /* of excising that the part has had */
     struct excise excise;
@@ -90,6 +93,7 @@ result conversation_new(struct protocol *protocol, const char *location, struct 
         return FAIL(ERR_MEMORY);
     self->protocol = protocol;
     self->location = location;
+    self->previous.bytes[0] = 1; /* a key of zeroes would be an empty entry's */
     self->tokens = (struct json_tokens){ JSON_CHECKED, self->key, sizeof self->key, .skips_strings = true };
     self->in.limit = self->masked.limit = SIZE_MAX / 2;
     return OK;
@@ -205,15 +209,20 @@ static struct digest key_for(const struct conversation *self, enum judgement jud
 }
 
 /* A reload changes the tag, and so has all texts scanned again. */
-static result start_judging(struct conversation *self, slice text, enum judgement *judgement)
+static result tag_text(struct conversation *self, slice text)
 {
     uint64_t serial = compiled_policy_as_loaded(gate_latest(self->protocol->http))->serial;
-    self->text = self->unfed = text;
     self->work += text.len;
-    buf_truncate(&self->masked, 0);
     if (!self->tagger)
         TRY(tagger_new(&self->tagger));
-    TRY(tagger_tag(self->tagger, serial, text, &self->tag));
+    return tagger_tag(self->tagger, serial, text, &self->tag);
+}
+
+static result start_judging(struct conversation *self, slice text, enum judgement *judgement)
+{
+    self->text = self->unfed = text;
+    buf_truncate(&self->masked, 0);
+    TRY(tag_text(self, text));
     struct digest clean = key_for(self, JUDGEMENT_CLEAN), rejected = key_for(self, JUDGEMENT_REJECTED);
     *judgement = task_has_scanned(task_of(self), &clean)      ? JUDGEMENT_CLEAN
                  : task_has_scanned(task_of(self), &rejected) ? JUDGEMENT_REJECTED
@@ -251,23 +260,88 @@ static result go_on_judging(struct conversation *self, enum judgement *judgement
     return OK;
 }
 
+/* ---- Parts that earlier turns had ---- */
+
+/* All that splitting knows between two parts. */
+static uint32_t position(const struct conversation *self)
+{
+    return (self->open_lists & ((2U << self->tokens.depth) - 1)) << 16 | json_tokens_mark(&self->tokens);
+}
+
+/* What the position after the tagged part is remembered under. The same text from the same position always
+ * leads there, and holds no earlier cut. */
+static struct digest key_for_end(const struct conversation *self)
+{
+    struct digest key = self->tag;
+    uint64_t start = (uint64_t)self->part_start + 1;
+    for (size_t i = 0; i < sizeof start; i++)
+        key.bytes[i] ^= (uint8_t)(start >> 8 * i);
+    return key;
+}
+
+static void start_next_part(struct conversation *self)
+{
+    self->previous = self->tag;
+    self->part_start = position(self);
+}
+
+/* For a part that has just been split and tagged. */
+static void note_split(struct conversation *self)
+{
+    if (json_tokens_are_whole(&self->tokens))
+        return;
+    struct digest key = key_for_end(self);
+    task_note_split(task_of(self), &key, position(self));
+    task_note_split(task_of(self), &self->previous, (uint32_t)self->part_len);
+    start_next_part(self);
+}
+
+/* Clears the next part unparsed, if it is the clean one that followed last time. The length is only a guess,
+ * which the tag confirms. */
+static result pass_known_part(struct conversation *self, struct buf *cleared, bool *has_passed)
+{
+    size_t len = task_recall_split(task_of(self), &self->previous);
+    if (len == 0 || len > self->in.len)
+        return OK;
+    slice part = slice_take(buf_slice(&self->in), len);
+    TRY(tag_text(self, part));
+    struct digest key = key_for_end(self), clean = key_for(self, JUDGEMENT_CLEAN);
+    uint32_t end = task_recall_split(task_of(self), &key);
+    *has_passed = end != 0 && task_has_scanned(task_of(self), &clean);
+    if (!*has_passed)
+        return OK;
+    json_tokens_jump(&self->tokens, len, (uint16_t)end);
+    self->open_lists = (uint16_t)(end >> 16);
+    start_next_part(self);
+    TRY(buf_put(cleared, part));
+    buf_consume(&self->in, len);
+    return OK;
+}
+
 /* ---- The stages ---- */
 
 /* Says whether the token ends an object in one of `lists`. */
 static bool ends_item(struct conversation *self, enum token token)
 {
     size_t depth = self->tokens.depth;
-    if ((token == TOKEN_OBJECT || token == TOKEN_ARRAY) && depth <= LIST_DEPTH)
-        self->is_list[depth] = token == TOKEN_ARRAY && self->follows_list_key;
+    uint16_t bit = depth <= LIST_DEPTH ? (uint16_t)(1U << depth) : 0;
+    if (token == TOKEN_OBJECT || token == TOKEN_ARRAY)
+        self->open_lists = token == TOKEN_ARRAY && self->follows_list_key ? self->open_lists | bit
+                                                                          : self->open_lists & (uint16_t)~bit;
     if (token != TOKEN_NONE)
         self->follows_list_key = false;
     for (size_t i = 0; token == TOKEN_KEY && i < COUNT_OF(lists); i++)
         self->follows_list_key |= slice_equal(self->tokens.text, lists[i]);
-    return token == TOKEN_CLOSE && depth <= LIST_DEPTH && self->is_list[depth];
+    return token == TOKEN_CLOSE && self->open_lists & bit;
 }
 
-static result split(struct conversation *self)
+static result split(struct conversation *self, struct buf *cleared)
 {
+    bool has_passed = false;
+    if (self->part_len == 0 && !json_tokens_are_whole(&self->tokens))
+        TRY(pass_known_part(self, cleared, &has_passed));
+    if (has_passed)
+        return OK;
     slice piece = slice_take(slice_skip(buf_slice(&self->in), self->part_len), PIECE_BYTES), rest = piece;
     if (piece.len == 0 && (self->in.len == 0 || !has_all_input(self)))
         return read_more(self);
@@ -289,7 +363,10 @@ static result judge_part(struct conversation *self, struct buf *cleared)
 {
     enum judgement judgement = JUDGEMENT_OPEN;
     slice part = slice_take(buf_slice(&self->in), self->part_len);
+    bool is_new = !self->scan && self->passes == 0;
     TRY(self->scan ? go_on_judging(self, &judgement) : start_judging(self, part, &judgement));
+    if (is_new)
+        note_split(self);
     if (judgement == JUDGEMENT_OPEN)
         return OK;
     if (judgement == JUDGEMENT_REJECTED && self->passes > EXCISE_STRINGS)
@@ -353,7 +430,7 @@ result conversation_resume(struct conversation *self, struct buf *cleared)
     self->is_pending = true;
     for (self->work = 0; self->is_pending && self->work < WORK_PER_TURN; self->work += WORK_PER_STEP) {
         if (self->stage == STAGE_SPLITTING)
-            TRY(split(self));
+            TRY(split(self, cleared));
         else if (self->stage == STAGE_JUDGING)
             TRY(judge_part(self, cleared));
         else

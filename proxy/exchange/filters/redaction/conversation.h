@@ -1,6 +1,7 @@
 /* The scan of JSON for a `dlp: redact` host. A conversation resends its whole history with each turn, so:
  *
- *  - It is scanned in parts, cut between messages, and a part that was cleared before is not searched again.
+ *  - It is scanned in parts, cut between messages, and a part that was cleared before is neither parsed nor
+ * searched again.
  *  - A refusal would come again with every later turn. So an encoded run that cannot be masked or scanned is
  *    removed, or else its whole string. Only a canary is refused.
  *
