@@ -290,9 +290,13 @@ static bool has_rival(const struct policy *policy, const struct policy_credentia
 {
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct policy_credential *own = &policy->credentials[i];
-        struct rule_walk walk = rule_walk_start(&own->hosts, added->hosts.items[0].host);
-        if (strcmp(own->name, added->name) == 0 || rule_walk_next(&walk))
+        if (strcmp(own->name, added->name) == 0)
             return true;
+        const struct rule *wanted = &added->hosts.items[0];
+        struct rule_walk walk = rule_walk_start(&own->hosts, wanted->host);
+        for (const struct rule *rule; (rule = rule_walk_next(&walk));)
+            if (!wanted->port || rule_has_port(&own->hosts, rule, wanted->port))
+                return true;
     }
     return false;
 }

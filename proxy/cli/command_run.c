@@ -314,6 +314,20 @@ static void name_isolation(const struct args *args, const struct plan *plan)
         print_notice("%s uses this host's programs, so --package plays no part", plan->backend->name);
 }
 
+/* Explains what the command's own errors would not. */
+static void advise_after_failure(const struct args *args, const struct run *run)
+{
+    const struct plan *plan = &run->plan;
+    if (!run->profile && !args_has(args, "policy") && profile_exists(plan->arguments[0]))
+        print_notice("to run %s with your key, settings and history: bailiff run --agent %s",
+                     plan->arguments[0], plan->arguments[0]);
+    if (plan->as_root && !plan->backend->is_machine && !plan->container)
+        print_notice(
+            "%s uses this host's programs, which even root cannot change; to install system packages, "
+            "use --image or a virtual machine",
+            plan->backend->name);
+}
+
 static int plan_and_launch(struct args *args, const char *folder, struct run *run)
 {
     struct problem problem;
@@ -328,6 +342,8 @@ static int plan_and_launch(struct args *args, const char *folder, struct run *ru
     } else {
         name_isolation(args, &run->plan);
         status = launch(run);
+        if (status != EXIT_DONE)
+            advise_after_failure(args, run);
     }
     need_ok(server_free(run->server));
     return status;

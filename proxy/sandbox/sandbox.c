@@ -7,6 +7,7 @@
 #include "proxy/sandbox/git/snapshot.h"
 #include "proxy/sandbox/supervisor.h"
 #include "proxy/sandbox/transfer.h"
+#include "proxy/sandbox/writeback/discarded.h"
 #include "proxy/sandbox/writeback/writeback.h"
 #include "proxy/store/descriptor_passing.h"
 #include "proxy/store/file.h"
@@ -257,8 +258,10 @@ int sandbox_finish(struct sandbox *sandbox, const struct ending *ending)
         kill(sandbox->supervisor, SIGKILL);
         process_wait(sandbox->supervisor);
     }
-    if (ending)
+    if (ending) {
+        discarded_report(sandbox);
         is_whole &= writeback_run(sandbox);
+    }
     scratch_remove(&sandbox->scratch);
     if (sandbox->cleaner > 0) {
         kill(sandbox->cleaner, SIGKILL);

@@ -85,6 +85,23 @@ def test_a_policys_own_key_replaces_the_profiles(network, sandbox, public_origin
     assert [request.headers["X-Api-Key"] for request in vendor.requests] == [own, own] and done.stderr == ""
 
 
+def test_a_credential_for_another_service_leaves_the_key_alone_or_is_named(sandbox, new_origin):
+    gateway, key = new_origin("gateway.test", tls=True), use(sandbox)
+    sandbox.env.update(ANTHROPIC_BASE_URL=gateway.url, OTHER=fresh_key())
+    other = {"name": "OTHER", "from": {"env": "OTHER"}}
+    sandbox.allow("gateway.test:1", credentials=[{**other, "hosts": ["gateway.test:1"]}])
+    sandbox.shell(f'curl -sH "X-Api-Key: $ANTHROPIC_API_KEY" {gateway.url}/v1/models')
+    assert [request.headers["X-Api-Key"] for request in gateway.requests] == [key]
+    done = sandbox.allow(credentials=[{**other, "hosts": ["gateway.test"]}]).run()
+    assert done.returncode == 2 and "ANTHROPIC_API_KEY is not used, since your policy" in done.stderr
+
+
+def test_a_failure_that_a_flag_would_mend_names_it(sandbox):
+    assert "bailiff run --agent codex" in sandbox.run("codex", "--no-such-flag").stderr
+    assert "use --image" in sandbox.run("touch", "/usr/bin/new", flags=["--as-root"]).stderr
+    assert sandbox.run("false").stderr == sandbox.run("true", flags=["--as-root"]).stderr == ""
+
+
 def test_what_is_missing_is_named(sandbox):
     def complaint(name, **env):
         done = sandbox.run(flags=["--agent", name], env=env)

@@ -175,3 +175,19 @@ def test_no_random_changes_reach_outside_or_make_the_hosts_git_run_them(sandbox,
                 run("git", "-C", folder, "-c", "safe.directory=*", "-c", "user.name=Host", "-c",
                     "user.email=host@example.test", "commit", "--all", "--allow-empty", "--message", "Host")
         assert os.listdir(outside) == ["file"] and (outside / "file").read_text() == "safe", script
+
+
+def test_a_sparse_file_comes_back_with_its_holes(sandbox):
+    sandbox.shell("printf head > disk; truncate -s 8M disk; printf middle >> disk; truncate -s 16M disk")
+    disk = sandbox.work / "disk"
+    assert disk.read_bytes() == b"head".ljust(8 << 20, b"\0") + b"middle".ljust(8 << 20, b"\0")
+    assert disk.stat().st_blocks * 512 < 1 << 20
+
+
+def test_what_the_task_left_beside_the_work_folder_is_named(sandbox):
+    write(sandbox.home, {"project/app/a": "a", "notes/a": "a"})
+    flags = ["--workdir", "app", "--mount", sandbox.home / "notes"]
+    caches = "mkdir -p ~/.cache ~/go/pkg ../empty; echo a | tee ~/.cache/a ~/go/pkg/a /tmp/a"
+    assert sandbox.shell(caches, flags=flags).stderr == ""
+    done = sandbox.shell("echo a > ../README; mkdir -p ~/fix/src; echo a > ~/fix/src/a", flags=flags)
+    assert "not brought back: ~/fix, ~/project/README (outside the work folder" in done.stderr

@@ -547,3 +547,25 @@ def test_interleaved_work_loses_no_commit_and_undo_restores_the_tree(sandbox, wo
         again = sandbox.changes("apply")
         assert state() == after, summary + again.stderr
         assert_sound(work)
+
+
+def test_the_task_can_commit_in_a_repository_that_signs_with_a_key_outside(sandbox, work):
+    key = sandbox.home / "keys/signing"
+    key.parent.mkdir()
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key, check=True)
+    settings = {"gpg.format": "ssh", "user.signingkey": key, "commit.gpgsign": "true", "tag.gpgsign": "1"}
+    for setting in settings.items():
+        git(work, "config", *setting)
+    sandbox.shell("git commit -q --allow-empty -m plain; git tag v1")
+    assert git(work, "log", "-1", "--format=%s", "v1") == "plain"
+    assert git(work, "config", "commit.gpgsign") == "true"
+    sandbox.shell("git commit -q --allow-empty -m signed", flags=["--mount", key.parent])
+    assert "gpgsig" in git(work, "cat-file", "commit", "HEAD")
+
+
+def test_a_repository_that_borrows_objects_names_the_mount_that_it_needs(sandbox, work):
+    git(work, "clone", "--shared", ".", "../borrower")
+    flags, objects = ["--workdir", "../borrower"], work / ".git/objects"
+    assert f"add --mount {objects}\n" in sandbox.run("git", "log", flags=flags).stderr
+    done = sandbox.shell("echo b > a; git commit -qam borrowed", flags=[*flags, "--mount", objects])
+    assert "borrows" not in done.stderr and git(sandbox.home / "borrower", "show", "HEAD:a") == "b"

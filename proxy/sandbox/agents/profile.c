@@ -35,6 +35,11 @@ static const char *first_set(struct strings names)
     return NULL;
 }
 
+const char *profile_key_variable(const struct profile *profile)
+{
+    return first_set(data_list(profile->data, "keys"));
+}
+
 static bool is_loopback(const struct host *host)
 {
     return host_is_localhost(host_name(host)) || strcmp(host->name, "127.0.0.1") == 0 ||
@@ -102,8 +107,7 @@ static void add_model(const struct profile *profile, struct strings *parts)
 {
     const char *rule = data_text(profile->common, profile->has_gateway ? "gateway" : "vendor");
     struct strings paths = data_list(profile->data, "gateway_paths");
-    const char *preset = data_text(profile->data, "preset"),
-               *key = first_set(data_list(profile->data, "keys"));
+    const char *preset = data_text(profile->data, "preset"), *key = profile_key_variable(profile);
     for (size_t i = 0; i < (profile->has_gateway ? paths.count : 1); i++)
         strings_push(parts, template_fill(rule, WORDS("PRESET", preset, "BASE_URL", profile->base_url, "PATH",
                                                       paths.items[i])));
@@ -134,11 +138,22 @@ static const char *find_host_folder(const struct node *data)
     return path_absolute(data_text(data, "folder"), host_home() ? host_home() : "/nonexistent");
 }
 
-result profile_open(struct profile *profile, const char *name, const char *folder, struct problem *problem)
+static size_t find_profile(const char *name)
 {
     size_t at = 0;
     while (at < COUNT_OF(profiles) && !slice_equal_folded(slice_of(profiles[at].name), slice_of(name)))
         at++;
+    return at;
+}
+
+bool profile_exists(const char *name)
+{
+    return find_profile(name) < COUNT_OF(profiles);
+}
+
+result profile_open(struct profile *profile, const char *name, const char *folder, struct problem *problem)
+{
+    size_t at = find_profile(name);
     if (at == COUNT_OF(profiles))
         return problem_set(
             problem, ERR_INVALID,

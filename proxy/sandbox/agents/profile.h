@@ -16,6 +16,9 @@ struct profile {
     struct policy_additions additions; /* the caller adds --allow's rules */
 };
 
+bool profile_exists(const char *name);
+const char *profile_key_variable(const struct profile *profile); /* the one that the user has set, or NULL */
+
 /* Reads the user's environment, and the remote of the repository that `folder` is in. */
 MUST_USE result profile_open(struct profile *profile, const char *name, const char *folder,
                              struct problem *problem);

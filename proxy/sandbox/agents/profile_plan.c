@@ -31,7 +31,12 @@ static const struct credential *find_credential(const struct compiled_policy *co
 
 static result ask_for_key(const struct profile *profile, struct problem *problem)
 {
-    const char *login = login_path(profile);
+    const char *key = profile_key_variable(profile), *login = login_path(profile);
+    if (key)
+        return problem_set(problem, ERR_MISSING,
+                           "%s is not used, since your policy has another credential for the host of %s; add "
+                           "%s to the policy's credentials, or narrow the other one's hosts",
+                           key, profile->base_url, key);
     const char *cause = profile->has_gateway ? "goes to no gateway" : "lacks an access or a refresh token";
     return problem_set(
         problem, ERR_MISSING, "%s needs a key: %s%s", data_text(profile->data, "title"),

@@ -1,5 +1,6 @@
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/backends/machine_snapshot.h"
+#include "proxy/sandbox/common/sparse.h"
 #include "proxy/sandbox/fs/view.h"
 #include "proxy/store/file.h"
 

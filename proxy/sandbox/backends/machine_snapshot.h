@@ -23,6 +23,3 @@ MUST_USE bool saved_guest_store(const struct saved_guest *saved, const char *fol
 
 /* Running clones are not affected. With `is_failed`, no new snapshot is made for a while. */
 void saved_guest_discard(const struct saved_guest *saved, bool is_failed);
-
-/* Leaves a hole for each page of zeros. `to` must be empty. */
-MUST_USE bool file_copy_sparse(int from, int to);

@@ -1,5 +1,7 @@
 #include "proxy/sandbox/common/tree.h"
 
+#include "proxy/sandbox/common/sparse.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -166,16 +168,25 @@ const char *tree_draft_name(pid_t writer)
     return process_format(".bailiff-%d", writer);
 }
 
+/* A disk image or a database may be mostly holes, which would fill the disk if they were written out. */
+static bool copy_content(int from, int to)
+{
+    struct stat status;
+    if (fstat(from, &status) == 0 && status.st_size - status.st_blocks * S_BLKSIZE >= (off_t)MIB)
+        return file_copy_sparse(from, to);
+    ssize_t count = 1;
+    while (count > 0)
+        count = sendfile(to, from, NULL, 1 << 30);
+    return count == 0;
+}
+
 bool tree_copy_file(int source, const struct stat *status, int folder, const char *name)
 {
     const char *draft = tree_draft_name(getpid());
     int file = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return false;
-    ssize_t count = 1;
-    while (count > 0)
-        count = sendfile(file, source, NULL, 1 << 30);
-    bool copied = count == 0 && fchmod(file, status->st_mode & ACCESSPERMS) == 0 &&
+    bool copied = copy_content(source, file) && fchmod(file, status->st_mode & ACCESSPERMS) == 0 &&
                   futimens(file, (struct timespec[]){ status->st_mtim, status->st_mtim }) == 0;
     if (close(file) == 0 && copied && renameat(folder, draft, folder, name) == 0)
         return true;

@@ -343,7 +343,7 @@ static void add_home(const struct sandbox *sandbox)
 {
     const struct plan *plan = &sandbox->plan;
     if (!plan->container || !plan->container->home) {
-        add_scratch(sandbox, "home", 0755, plan->home);
+        add_scratch(sandbox, VIEW_HOME_SCRATCH, 0755, plan->home);
         return;
     }
     const char *source = process_format(VIEW "%s", plan->container->home);

@@ -7,6 +7,7 @@
 
 #define VIEW "root"
 #define VIEW_AGENT "/run/bailiff/agent"
+#define VIEW_HOME_SCRATCH "home" /* the task's home folder, in the scratch folder */
 
 void view_start(void);                                 /* an empty one */
 void view_start_system(const struct sandbox *sandbox); /* with a container image, or the host's programs */

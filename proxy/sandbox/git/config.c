@@ -45,10 +45,10 @@ static struct program_output start_config(const char *folder, const char *const 
 struct program_output git_ask_person(const char *folder)
 {
     const char *where = folder ? path_absolute(folder, NULL) : "/";
-    return start_config(where,
-                        WORDS("--show-scope", "--get-regexp",
-                              "^(user\\.(name|email)|core\\.(autocrlf|eol|excludesfile)|init\\.defaultbranch|"
-                              "filter\\.lfs\\.(clean|smudge|process|required))$"));
+    return start_config(where, WORDS("--show-scope", "--get-regexp",
+                                     "^(user\\.(name|email|signingkey)|(commit|tag)\\.gpgsign|"
+                                     "core\\.(autocrlf|eol|excludesfile)|init\\.defaultbranch|"
+                                     "filter\\.lfs\\.(clean|smudge|process|required))$"));
 }
 
 struct hooks {
