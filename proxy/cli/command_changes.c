@@ -44,7 +44,12 @@ static bool undo(struct record *record, struct request *request)
         print_notice("run %s is only staged, so there is nothing to undo", request->name);
         return true;
     }
-    bool is_whole = changes_undo(record);
+    bool was_undone = record->state == RECORD_UNDONE, is_whole = changes_undo(record);
+    if (was_undone && is_whole) { /* the repeat may still have put back what the first had to leave */
+        print_notice("run %s is already undone. To undo an earlier run, name it; see 'bailiff changes list'",
+                     request->name);
+        return true;
+    }
     print_notice("run %s is %sundone. To make its changes again: bailiff changes apply %s%s", request->name,
                  is_whole ? "" : "partly ", record->id, request->changes.state_flag);
     return is_whole;
@@ -55,6 +60,12 @@ static bool discard(struct record *record, struct request *request)
     if (record->state == RECORD_APPLYING) {
         print_notice("run %s was interrupted; apply or undo it first", request->name);
         return false;
+    }
+    if (!record_has_staged(record) && record->state == RECORD_APPLIED && record->change_count > 0) {
+        print_notice(
+            "run %s is applied, so there is nothing to discard. To take it back: bailiff changes undo %s%s",
+            request->name, record->id, request->changes.state_flag);
+        return true;
     }
     if (record_has_staged(record))
         changes_discard(record);

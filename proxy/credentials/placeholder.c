@@ -73,6 +73,7 @@ struct shape {
     size_t len, prefix;
     slice alphabet;
     slice separators; /* the value's bytes that stay where they are */
+    bool is_padded;   /* base64 that ends with "=" */
     bool is_known;    /* it has a prefix or looks machine-made */
 };
 
@@ -106,6 +107,13 @@ static result fill(const struct shape *shape, const struct digest *seed, slice v
         text[i] = stays ? value.ptr[i]
                         : shape->alphabet.ptr[block.bytes[i % sizeof block.bytes] % shape->alphabet.len];
     }
+    /* RFC 4648, section 3.5: a decoder may refuse a last character whose unused bits are not zero. */
+    for (size_t i = shape->len; shape->is_padded && i > shape->prefix; i--) {
+        if (text[i - 1] != '=') {
+            text[i - 1] = (uint8_t)"AQgw"[text[i - 1] % 4];
+            break;
+        }
+    }
     *out = slice_at(text, shape->len);
     return OK;
 }
@@ -134,7 +142,7 @@ result placeholder_for_file(const struct digest *key, slice value, unsigned atte
         shape.alphabet = S(DIGITS "ABCDEF");
     else if ((value.len >= RANDOM_RUN || value.len % 4 == 0) &&
              slice_ends(value, S("="))) /* base64, which must still decode */
-        shape.separators = S(".:=");
+        shape = (struct shape){ shape.len, shape.prefix, shape.alphabet, S(".:="), .is_padded = true };
     const uint8_t label[] = { '\0', (uint8_t)attempt, (uint8_t)(attempt >> 8) }; /* no task id has a NUL */
     struct digest seed = hash_hmac(digest_slice(key), slice_at(label, sizeof label));
     seed = hash_hmac(digest_slice(&seed), value);

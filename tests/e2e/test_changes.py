@@ -244,3 +244,10 @@ def test_an_install_does_not_bury_the_edits(sandbox, work):
     assert "+patched\n" in shown and "+mine\n" in shown and "vendor/" not in shown
     assert sandbox.changes("list", "--all").stdout.count("  A node_modules/new/vendor/") == 501
     assert len(listed(sandbox)["changes"]) == 504
+
+
+def test_a_verb_that_has_nothing_to_do_says_so(sandbox, work):
+    sandbox.shell("echo new > edit")
+    assert "nothing to discard. To take it back: bailiff changes undo" in sandbox.changes("discard").stderr
+    assert "already" not in sandbox.changes("undo").stderr
+    assert "already undone" in sandbox.changes("undo").stderr and (work / "edit").read_text() == "edit\n"

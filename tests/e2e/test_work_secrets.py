@@ -256,6 +256,25 @@ def test_no_edit_loses_a_value_or_copies_it_elsewhere(sandbox, script):
     assert not [value for value in values.values() if value in seen]
 
 
+def test_secrets_that_the_task_dropped_are_named(sandbox):
+    names = ("edited.env", "shortened.env", "replaced.env", "removed.env")
+    write(sandbox.work, {name: f"A_TOKEN={fresh_password()}\nB_TOKEN={fresh_password()}\n" for name in names})
+    done = sandbox.shell("""echo A=1 | tee replaced.env >> edited.env; sed -i 1d shortened.env
+                            rm removed.env""")
+    assert sorted(line for line in done.stderr.splitlines() if "your secrets" in line) == [
+        "bailiff: the task removed removed.env, which has your secrets",
+        "bailiff: the task's version of replaced.env has none of your secrets",
+        "bailiff: the task's version of shortened.env lacks 1 of your secrets"]
+
+
+def test_a_base64_keys_placeholder_suits_a_strict_decoder(sandbox):
+    keys = [base64.b64encode(os.urandom(size)).decode() for size in (16, 32, 64) * 4]
+    write(sandbox.work, {".env": "".join(f"SECRET_{at}={key}\n" for at, key in enumerate(keys))})
+    shown = sandbox.shell("cut -d= -f2- .env").stdout.split()
+    assert [len(text) for text in shown] == [len(key) for key in keys] and not set(shown) & set(keys)
+    assert [base64.b64encode(base64.b64decode(text)).decode() for text in shown] == shown
+
+
 def test_expose_shows_a_file_whose_values_may_only_log_in(sandbox, tls_origin):
     shown, other = fresh_password(), fresh_password()
     write(sandbox.work, {".env": f"TOKEN={shown}\n", ".env.prod": f"TOKEN={other}\n"})

@@ -295,6 +295,21 @@ struct restorer {
     const char *name;
 };
 
+/* As after `cp .env.example .env`. The user may have no other copy, and undo's does not last. */
+static void report_dropped(const struct restorer *restorer, slice restored)
+{
+    const struct masked_file *file = restorer->file;
+    size_t count = 0;
+    slice text = S("");
+    text_decode(restored, &text);
+    for (size_t i = 0; i < file->value_count; i++)
+        count += !slice_contains(text, file->values[i].real);
+    if (count == file->value_count)
+        print_notice("the task's version of %s has none of your secrets", restorer->name);
+    else if (count > 0)
+        print_notice("the task's version of %s lacks %zu of your secrets", restorer->name, count);
+}
+
 static result restore(const void *context, slice edited, struct buf *out)
 {
     const struct restorer *restorer = context;
@@ -302,6 +317,8 @@ static result restore(const void *context, slice edited, struct buf *out)
     result outcome = mask_restore(restorer->file, edited, out, &problem);
     if (failed(outcome))
         print_notice("the secrets cannot go back into %s: %s", restorer->name, problem.text);
+    else
+        report_dropped(restorer, buf_slice(out));
     return outcome;
 }
 

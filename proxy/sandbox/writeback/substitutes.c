@@ -75,13 +75,16 @@ static void restore_in(const struct plan *plan, struct record *record, const str
 {
     tree_walk(stage, &(struct tree_visitor){ find_copy, .context = &(struct search){ S("") } });
     for (const struct substitute *each = plan->substitutes; each; each = each->next) {
-        if (record_target_for(record, each->host_path) != target ||
-            !is_moved(stage, path_below(each->host_path, target->folder), each) ||
-            !tree_has(AT_FDCWD, each->host_path))
+        if (record_target_for(record, each->host_path) != target || !tree_has(AT_FDCWD, each->host_path))
             continue;
-        print_notice("%s stays, since what the task moved has only placeholders",
-                     record_show_path(record, each->host_path));
-        strings_push(&record->hidden, each->host_path);
+        const char *path = path_below(each->host_path, target->folder);
+        const char *shown = record_show_path(record, each->host_path);
+        if (is_moved(stage, path, each)) {
+            print_notice("%s stays, since what the task moved has only placeholders", shown);
+            strings_push(&record->hidden, each->host_path);
+        } else if (stage_removes(stage, path) && !strstr(each->host_path, ".git/")) {
+            print_notice("the task removed %s, which has your secrets", shown);
+        }
     }
     pid_t child = process_fork();
     if (child == 0) { /* restore() parses what the task wrote */
