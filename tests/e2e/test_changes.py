@@ -204,7 +204,7 @@ def test_a_crash_in_mid_apply_can_be_undone_or_finished(sandbox, verb):
     write(sandbox.home, {".gitconfig": IDENTITY})
     make_repository(work, {})
     before = tree_of(work)
-    task = sandbox.begin("echo new | tee a > z; git commit -qam Task; truncate -s 1G m")
+    task = sandbox.begin("echo new | tee a > z; git commit -qam Task; fallocate -l 512M m")
     wait_until(lambda: (work / "a").read_text() == "new\n" and list(work.glob(".bailiff-*")),
                "the large file's turn")
     family = [task.pid, *descendants(task.pid)]
