@@ -1,6 +1,7 @@
 #include "proxy/decision/denial.h"
 
 #include "proxy/audit/event.h"
+#include "proxy/pep/json/value.h"
 
 enum {
     LINE_MAX_BYTES = 900
@@ -114,4 +115,22 @@ result denial_answer(const struct denial *denial, uint64_t event_id, struct answ
     if (status == 429 || status == 503)
         TRY(http_head_add(out->head, S("Retry-After"), S("1")));
     return http_head_add(out->head, S("npm-notice"), buf_slice(&line));
+}
+
+result denial_reword_for_openai(const struct denial *denial, const struct http_head *request,
+                                struct answer *plain)
+{
+    /* Anthropic's SDKs come from the same generator, but show a plain body. */
+    if (!request || !http_head_find(request, S("x-stainless-lang")) ||
+        http_head_find(request, S("anthropic-version")))
+        return OK;
+    CLEANUP(buf_free) struct buf json = { 0 };
+    TRY(buf_format(
+        &json, "{\"error\":{\"type\":\"bailiff\",\"code\":\"%s\",\"message\":", reason_name(denial->reason)));
+    TRY(value_write_string(buf_slice(&plain->body), &json));
+    TRY(buf_put(&json, S("}}\n")));
+    buf_truncate(&plain->body, 0);
+    TRY(buf_put(&plain->body, buf_slice(&json)));
+    plain->head->length = plain->body.len;
+    return http_head_set(plain->head, S("Content-Type"), S("application/json"));
 }

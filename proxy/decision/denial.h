@@ -39,5 +39,10 @@ MUST_USE result denial_mark(const struct denial *denial, uint64_t event_id, stru
 /* The plain-text answer. */
 MUST_USE result denial_answer(const struct denial *denial, uint64_t event_id, struct answer *out);
 
+/* If `request` is from one of OpenAI's SDKs, which show only a JSON error's message, wraps the plain-text
+ * answer in such an error. `request` may be NULL. */
+MUST_USE result denial_reword_for_openai(const struct denial *denial, const struct http_head *request,
+                                         struct answer *plain);
+
 /* Starts an answer of the proxy's own, whose body is already in `out`. */
 MUST_USE result answer_head(struct answer *out, int status, slice phrase, slice content_type);

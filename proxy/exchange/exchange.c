@@ -168,6 +168,7 @@ static result send_answer(struct exchange *exchange, bool under_way)
         TRY(tool_call_answer_refusal(&exchange->http.base.denial, exchange->id, &answer));
     if (!answer.head && !under_way) {
         TRY(denial_answer(&exchange->http.base.denial, exchange->id, &answer));
+        TRY(denial_reword_for_openai(&exchange->http.base.denial, exchange->http.head, &answer));
         TRY(aws_refusal_reword(&exchange->http, &answer));
     }
     if (under_way && answer.body.len == 0 && !answer.trailers)

@@ -55,3 +55,22 @@ def test_each_sdk_reads_the_real_secrets(proxy, tls_origin, tmp_path):
     assert json.loads(done.stdout) == dict.fromkeys(FORMATS, file.read_text())
     for secret in (token, key.splitlines()[2]):
         assert secret.encode() not in tls_origin.received
+
+
+REFUSED = """
+import sys
+import anthropic, openai
+
+for sdk in (anthropic.Anthropic, openai.OpenAI):
+    try:
+        sdk(base_url=sys.argv[1], api_key="none").models.list()
+    except Exception as error:
+        print(error)
+"""
+
+
+def test_each_sdks_exception_says_why_a_request_was_refused(proxy, tls_origin):
+    proxy.allow(tls_origin.rule(methods=["POST"]))
+    done = proxy.run("/usr/bin/python3", "-c", REFUSED, tls_origin.url, check=True,
+                     env={"PYTHONPATH": str(python_packages(*PACKAGES))})
+    assert done.stdout.count("GET is not allowed") == done.stdout.count("What to do: ") == 2
