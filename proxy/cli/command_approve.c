@@ -14,6 +14,7 @@
 
 static const struct flag flags[] = {
     { "key", "FILE", "Sign the call with this Ed25519 private key, in PEM" },
+    { "decline", "NOTE", "With --key, refuse the call instead, and tell the agent why" },
     { "yes", NULL, "Sign without asking" },
     { "call", "FILE", "Take the call from a file, with no proxy, and print the approval" },
     { "approval", "FILE", "Hand the proxy an approval that was signed elsewhere" },
@@ -25,7 +26,7 @@ static const struct flag flags[] = {
 
 struct pending_call {
     const struct value *call;
-    slice body, why, sources;
+    slice body, why, sources, action_nonce;
     bool is_signed;
 };
 
@@ -60,6 +61,7 @@ static result keep_pending(struct args *args, const json_t *entry, slice prefix,
     TRY(arena_copy(&args->arena, buf_slice(&body), &pending.body));
     TRY(arena_copy(&args->arena, slice_of(control_text(entry, "why")), &pending.why));
     TRY(arena_copy(&args->arena, slice_of(control_text(entry, "sources")), &pending.sources));
+    TRY(arena_copy(&args->arena, slice_of(control_text(entry, "action_nonce")), &pending.action_nonce));
     return buf_put(list, slice_at(&pending, sizeof pending));
 }
 
@@ -87,11 +89,14 @@ static result list_calls(struct args *args, struct problem *problem)
         fputs("bailiff: no call is waiting for approval\n", stderr);
         return OK;
     }
-    TRY(as_json ? buf_put_byte(&text, '[') : call_show_row(NULL, false, 0, &text));
+    struct call_columns columns = { sizeof "TASK", sizeof "TOOL" };
+    for (size_t i = 0; i < count; i++)
+        call_columns_fit(&columns, calls[i].call);
+    TRY(as_json ? buf_put_byte(&text, '[') : call_show_row(NULL, false, 0, columns, &text));
     for (size_t i = 0; i < count; i++) {
         TRY(buf_put(&text, as_json && i > 0 ? S(",\n") : S("")));
         TRY(as_json ? value_write(calls[i].call, &text)
-                    : call_show_row(calls[i].call, calls[i].is_signed, time(NULL), &text));
+                    : call_show_row(calls[i].call, calls[i].is_signed, time(NULL), columns, &text));
     }
     TRY(buf_put(&text, as_json ? S("]\n") : S("")));
     return print(&text, stdout);
@@ -106,7 +111,8 @@ static result choose_call(struct args *args, struct pending_call *out, struct pr
                            "no call with that nonce is waiting; one lasts %d seconds, and works once",
                            APPROVAL_SECONDS);
     if (list.len > sizeof *out)
-        return problem_set(problem, ERR_INVALID, "several nonces start so; give more of it");
+        return problem_set(problem, ERR_INVALID,
+                           "several calls have a nonce that starts with that; give more of it");
     memcpy(out, list.ptr, sizeof *out);
     return OK;
 }
@@ -139,20 +145,26 @@ static result read_call(struct args *args, const struct value **call, struct pro
                        args_value(args, "call"));
 }
 
+/* Prints `news` if one of the proxies had the call. */
+static result announce_if_known(const json_t *answers, const char *news, struct problem *problem)
+{
+    for (size_t i = 0; i < json_array_size(answers); i++) {
+        if (json_object_get(json_array_get(answers, i), "known")) {
+            fprintf(stderr, "bailiff: %s\n", news);
+            return OK;
+        }
+    }
+    return problem_set(problem, ERR_DENIED,
+                       "that call is not waiting: it has expired, or its approval has been used");
+}
+
 static result submit_signature(struct args *args, slice nonce, slice signature, struct problem *problem)
 {
     json_auto_t *answers = NULL;
     json_t *request =
         json_pack("{ss ss ss}", "command", "approve", "nonce", nonce.ptr, "signature", signature.ptr);
     TRY(ask_proxies(args, request, &answers, problem));
-    for (size_t i = 0; i < json_array_size(answers); i++) {
-        if (json_object_get(json_array_get(answers, i), "known")) {
-            fputs("bailiff: approved; the call may now go ahead, once\n", stderr);
-            return OK;
-        }
-    }
-    return problem_set(problem, ERR_DENIED,
-                       "that call is not waiting: it has expired, or its approval has been used");
+    return announce_if_known(answers, "approved; the call may now go ahead, once", problem);
 }
 
 static result submit_signature_file(struct args *args, struct problem *problem)
@@ -182,20 +194,53 @@ static result confirm(struct problem *problem)
     return agrees ? OK : problem_set(problem, ERR_DENIED, "not signed");
 }
 
-/* The digest is made here from what was shown, and never taken from the proxy. */
-static result sign(const char *key_file, const struct value *call, struct buf *base64,
-                   struct problem *problem)
+static result sign_text(const char *key_file, slice text, struct buf *base64, struct problem *problem)
 {
-    CLEANUP(buf_wipe) struct buf pem = { 0 }, text = { 0 };
+    CLEANUP(buf_wipe) struct buf pem = { 0 };
     TRY(file_read(key_file, KEY_MAX_BYTES, &pem, problem));
-    TRY(value_write(call, &text));
-    struct digest digest = hash_sha256(buf_slice(&text));
+    struct digest digest = hash_sha256(text);
     struct signature signature;
     struct problem cause;
     if (failed(signature_make(buf_slice(&pem), &digest, &signature, &cause)))
         return problem_set(problem, ERR_INVALID, "%s: %s", key_file, cause.text);
     TRY(base64_encode(slice_at(signature.bytes, sizeof signature.bytes), base64));
     return buf_terminate(base64);
+}
+
+/* The digest is made here from what was shown, and never taken from the proxy. */
+static result sign(const char *key_file, const struct value *call, struct buf *base64,
+                   struct problem *problem)
+{
+    CLEANUP(buf_wipe) struct buf text = { 0 };
+    TRY(value_write(call, &text));
+    return sign_text(key_file, buf_slice(&text), base64, problem);
+}
+
+/* Signs the same action as the console does. Only the proxy that holds the call can accept it. */
+static result decline_call(struct args *args, struct problem *problem)
+{
+    struct pending_call pending = { 0 };
+    TRY(choose_call(args, &pending, problem));
+    const slice members[][2] = {
+        { S("action_nonce"), pending.action_nonce },
+        { S("nonce"), value_get(pending.call, S("nonce"))->text },
+        { S("note"), slice_of(args_value(args, "decline")) },
+        { S("task"), value_get(pending.call, S("session_id"))->text },
+    };
+    CLEANUP(buf_free) struct buf action = { 0 }, signature = { 0 };
+    TRY(buf_put(&action, S("{\"action\":\"decline\"")));
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        TRY(buf_format(&action, ",\"%.*s\":", SLICE_ARGS(members[i][0])));
+        TRY(value_write_string(members[i][1], &action));
+    }
+    TRY(buf_put_byte(&action, '}'));
+    TRY(sign_text(args_value(args, "key"), buf_slice(&action), &signature, problem));
+    json_auto_t *answers = NULL;
+    TRY(ask_proxies(args,
+                    json_pack("{ss ss% ss}", "command", "decline", "action", action.ptr, action.len,
+                              "signature", signature.ptr),
+                    &answers, problem));
+    return announce_if_known(answers, "declined; the agent gets your note", problem);
 }
 
 static result print_approval(const struct value *call, slice signature)
@@ -255,9 +300,13 @@ static int approve(struct args *args)
         return complain("give one of a nonce, --call and --approval");
     if (args_has(args, "key") && (subjects == 0 || hands_in))
         return complain("name the call to sign by its nonce, which 'bailiff approve' lists, or with --call");
+    bool declines = args_has(args, "decline");
+    if (declines && (!args_has(args, "key") || args->operand_count == 0))
+        return complain("--decline needs the call's nonce and your --key");
     struct problem problem = { "out of memory, or the output cannot be written" };
     result outcome = (subjects == 0 ? list_calls
                       : hands_in    ? submit_signature_file
+                      : declines    ? decline_call
                                     : review_call)(args, &problem);
     if (failed(outcome))
         complain("%s", problem.text);

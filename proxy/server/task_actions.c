@@ -119,7 +119,20 @@ static result run_action(void *context, const json_t *request, json_t *answer, s
     return kinds[kind].run(&action, problem);
 }
 
+/* `bailiff approve` asks every proxy of a state folder. Those that do not hold the call stay silent. */
+static result run_decline(void *context, const json_t *request, json_t *answer, struct problem *problem)
+{
+    json_auto_t *fields = json_loads(control_text(request, "action"), JSON_REJECT_DUPLICATES, NULL);
+    const struct source *source = task_manager_source_of(context, slice_of(control_text(fields, "task")));
+    CLEANUP(found_call_free) struct found_call found = { control_text(fields, "nonce") };
+    if (!source || failed(source_find_call(source, &found)))
+        return OK;
+    TRY(run_action(context, request, answer, problem));
+    return json_object_set_new(answer, "known", json_true()) == 0 ? OK : FAIL(ERR_MEMORY);
+}
+
 const struct control_command action_commands[] = {
+    { "decline", run_decline },
     { "act", run_action },
     { 0 },
 };

@@ -10,7 +10,8 @@
 struct call_list {
     json_t *calls;
     const char *nonce; /* of the one call to list, or "" for all */
-    slice sources;     /* what has tainted the task whose calls are being listed */
+    slice sources;
+    const char *action_nonce; /* for declining */ /* what has tainted the task whose calls are being listed */
 };
 
 static void add_text(json_t *entry, const char *key, slice text)
@@ -32,6 +33,7 @@ static result list_call(void *context, const struct waiting_call *waiting)
                               "signed", waiting->answer == ANSWER_SIGNED);
     add_text(entry, "why", waiting->why);
     add_text(entry, "sources", list->sources);
+    add_text(entry, "action_nonce", slice_of(list->action_nonce));
     return json_array_append_new(list->calls, entry) == 0 ? OK : FAIL(ERR_MEMORY);
 }
 
@@ -42,12 +44,14 @@ static result list_pending(void *context, const json_t *request, json_t *answer,
     struct call_list list = { json_array(), control_text(request, "nonce") };
     if (json_object_set_new(answer, "calls", list.calls) != 0)
         return FAIL(ERR_MEMORY);
-    char sources[TASK_SOURCES_SIZE];
+    char sources[TASK_SOURCES_SIZE], action_nonce[TIMED_NONCE_SIZE];
     for (size_t i = 0; i < manager->source_count; i++) {
         struct task *task = manager->sources[i]->task;
         if (!task)
             continue;
         list.sources = task_sources(task, sources);
+        list.action_nonce =
+            timed_nonce_make(&manager->sources[i]->action_key, steady_clock_ms(), action_nonce);
         TRY(approvals_each(task_approvals(task), steady_clock_ms(), list_call, &list));
     }
     return OK;

@@ -270,7 +270,7 @@ def test_approve_signs_no_call_but_the_one_that_it_shows_whole(proxy, alice):
     calls = [call(proxy, "mail", {"n": n})["call"] for n in range(17)]
     starts = [each["nonce"][0] for each in calls]
     done = approve(proxy, max(starts, key=starts.count), "--key", alice.private, "--yes")
-    assert done.returncode == 2 and "several nonces" in done.stderr
+    assert done.returncode == 2 and "several calls" in done.stderr
     done = bailiff("approve", "--call", "-", "--key", alice.private, "--yes",
                    input=json.dumps({**calls[0], "more": 1}))
     assert (done.returncode, done.stdout) == (2, "")

@@ -322,3 +322,23 @@ def test_an_mcp_calls_approval_binds_its_headers(proxy, origin, alice):
     for project, expected in [("production", "approval_required"), ("staging", "allow")]:
         client.headers["X-Project"] = project
         assert reason(client.call("erase")) == expected
+
+
+def test_a_held_call_is_declined_from_a_terminal_by_an_approver_alone(proxy, origin, alice, tmp_path,
+                                                                      threads):
+    def decline(approver):
+        return bailiff("approve", nonce[:12], "--state", proxy.state, "--key", approver.private,
+                       "--decline", 'ask "ops" first')
+
+    server, client = start_mcp(proxy, origin, alice, approval=LONG)
+    answer = threads.submit(client.call, "erase", query="all")
+    nonce = held(proxy)
+    (tmp_path / "stranger").mkdir()
+    assert decline(Approver(tmp_path / "stranger")).returncode == 1 and not answer.done()
+    assert decline(alice).returncode == 0
+    assert reason(answer.result()) == "approval_declined"
+    assert 'ask "ops" first' in refusal(answer.result())["message"] and server.calls == []
+    assert decline(alice).returncode == 1
+    proxy.stop()
+    verified = bailiff("audit", "verify", "--state", proxy.state, "--approver", alice.public, proxy.log)
+    assert "1 verified" in verified.stdout

@@ -93,16 +93,23 @@ result call_show(const struct value *call, slice body, int64_t now, struct buf *
 }
 
 /* A nonce, a task's id and a listed tool's name are plain ASCII. */
-result call_show_row(const struct value *call, bool is_signed, int64_t now, struct buf *out)
+void call_columns_fit(struct call_columns *columns, const struct value *call)
+{
+    columns->task = (int)size_max((size_t)columns->task, value_get(call, S("session_id"))->text.len);
+    columns->tool = (int)size_max((size_t)columns->tool, value_get(call, S("tool_name"))->text.len);
+}
+
+result call_show_row(const struct value *call, bool is_signed, int64_t now, struct call_columns columns,
+                     struct buf *out)
 {
     if (!call)
-        return buf_format(out, "%-*s  %-20s  %-16s  %-7s  %4s  PARAMETERS\n", ROW_NONCE_LEN, "NONCE", "TASK",
-                          "TOOL", "STATUS", "LEFT");
+        return buf_format(out, "%-*s  %-*s  %-*s  %-7s  %4s  PARAMETERS\n", ROW_NONCE_LEN, "NONCE",
+                          columns.task, "TASK", columns.tool, "TOOL", "STATUS", "LEFT");
     CLEANUP(buf_free) struct buf parameters = { 0 };
     TRY(value_write(value_get(call, S("parameters")), &parameters));
-    return buf_format(out, "%.*s  %-20.*s  %-16.*s  %-7s  %3" PRId64 "s  %.*s%s\n",
-                      SLICE_ARGS(slice_take(value_get(call, S("nonce"))->text, ROW_NONCE_LEN)),
-                      SLICE_ARGS(value_get(call, S("session_id"))->text),
+    return buf_format(out, "%.*s  %-*.*s  %-*.*s  %-7s  %3" PRId64 "s  %.*s%s\n",
+                      SLICE_ARGS(slice_take(value_get(call, S("nonce"))->text, ROW_NONCE_LEN)), columns.task,
+                      SLICE_ARGS(value_get(call, S("session_id"))->text), columns.tool,
                       SLICE_ARGS(value_get(call, S("tool_name"))->text), is_signed ? "signed" : "waiting",
                       call_seconds_left(call, now),
                       SLICE_ARGS(slice_take(buf_slice(&parameters), ROW_PARAMETERS_LEN)),

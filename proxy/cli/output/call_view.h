@@ -13,7 +13,14 @@ MUST_USE result call_show(const struct value *call, slice body, int64_t now, str
 /* The same with no word of its expiry. `call` may be any value. */
 MUST_USE result call_show_content(const struct value *call, slice body, struct buf *out);
 
+struct call_columns {
+    int task, tool; /* widths */
+};
+
+void call_columns_fit(struct call_columns *columns, const struct value *call);
+
 /* One row of a table of calls; the heading if `call` is NULL. */
-MUST_USE result call_show_row(const struct value *call, bool is_signed, int64_t now, struct buf *out);
+MUST_USE result call_show_row(const struct value *call, bool is_signed, int64_t now,
+                              struct call_columns columns, struct buf *out);
 
 int64_t call_seconds_left(const struct value *call, int64_t now);
