@@ -230,8 +230,13 @@ static void admit(void *context, uv_loop_t *loop, int descriptor, const struct s
     struct handover *handover = context;
     peer_close(&handover->successor);
     struct peer *peer = handover->successor = peer_new(handover, descriptor);
-    if (peer && (failed(send_offer(handover, peer)) || failed(peer_watch(peer, loop, on_successor_input))))
+    if (peer && task_handover_would_lose_events(handover->manager)) {
+        (void)failed(send_step(peer, "unlogged"));
         peer_close(&handover->successor);
+    } else if (peer &&
+               (failed(send_offer(handover, peer)) || failed(peer_watch(peer, loop, on_successor_input)))) {
+        peer_close(&handover->successor);
+    }
 }
 
 void handover_withdraw(struct handover *handover)
@@ -270,6 +275,11 @@ static result receive_offer(struct handover *handover, struct problem *problem)
         int descriptor = -1;
         if (failed(handover_channel_receive(&handover->predecessor->channel, true, &message, &descriptor)))
             break;
+        if (is_step(message, "unlogged"))
+            return problem_set(
+                problem, ERR_SYSTEM,
+                "--take-over: the running proxy cannot write its audit log, and would lose the "
+                "lines that it holds; make room for them first, or restart it to give them up");
         if (is_step(message, "offered")) {
             handover->predecessor_id = (int)json_integer_value(json_object_get(message, "process"));
             return json_integer_value(json_object_get(message, "format")) == FORMAT

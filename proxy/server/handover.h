@@ -8,6 +8,7 @@
  *   old: "go"                    it stops accepting, and the new one starts
  *   old: "task"...               what its open streams still bring
  *
+ * An old one that cannot write its log answers "unlogged" in place of the first step.
  * Until "go" the old one serves, and goes on as before if the new one leaves. Afterwards it cuts its streams
  * if the new one leaves, since no process would record what they spend. For the main loop's thread. */
 #pragma once

@@ -4,6 +4,7 @@
 #include "proxy/server/task_manager_private.h"
 #include "proxy/store/clock.h"
 #include "proxy/store/ledger.h"
+#include "proxy/store/log/log.h"
 #include "proxy/task/json_record.h"
 #include "proxy/task/task_transfer.h"
 
@@ -198,4 +199,9 @@ void task_handover_merge(struct task_manager *manager, const json_t *task)
         fprintf(stderr, "bailiff: task '%s': cannot take what the earlier process learnt: %s\n", id,
                 error_text(outcome.code));
     task_release(own);
+}
+
+bool task_handover_would_lose_events(const struct task_manager *manager)
+{
+    return manager->log && !log_is_healthy(manager->log);
 }

@@ -36,3 +36,6 @@ MUST_USE result task_handover_adopt(struct task_manager *manager, json_t *task, 
 void task_handover_take_charge(struct task_manager *manager, int lock, const json_t *unserved);
 
 void task_handover_merge(struct task_manager *manager, const json_t *task); /* news of an adopted task */
+
+/* Whether this process holds events that its log cannot take, and that no successor could write. */
+bool task_handover_would_lose_events(const struct task_manager *manager);

@@ -264,3 +264,23 @@ def test_a_full_disk_cuts_an_open_stream_and_its_line_comes_later(proxy, origin,
     assert not client.rest().endswith(b"0\r\n\r\n")
     (small_disk / "filler").unlink()
     assert proxy.event({"url.path": "/endless"}, action="request")["event"]["outcome"] == "failure"
+
+
+def test_a_mistyped_file_name_is_not_reported_as_tampering(proxy, origin):
+    proxy.allow(origin)
+    older = rotate(proxy, "audit.log.1")
+    proxy.stop()
+    done = verify(proxy, proxy.log, older, older.with_suffix(".2"))
+    assert done.returncode == 2 and "audit.log.2: No such file" in done.stderr
+
+
+def test_a_take_over_is_refused_while_it_would_lose_lines(proxy, origin, small_disk):
+    proxy.log = proxy.defaults["--log"] = small_disk / "audit.log"
+    proxy.allow(origin)
+    run("cp", "/dev/zero", small_disk / "filler")
+    wait_until(lambda: is_turned_away(proxy, origin), "traffic to stop")
+    refused = bailiff("serve", "--state", proxy.state, "--take-over", "--detach", "--listen", "127.0.0.1:0")
+    assert refused.returncode == 2 and "cannot write its audit log" in refused.stderr
+    (small_disk / "filler").unlink()
+    proxy.event(action="log_resumed")
+    assert len(proxy.events({"bailiff.decision": "allow"}, action="request")) >= len(origin.requests)

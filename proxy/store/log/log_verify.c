@@ -57,7 +57,11 @@ static result sort_by_age(const struct hmac_key *key, char **paths, size_t count
         return FAIL(ERR_MEMORY);
     for (size_t i = 0; i < count; i++) {
         struct stat status;
-        if (count == 1 || stat(paths[i], &status) != 0 || !S_ISREG(status.st_mode))
+        if (count == 1 || strcmp(paths[i], "-") == 0)
+            return OK;
+        if (stat(paths[i], &status) != 0)
+            return system_failed(paths[i], problem);
+        if (!S_ISREG(status.st_mode))
             return OK;
         sources[i].path = paths[i];
         TRY(date_source(key, scratch, &sources[i], problem));
@@ -75,6 +79,10 @@ static result add_checkpoints(struct verifier *verifier, const char *state, stru
     char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/" LOG_CHECKPOINTS, state);
     CLEANUP(descriptor_close) int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0 && errno == ENOENT)
+        return problem_set(
+            problem, ERR_MISSING,
+            "%s is missing; give the --state of the proxy that wrote the log, or its --public-key", path);
     uint8_t record[CHECKPOINT_SIZE];
     for (off_t at = 0, failed_at = -1;;) {
         ssize_t got = file < 0 ? -1 : pread(file, record, sizeof record, at);
