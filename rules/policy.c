@@ -116,7 +116,10 @@ bool task_id_is_valid(slice id)
 static result read_task_id(struct reader *reader, const struct node *root, struct policy *policy)
 {
     const struct node *node = node_get(root, "task_id");
-    TRY(read_require(reader, root, "task_id"));
+    if (!node)
+        return READ_FAIL(
+            reader, root,
+            "the key \"task_id\" is missing; if this file is a baseline, pass it with --baseline");
     TRY(read_text(reader, node, &policy->task_id));
     policy->place = reader_key_place(reader, node);
     if (!task_id_is_valid(node->text))

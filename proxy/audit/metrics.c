@@ -204,6 +204,8 @@ static void put_gauges(struct page *page)
     put_sample(page, "{side=\"origin\"}", open_now(page, COUNTER_ORIGIN_OPENED, COUNTER_ORIGIN_CLOSED));
     put_family(page, "tasks", "gauge", "Tasks being served.");
     put_sample(page, "", atomic_load(&gauges[GAUGE_TASKS]));
+    put_family(page, "rejected_policies", "gauge", "Policy files whose current text is not in force.");
+    put_sample(page, "", atomic_load(&gauges[GAUGE_REJECTED_POLICIES]));
     put_family(page, "ca_expiry_timestamp_seconds", "gauge",
                "When the certificate of the signing CA expires.");
     put_sample(page, "", atomic_load(&gauges[GAUGE_CA_EXPIRY]));

@@ -28,6 +28,7 @@ void meter_count(struct meter *meter, enum connection_counter which);
 enum gauge {
     GAUGE_CA_EXPIRY, /* Unix seconds */
     GAUGE_TASKS,
+    GAUGE_REJECTED_POLICIES,
     GAUGE_LOG_HEALTHY, /* the admin listener sets these three */
     GAUGE_STATE_HEALTHY,
     GAUGE_CA_HEALTHY,

@@ -93,7 +93,7 @@ const struct command command_drill = {
             { "json", NULL, "Print every attempt as JSON" },
             { "verbose", NULL, "List every attempt" },
             { "strict", NULL, "Fail on a warning too" },
-            { "accept", "HOST|TOOL", "Only warn of what this rule or tool is set to let by", true },
+            { "accept", "HOST|TOOL", "Warn, rather than fail, of what this rule or tool allows", true },
             { 0 },
         },
     .run = run,

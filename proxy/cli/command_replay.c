@@ -205,7 +205,7 @@ static void print_text(const struct replay_totals *totals, bool names_tasks)
     print_changes(totals, "allow", "Denied then, passes now:\n", names_tasks);
     if (totals->unlisted > 0)
         printf("%7zu  more are not listed\n", totals->unlisted);
-    printf("%zu of %zu requests would be decided differently: %zu denied, %zu let by.\n",
+    printf("%zu of %zu requests would be decided differently: %zu denied, %zu allowed.\n",
            totals->now_denied + totals->now_allowed, totals->requests, totals->now_denied,
            totals->now_allowed);
     if (totals->waived > 0)

@@ -273,6 +273,8 @@ static result start(struct args *args, struct serving *serving, struct problem *
     TRY(confine(problem));
     TRY(shell_connect(serving->server, serving->launcher, &serving->launches, problem));
     TRY(start_listeners(serving, problem));
+    if (serving->starter >= 0)
+        fprintf(stderr, "bailiff: running in the background as process %d\n", getpid());
     announce(serving);
     notify_ready(serving);
     if (has_early_reload)

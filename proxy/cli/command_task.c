@@ -80,6 +80,13 @@ static void print_table(const json_t *tasks)
     }
 }
 
+static void print_warnings(const json_t *answer)
+{
+    const json_t *warnings = json_object_get(answer, "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        complain("%s", json_string_value(json_array_get(warnings, i)));
+}
+
 /* The server's tasks, and then each run's. Unless `only` is NULL, the server gives just its keys' tasks. */
 static result find_tasks(const char *state, json_t *only, json_t **tasks, struct problem *problem)
 {
@@ -87,6 +94,7 @@ static result find_tasks(const char *state, json_t *only, json_t **tasks, struct
     TRY(control_call_each(state, json_pack("{ss sO*}", "command", "list", "only", only), &answers, problem));
     *tasks = json_array();
     for (size_t i = 0; i < json_array_size(answers); i++) {
+        print_warnings(json_array_get(answers, i));
         json_t *more = json_object_get(json_array_get(answers, i), "tasks");
         if (more && json_array_extend(*tasks, more) != 0)
             return FAIL(ERR_MEMORY);
@@ -151,9 +159,7 @@ static result add(struct args *args, const char *state, struct problem *problem)
     result outcome = send_policy(state, policy, path, buf_slice(&text), &answer, problem);
     policy_release(policy);
     TRY(outcome);
-    const json_t *warnings = json_object_get(answer, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        complain("%s", json_string_value(json_array_get(warnings, i)));
+    print_warnings(answer);
 
     struct client_setup setup = { 0 };
     TRY(client_flags_read(args, answer, &setup, problem));

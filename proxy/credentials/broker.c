@@ -334,11 +334,8 @@ bool pass_admits_parameter(struct pass *pass, slice name, slice *value)
 
 static result refuse(const struct credential *bound, const char *place, struct problem *problem)
 {
-    return problem_set(
-        problem, ERR_DENIED,
-        "%s holds a credential that is not this task's; send the placeholder of %s, or list the "
-        "other one under credentials",
-        place, bound->rule->name);
+    return problem_set(problem, ERR_DENIED, "%s holds a credential that is not this task's %s", place,
+                       bound->rule->name);
 }
 
 static const char *field_place(slice name)

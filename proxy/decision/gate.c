@@ -143,7 +143,7 @@ static result judge_credentials(struct http_decision *http)
         return outcome;
     return decision_refuse(
         &http->base, REASON_FOREIGN_CREDENTIAL,
-        "send the task's placeholder (see bailiff env), or take the host out of credentials", "%s",
+        "send the task's placeholder (see bailiff env), or list the other one under credentials", "%s",
         problem.text);
 }
 

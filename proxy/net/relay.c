@@ -34,7 +34,7 @@ struct relay {
 
 static const struct denial no_log = {
     REASON_LIMIT_EXCEEDED, 503, "the proxy's audit log cannot be written",
-    "tell its operator; it recovers once the log has room, or is read again"
+    "tell its operator; it recovers once the log's disk has room, or its reader catches up"
 };
 
 static result drop_event(struct side *side, const struct flow_event *event)

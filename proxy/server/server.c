@@ -93,6 +93,7 @@ static void set_gauges(struct server *server)
 static struct ailments examine(void *context)
 {
     struct server *server = context;
+    metrics_set(server->metrics, GAUGE_REJECTED_POLICIES, task_manager_count_rejected(server->manager));
     bool is_replaced = server->stage == SERVER_DRAINING && uv_is_active((uv_handle_t *)&server->idle_grace);
     return (struct ailments){
         .is_not_serving = server->stage != SERVER_SERVING && !is_replaced,

@@ -88,8 +88,12 @@ static result run_list(void *context, const json_t *request, json_t *answer, str
     const json_t *only = manager->options.run ? NULL : json_object_get(request, "only");
     json_t *tasks = json_array();
     TRY(put(answer, "tasks", tasks));
+    json_t *warnings = json_array();
+    TRY(put(answer, "warnings", warnings));
     for (size_t i = 0; i < manager->source_count; i++) {
         const struct source *source = manager->sources[i];
+        if (!only && source->error.len > 0)
+            json_array_append_new(warnings, json_stringn((const char *)source->error.ptr, source->error.len));
         if (!source->task || (only && !json_object_get(only, (const char *)task_id(source->task).ptr)))
             continue;
         if (json_array_append_new(tasks, task_manager_describe(manager, source)) != 0)

@@ -43,7 +43,10 @@ void task_manager_log(struct task_manager *manager, enum event_action action, co
     vsnprintf(message.text, sizeof message.text, format, values);
     va_end(values);
     task_manager_log_event(manager, source, (struct event){ action, .message = slice_of(message.text) });
-    if (manager->options.reloaded && source && (action == EVENT_RELOAD || action == EVENT_BAD_POLICY))
+    /* Whoever edits a server's policies looks at its terminal or journal, rather than at its log. */
+    if (action == EVENT_BAD_POLICY && !manager->single && !log_is_terminal(manager->log))
+        fprintf(stderr, "bailiff: %s\n", message.text);
+    if (manager->options.reloaded && (action == EVENT_BAD_POLICY || (action == EVENT_RELOAD && source)))
         manager->options.reloaded(manager->options.context, action == EVENT_RELOAD);
 }
 
@@ -95,6 +98,7 @@ static void source_free(struct source *source)
     task_release(source->task);
     buf_free(&source->text);
     buf_free(&source->named);
+    buf_free(&source->error);
     buf_free(&source->granted);
     source_release_secrets(source);
     memory_free(source);
@@ -120,12 +124,22 @@ struct source *task_manager_source_of(const struct task_manager *manager, slice 
     return NULL;
 }
 
+/* Only the process that writes the ledger does this. Returns false if the ledger could not be written. */
+static bool record_exact_totals(const struct task_manager *manager, struct task *task)
+{
+    if (!task || !manager->ledger || ledger_is_paused(manager->ledger))
+        return true;
+    task_follow(task);
+    return !failed(task_settle(task));
+}
+
 void task_manager_drop_task(struct task_manager *manager, struct source *source, const char *why)
 {
     if (!source->task)
         return;
     task_manager_log(manager, EVENT_TASK_ENDED, source, "the task has ended: %s", why);
     task_table_remove(manager->table, task_id(source->task));
+    record_exact_totals(manager, source->task); /* its file may come back */
     task_remove(source->task);
     task_release(source->task);
     source->task = NULL;
@@ -231,6 +245,7 @@ static result install(struct task_manager *manager, struct source *source,
     }
     task_manager_drop_task(manager, source, "its file now holds another task");
     source->task = task;
+    manager->installs++;
     if (manager->options.single && !manager->single)
         manager->single = task_hold(task);
     manager->has_changed = true;
@@ -510,6 +525,14 @@ size_t task_manager_count(const struct task_manager *manager)
     return manager->task_count;
 }
 
+size_t task_manager_count_rejected(const struct task_manager *manager)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < manager->source_count; i++)
+        count += manager->sources[i]->has_failed;
+    return count;
+}
+
 void task_manager_stop(struct task_manager *manager)
 {
     if (!manager->loop)
@@ -519,13 +542,8 @@ void task_manager_stop(struct task_manager *manager)
     task_manager_send_news(manager, true);
     manager->send = NULL;
     bool is_recorded = true;
-    bool is_in_charge = manager->ledger && !ledger_is_paused(manager->ledger);
-    for (size_t i = 0; is_in_charge && i < manager->source_count; i++) {
-        if (!manager->sources[i]->task)
-            continue;
-        task_follow(manager->sources[i]->task);
-        is_recorded &= !failed(task_settle(manager->sources[i]->task));
-    }
+    for (size_t i = 0; i < manager->source_count; i++)
+        is_recorded &= record_exact_totals(manager, manager->sources[i]->task);
     commit_or_log(manager, is_recorded);
     control_close(manager->control);
     uv_close((uv_handle_t *)&manager->timer, NULL);

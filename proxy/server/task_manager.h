@@ -68,6 +68,7 @@ struct task_table *
 task_manager_table(struct task_manager *manager); /* for any thread, until the task manager is freed */
 struct task *task_manager_single(struct task_manager *manager); /* a `single` task manager's task; borrowed */
 size_t task_manager_count(const struct task_manager *manager);
+size_t task_manager_count_rejected(const struct task_manager *manager); /* policies whose last load failed */
 
 /* For a `single` task manager, before task_manager_start(). Adds the work folder's secrets to the task's
  * patterns, under this policy and each later version. Borrows `secrets`. */

@@ -51,7 +51,8 @@ struct source {
     bool is_fetching;           /* the last load needed a secret that is on its way */
     bool is_blocked;            /* conflicts with another task; retried when any task changes */
     bool awaits_memory;         /* its task is under an older baseline, for lack of memory */
-    uint64_t last_error;        /* a hash of the last error, so that it is logged once */
+    bool has_failed;            /* its last load did */
+    struct buf error;           /* why, as it was logged */
     char path[];
 };
 
@@ -86,6 +87,7 @@ struct task_manager {
     bool has_changed;        /* the same, for any other change */
     bool has_pending;        /* some source must be checked again */
     bool is_full;            /* there are too many files, and that is logged */
+    size_t installs;         /* how many policies and baselines have come into force */
     size_t ticks;
 };
 

@@ -135,6 +135,7 @@ static result take_baseline(struct reload_context *load, slice text,
     }
     baseline_free(manager->baseline);
     manager->baseline = baseline;
+    manager->installs++;
     task_manager_log(manager, EVENT_RELOAD, load->source, "reloaded the baseline from %s",
                      load->source->path);
     return OK;
@@ -263,9 +264,10 @@ static result read_text(struct reload_context *load, struct buf *text, struct pr
     if (load->is_unfinished)
         return problem_set(problem, ERR_INVALID, "%s: is still open for writing", source->path);
     if (is_cut_short(buf_slice(text), buf_slice(&source->text)))
-        return problem_set(problem, ERR_INVALID,
-                           "%s: looks half-written; if it is whole, end its last line with a newline",
-                           source->path);
+        return problem_set(problem, ERR_INVALID, "%s: %s", source->path,
+                           text->len == 0
+                               ? "the file is empty"
+                               : "looks half-written; if it is whole, end its last line with a newline");
     return OK;
 }
 
@@ -337,24 +339,43 @@ static result rebase(struct task_manager *manager, struct source *source)
     return source->awaits_memory ? OK : outcome;
 }
 
+static void note_success(struct task_manager *manager, struct source *source, bool was_logged)
+{
+    if (source->has_failed && !was_logged)
+        task_manager_log(manager, EVENT_RELOAD, source, "%s is valid again, and unchanged", source->path);
+    source->has_failed = source->awaits_memory = false;
+    buf_free(&source->error);
+}
+
+/* Each error is logged once. */
+static void note_failure(struct task_manager *manager, struct source *source, const char *cause,
+                         bool keeps_old)
+{
+    struct problem error;
+    snprintf(error.text, sizeof error.text, "%.*s%s", (int)sizeof error.text - 64, cause,
+             keeps_old ? "; the last good version stays in force" : "");
+    source->has_failed = true;
+    if (slice_equal(buf_slice(&source->error), slice_of(error.text)))
+        return;
+    buf_truncate(&source->error, 0);
+    if (failed(buf_put(&source->error, slice_of(error.text))))
+        buf_free(&source->error);
+    task_manager_log(manager, EVENT_BAD_POLICY, source, "%s", error.text);
+}
+
 static void reload(struct task_manager *manager, struct source *source)
 {
     struct problem problem;
+    size_t installs = manager->installs;
     if (!failed(task_manager_load(manager, source, &problem))) {
-        source->last_error = 0;
-        source->awaits_memory = false;
+        note_success(manager, source, manager->installs != installs);
         return;
     }
-    uint64_t complaint = hash_quick(slice_of(problem.text));
     bool is_stale = lacks_baseline(manager, source) && failed(rebase(manager, source));
     if ((source->is_fetching || (source->is_unfinished && source->checks < CHECKS_TO_COMPLAIN)) && !is_stale)
         return;
-    if (complaint != source->last_error) {
-        bool keeps_old = source->kind == SOURCE_BASELINE || (source->task && !is_stale);
-        task_manager_log(manager, EVENT_BAD_POLICY, source, "%s%s", problem.text,
-                         keeps_old ? "; the last good version stays in force" : "");
-    }
-    source->last_error = complaint;
+    note_failure(manager, source, problem.text,
+                 source->kind == SOURCE_BASELINE || (source->task && !is_stale));
     if (is_stale)
         task_manager_drop_task(manager, source, "its policy cannot be loaded under the new baseline");
 }
@@ -467,7 +488,7 @@ void task_manager_check_files(struct task_manager *manager, enum reload_scope sc
         source->is_due = is_due(manager, source, scope);
         bool is_behind = is_rebased || (source->awaits_memory && source->task);
         if ((source->is_due && source->seen != STAMP_MISSING) ||
-            (is_behind && (!source->task || source->last_error || failed(rebase(manager, source)))))
+            (is_behind && (!source->task || source->has_failed || failed(rebase(manager, source)))))
             reload(manager, source);
     }
     for (size_t i = manager->source_count; i-- > 0;) {
@@ -485,7 +506,9 @@ void task_manager_check_files(struct task_manager *manager, enum reload_scope sc
 
 void task_manager_retry_blocked(struct task_manager *manager)
 {
-    for (size_t i = 0; manager->has_changed && i < manager->source_count; i++)
-        if (manager->sources[i]->is_blocked)
-            reload(manager, manager->sources[i]);
+    for (size_t i = 0; manager->has_changed && i < manager->source_count; i++) {
+        struct source *source = manager->sources[i];
+        if (source->is_blocked && (!is_read_from_file(source) || file_stamp(source->path) != STAMP_MISSING))
+            reload(manager, source);
+    }
 }

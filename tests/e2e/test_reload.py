@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from harness import wait_until
+from harness.admin import ADMIN_FLAGS, read_metrics
 from harness.proxy import write_policy
-from harness.tasks import Stream, listed, login, policy_folder, task_policy
+from harness.tasks import Stream, listed, login, policy_folder, task, task_policy
 from harness.tools import outcome
 
 A, B = login("a"), login("b")
@@ -87,6 +88,29 @@ def test_a_bad_file_keeps_its_policy_holds_back_no_other_and_is_logged_once(prox
     assert "half-written" in proxy.wait_for_events(2, action="bad_policy")[-1]["message"]
     policy_folder(tmp_path, task_policy("a"))
     assert becomes(proxy, origin, A, 403)
+
+
+def test_a_bad_file_is_reported_until_it_is_mended(proxy, tmp_path, origin):
+    proxy.start(policy_folder(tmp_path, task_policy("a", origin)), *ADMIN_FLAGS)
+    good = (tmp_path / "a.yaml").read_text()
+    write_policy(tmp_path / "a.yaml", good + "egres: {}\n")
+    message = proxy.event(action="bad_policy")["message"]
+    assert message in task(proxy, "list").stderr and message in proxy.stderr
+    assert read_metrics(proxy)["bailiff_rejected_policies"] == 1
+    write_policy(tmp_path / "a.yaml", good)
+    assert "valid again" in proxy.event({"user.id": "a"}, action="reload")["message"]
+    assert task(proxy, "list").stderr == "" and read_metrics(proxy)["bailiff_rejected_policies"] == 0
+
+
+def test_a_file_that_is_deleted_and_restored_forfeits_no_budget(proxy, tmp_path, origin):
+    policy = task_policy("a", origin, limits={"requests": 6400})
+    proxy.start(policy_folder(tmp_path, policy))
+    assert all(proxy.get(origin.url, auth=A).status == 200 for _ in range(3))
+    (tmp_path / "a.yaml").unlink()
+    proxy.event(action="task_ended")
+    policy_folder(tmp_path, policy)
+    proxy.event(action="task_added")
+    assert listed(proxy)["a"]["budgets"]["requests"]["used"] == 3
 
 
 def test_a_file_is_not_read_while_it_is_open_for_writing(proxy, tmp_path, origin):

@@ -141,8 +141,8 @@ static result enter(struct summary *summary, const struct event *event, const st
 static slice outcome_of(const struct event *event)
 {
     if (event->decision == EVENT_DENY)
-        return event->not_enforced ? S("let by") : S("refused");
-    return event->decision == EVENT_REDACT ? S("masked") : S("let by");
+        return event->not_enforced ? S("allowed") : S("refused");
+    return event->decision == EVENT_REDACT ? S("masked") : S("allowed");
 }
 
 static result enter_findings(struct summary *summary, const struct event *event, slice host)

@@ -128,7 +128,7 @@ void summary_finish(struct summary *summary, const char *log)
 {
     uint64_t unlisted = summary->refused + summary->waived;
     if (summary->waived)
-        print_notice("%" PRIu64 " refused, and %" PRIu64 " let by only in audit mode:", summary->refused,
+        print_notice("%" PRIu64 " refused, and %" PRIu64 " allowed only in audit mode:", summary->refused,
                      summary->waived);
     else if (summary->refused)
         print_notice("%" PRIu64 " refused:", summary->refused);

@@ -135,7 +135,15 @@ static result read_body(struct request *request, const char *format, ...)
     va_start(values, format);
     bool is_read = root && json_vunpack_ex(root, &error, JSON_STRICT, format, values) == 0;
     va_end(values);
-    return is_read ? OK : problem_set(&request->problem, ERR_INVALID, "the body is wrong: %s", error.text);
+    if (is_read)
+        return OK;
+    const char *unknown = strstr(error.text, "left unpacked: "); /* jansson's words for unknown members */
+    if (root && unknown)
+        return problem_set(&request->problem, ERR_INVALID,
+                           "unknown member in the body: %s; see /v1/openapi.json", strchr(unknown, ':') + 2);
+    return problem_set(&request->problem, ERR_INVALID, "the body is wrong: %s",
+                       json_error_code(&error) == json_error_null_character ? "a string contains NUL"
+                                                                            : error.text);
 }
 
 static result read_seconds(struct request *request, const json_t *given, uint64_t *out)

@@ -75,10 +75,14 @@ static result join(struct task_table *table, struct shared_limits *shared_limits
 {
     const struct policy *policy = compiled->policy;
     struct task *task = task_table_find(table, slice_of(policy->task_id));
-    task_release(task);
-    if (task)
-        return place_fail(policy->place, problem, "another file in this folder has the task_id %s",
-                          policy->task_id);
+    if (task) {
+        const struct compiled_policy *other = task_pin(task);
+        result refused = place_fail(policy->place, problem, "there is a task '%s' already, from %s",
+                                    policy->task_id, other->policy->place.file);
+        compiled_policy_release(other);
+        task_release(task);
+        return refused;
+    }
     TRY(task_table_check(table, compiled, S(""), problem));
     TRY(task_new(compiled, shared_limits, &(struct task_record){ 0 }, &task));
     result outcome = task_table_put(table, task, compiled);

@@ -434,6 +434,11 @@ bool log_is_healthy(const struct log *log)
     return atomic_load_explicit(&log->is_healthy, memory_order_relaxed);
 }
 
+bool log_is_terminal(const struct log *log)
+{
+    return log->is_terminal;
+}
+
 void log_check_stall(struct log *log)
 {
     pthread_mutex_lock(&log->lock);

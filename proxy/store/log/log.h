@@ -47,6 +47,7 @@ log_ticket log_append(struct log *log, const struct event *event);
  * While it is false, callers stop streams and refuse new requests, calling log_count_refused() in place of
  * logging an event. */
 bool log_is_healthy(const struct log *log);
+bool log_is_terminal(const struct log *log);
 void log_count_refused(struct log *log); /* counts a request refused meanwhile; logged on recovery */
 
 /* Call once a second. A write that has lasted through LOG_STALL_SECONDS calls, as to a pipe that no one
