@@ -1,5 +1,6 @@
 """The manual's commands against a real kube-apiserver, and then the pods that they describe."""
 import json
+import secrets
 import shutil
 
 import pytest
@@ -32,27 +33,36 @@ def test_a_job_proves_its_task_and_its_events_reach_the_collector(
     pypi.routes = pypi_routes("requests")
     values = yaml.safe_load(blocks("fleet", "yaml")[0])
     values["export"].update(to=collector.url, caConfigMap="roots")
-    # The scripts' ConfigMap is the one that brings the proxy this test's own roots.
-    values["proxy"] = {"extraArgs": [f"--dns={dns.address}", "--upstream-ca=/etc/bailiff/scripts/roots.pem"]}
+    values["proxy"] = {"configMaps": ["roots"], "secrets": ["api"], "extraArgs": [
+        f"--dns={dns.address}", "--upstream-ca=/run/bailiff/configmaps/roots/ca.pem"]}
+    key = secrets.token_hex(16)
+    values["policies"]["review"]["credentials"] = [{
+        "name": "API_KEY", "placeholder": "review-api-key", "hosts": ["pypi.org"],
+        "from": {"file": "/run/bailiff/secrets/api/key"}}]
     values["log"] = {"rotateMiB": 0}
     (tmp_path / "values.yaml").write_text(json.dumps(values))
     for commands in blocks("fleet", "sh")[1:3]:
         cluster.call("bash", "-ec", "SIEM_TOKEN=t\n" + commands, cwd=tmp_path)
     cluster.call("kubectl", "-n", "bailiff", "create", "configmap", "roots",
                  f"--from-file=ca.pem={authority.path}")
+    cluster.call("kubectl", "-n", "bailiff", "create", "secret", "generic", "api",
+                 f"--from-literal=key={key}")
     address = network.add_address(cluster.get("bailiff", "service/bailiff")["spec"]["clusterIP"])
 
     proxy = cluster.admit("bailiff", "statefulset/bailiff")
-    shutil.copyfile(authority.path, proxy.folder / "scripts/roots.pem")
     proxy.start()
     wait_until(lambda: run("curl", "-sf", "http://127.0.0.1:9128/readyz").returncode == 0, "readiness")
     job = cluster.admit("agents", "job/review")
     assert "nodeName" not in job.spec and job.start().wait(120) == 0
     assert any(request.path.endswith(".whl") for request in pypi.requests)
 
-    def answer(*words):
+    def answer(*words, asking=("http://pypi.org/",)):
         token = cluster.call("kubectl", "create", "token", *words).strip()
-        return run("curl", "-s", "-x", f"http://pod:{token}@{address}:3128", "http://pypi.org/").stdout
+        return run("curl", "-s", "-x", f"http://pod:{token}@{address}:3128", *asking).stdout
+
+    answer("-n", "agents", "reviewer", "--audience=bailiff", asking=[
+        "--cacert", tmp_path / "tls.crt", "--oauth2-bearer", "review-api-key", "https://pypi.org/simple/"])
+    assert pypi.requests[-1].headers["authorization"] == f"Bearer {key}"
 
     def exported(text):
         return any(text.encode() in request.body for request in collector.requests)
@@ -75,3 +85,12 @@ def test_a_job_proves_its_task_and_its_events_reach_the_collector(
     assert {"path": "/var/lib/bailiff", "type": "DirectoryOrCreate"} in [v.get("hostPath") for v in volumes]
     cluster.call("helm", "uninstall", "-n", "bailiff", "bailiff")
     assert cluster.get("agents", "networkpolicy/only-bailiff")
+
+
+@pytest.mark.parametrize("values, named", [
+    ({"exports": {"to": "https://siem.test"}}, "exports"), ({"proxy": {"worker": 3}}, "worker"),
+    ({"image": {"tag": 1.20}}, "tag")])
+def test_the_chart_refuses_a_value_that_it_would_ignore_or_change(programs, tmp_path, values, named):
+    (tmp_path / "values.yaml").write_text(json.dumps(values))
+    done = run(programs["helm"], "template", ROOT / CHART, "-f", tmp_path / "values.yaml")
+    assert done.returncode == 1 and named in done.stderr

@@ -3,16 +3,19 @@ image:
   tag: "" # the chart's appVersion
   pullSecrets: []
 
-# A kubernetes.io/tls Secret in the release's namespace. A new CA there is taken with no restart.
+# A kubernetes.io/tls Secret in the release's namespace. A new CA there takes effect with no restart.
 caSecret: bailiff-ca
 
 # Policies by their task id.
 #   review:
 #     identity: {service_account: agents/reviewer}
 #     egress: {allow: [preset: pypi]}
+# Give each credential a `placeholder`, and set the job's variable to that same text.
+#     credentials:
+#       - {name: API_KEY, placeholder: review-api-key, from: {file: /run/bailiff/secrets/api/key}, hosts: [api.example]}
 policies: {}
 
-# What binds every task.
+# The policy that applies to every task.
 baseline:
   egress:
     deny: [pastebin.com, "*.ngrok.io"]
@@ -24,7 +27,7 @@ agents:
 monitoringNamespace: monitoring # may read the metrics
 
 # false: one proxy, which holds each task's budgets and taint for the whole cluster.
-# true: one on each node, which counts by itself and keeps its files on the node.
+# true: one on each node, with its own budgets and taint, and its files on the node.
 perNode: false
 storage: {size: 5Gi, className: ""}
 
@@ -32,11 +35,15 @@ proxy:
   workers: 2
   extraArgs: []
   envFrom: [] # for credentials that come from `env`
+  # Names of Secrets and ConfigMaps, for the files that policies and extraArgs name: credentials, private keys,
+  # approvers' keys, a private CA. A changed credential takes effect with no restart.
+  secrets: [] # each at /run/bailiff/secrets/NAME/KEY
+  configMaps: [] # each at /run/bailiff/configmaps/NAME/KEY
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 2Gi}
 
-# The old files that are kept are all the backlog that the exporter has.
+# If the collector is down for longer than these files last, the oldest events are lost.
 log: {rotateMiB: 256, keep: 9}
 
 export:

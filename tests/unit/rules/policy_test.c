@@ -81,7 +81,8 @@ TEST(a_mistake_is_named_with_its_place)
 {
     static const char *const rows[][2] = {
         { "", "1:1: the file is empty" },
-        { "mode: audit\n", "1:1: the key \"task_id\" is missing; if this file is a baseline, pass it with --baseline" },
+        { "mode: audit\n",
+          "1:1: the key \"task_id\" is missing; if this file is a baseline, pass it with --baseline" },
         { "```yaml\ntask_id: t\n```\n", "1:1: a Markdown code fence" },
         { "task_id:\u00a0t\n\nmode: audit\n", "1:9: a no-break space" },
         { "task_id: t\n# note\u2028mode: audit\n", "2:1: an invisible line separator" },

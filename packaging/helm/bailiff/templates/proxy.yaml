@@ -148,6 +148,12 @@ spec:
             - {name: baseline, mountPath: /etc/bailiff/baseline, readOnly: true}
             - {name: ca, mountPath: /etc/bailiff/ca, readOnly: true}
             - {name: keys, mountPath: /run/bailiff/keys, readOnly: true}
+            {{- range $i, $name := .Values.proxy.secrets }}
+            - {name: secret-{{ $i }}, mountPath: {{ printf "/run/bailiff/secrets/%s" $name | quote }}, readOnly: true}
+            {{- end }}
+            {{- range $i, $name := .Values.proxy.configMaps }}
+            - {name: configmap-{{ $i }}, mountPath: {{ printf "/run/bailiff/configmaps/%s" $name | quote }}, readOnly: true}
+            {{- end }}
       volumes:
         {{- if .Values.perNode }}
         {{- range $name, $mount := $mounts }}
@@ -170,6 +176,14 @@ spec:
             sources:
               - serviceAccountToken: {path: token}
               - configMap: {name: kube-root-ca.crt}
+        {{- range $i, $name := .Values.proxy.secrets }}
+        - name: secret-{{ $i }}
+          secret: {secretName: {{ quote $name }}, defaultMode: 0440}
+        {{- end }}
+        {{- range $i, $name := .Values.proxy.configMaps }}
+        - name: configmap-{{ $i }}
+          configMap: {name: {{ quote $name }}}
+        {{- end }}
         {{- with .Values.export.tokenSecret }}
         - name: collector-token
           secret: {secretName: {{ quote . }}, defaultMode: 0440}
