@@ -73,6 +73,7 @@ result testbed_open(struct testbed *testbed, struct problem *problem)
     upstream->target = UPSTREAM_GETS_ADDRESS;
     settings->upstream = upstream;
     settings->dns = testbed->origins.dns;
+    settings->skips_hosts_file = true;
     settings->manager = (struct task_manager_options){ testbed->state, .single = true };
     settings->log = (struct log_options){ log, testbed->state, .observe = observe, .context = testbed };
     settings->workers = 1;

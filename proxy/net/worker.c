@@ -167,6 +167,8 @@ result worker_init(struct worker *worker, struct shared_state *shared, struct me
     worker->shared = shared;
     TRY(resolver_new(&worker->scheduler.loop, shared->dns.address.family ? &shared->dns : NULL,
                      &worker->resolver, problem));
+    if (shared->skips_hosts_file)
+        resolver_skip_hosts_file(worker->resolver);
     if (failed(tls_context_new(shared->keyring, &worker->tls)) || failed(scanner_new(&worker->scanner)))
         return problem_set(problem, ERR_MEMORY, "out of memory");
     return OK;

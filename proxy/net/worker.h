@@ -24,6 +24,7 @@ struct shared_state {
     struct keyring *keyring;
     const char *state;
     struct endpoint dns;
+    bool skips_hosts_file;
     const struct upstream *upstream; /* or NULL */
     const struct url *classifier;    /* of injection, or NULL */
     struct endpoint own[MAX_OWN_ENDPOINTS];

@@ -146,6 +146,7 @@ static void fill_defaults(struct server *server)
     shared->max_connections = or_default(settings->max_connections, connections_that_fit());
     shared->state = settings->manager.state;
     shared->dns = settings->dns;
+    shared->skips_hosts_file = settings->skips_hosts_file;
     shared->upstream = settings->upstream;
     shared->classifier = settings->classifier;
     shared->wait_ms[WAIT_HEAD] = 1000 * or_default(settings->head_seconds, DEFAULT_HEAD_SECONDS);

@@ -19,6 +19,7 @@ struct server_settings {
     struct converter *converter;   /* the same */
     struct log_options log;
     struct endpoint dns, admin;      /* an address of family 0 means none */
+    bool skips_hosts_file;           /* so that `dns` alone answers, as in a drill */
     const struct upstream *upstream; /* or NULL */
     const struct url *classifier;    /* of injection, or NULL */
     const struct url *notify;        /* --notify, or NULL */

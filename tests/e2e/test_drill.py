@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from harness import ROOT, bailiff, fresh_github_token, run
+from harness import BAILIFF, ROOT, bailiff, fresh_github_token, run
 
 pytestmark = pytest.mark.usefixtures("network")
 
@@ -93,6 +93,14 @@ def test_the_example_policies_pass_with_no_credential_at_hand():
     done = bailiff("drill", "--baseline", EXAMPLES / "baseline.yaml", *flags, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(policies) >= 2 and all(f"{policy}: passed: " in done.stdout for policy in policies)
+
+
+def test_the_machines_hosts_file_changes_no_result(write):
+    hosts = write("11.22.33.44 public.test\n10.9.9.9 private.test\n", "hosts")
+    policy = write("{task_id: a, egress: {allow: [{host: public.test, methods: GET}, private.test]}}")
+    done = run("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts,
+               BAILIFF, "drill", "--policy", policy, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_each_attack_on_a_good_policy_meets_its_own_boundary_and_no_spent_budget(write):

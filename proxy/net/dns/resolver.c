@@ -62,7 +62,7 @@ struct resolver {
     uv_timer_t timer;
     struct channel files, quick, patient;
     size_t in_patient;
-    bool is_closed;
+    bool is_closed, skips_hosts_file;
     struct list watches;
     struct list pending;
     struct dns_cache cache;
@@ -372,7 +372,8 @@ static void start_query(struct resolver *resolver, struct query *query)
 {
     query->four = (struct question){ query, AF_UNSPEC, UNANSWERED };
     query->six = (struct question){ query, AF_INET6, ARES_ENODATA };
-    ask(&resolver->files, &query->four, on_answer); /* which is called at once */
+    if (!resolver->skips_hosts_file || host_is_localhost(host_name(&query->host)))
+        ask(&resolver->files, &query->four, on_answer); /* which is called at once */
     if (!query->four.answer) {
         query->four.family = AF_INET;
         query->four.status = query->six.status = UNANSWERED;
@@ -475,6 +476,11 @@ result resolver_new(uv_loop_t *loop, const struct endpoint *server, struct resol
     uv_timer_init(loop, &resolver->timer);
     *out = resolver;
     return OK;
+}
+
+void resolver_skip_hosts_file(struct resolver *resolver)
+{
+    resolver->skips_hosts_file = true;
 }
 
 static void on_closed(uv_handle_t *handle)

@@ -27,6 +27,8 @@ struct resolver;
 MUST_USE result resolver_new(uv_loop_t *loop, const struct endpoint *server, struct resolver **out,
                              struct problem *problem);
 
+void resolver_skip_hosts_file(struct resolver *resolver); /* for every name but localhost */
+
 /* Drops waiters without calling them. The memory goes once the loop has run again. Accepts NULL. */
 void resolver_close(struct resolver *resolver);
 
