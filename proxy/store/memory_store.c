@@ -4,10 +4,12 @@
 #include "base/hash.h"
 #include "proxy/store/file.h"
 #include "proxy/store/monitor_client.h"
+#include "proxy/store/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -16,10 +18,23 @@
 #define UNTRUSTED ".untrusted"
 #define ENTRY_MAX_BYTES (8 * MIB) /* JSON in ASCII may spell one byte as six */
 #define SWEPT_PER_WRITE 4
+#define LISTED_PER_WRITE 64 /* on average, while the folder has no other writer */
 
 struct entry_paths {
     const char *folder, *trusted, *untrusted;
 };
+
+/* An upper bound on a folder's entries of one kind, so that not every write has to list them. */
+struct usage {
+    uint64_t stamp; /* of the folder, after this process last wrote there */
+    bool is_trusted, is_weighed;
+    size_t count;
+    uint64_t bytes; /* if it is weighed */
+    size_t writes;  /* since the folder was listed */
+};
+
+static struct usage latest_usage;
+static pthread_mutex_t usage_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static result locate(const struct memory_store *store, slice key, struct entry_paths *out)
 {
@@ -164,42 +179,77 @@ static void sweep(const struct memory_store *store, const char *folder, slice na
 }
 
 /* Only a large entry is weighed against the others of its kind. The count bounds the small ones. */
-static result check_room(const struct memory_store *store, const char *folder, slice names, const char *path,
-                         uint64_t bytes)
+static bool has_room(const struct usage *usage, size_t bytes)
 {
-    const char *suffix = strrchr(path, '.');
-    bool is_large = bytes > MEMORY_SMALL_BYTES;
-    size_t count = 0;
+    return usage->count < MEMORY_ENTRIES_MAX &&
+           (bytes <= MEMORY_SMALL_BYTES || (usage->is_weighed && usage->bytes + bytes <= MEMORY_BYTES_MAX));
+}
+
+/* Of the entries other than `path`, which is about to get `bytes`. */
+static struct usage measure(const struct memory_store *store, const char *folder, slice names,
+                            const char *path, size_t bytes)
+{
+    struct usage usage = { .is_weighed = bytes > MEMORY_SMALL_BYTES };
     while (names.len > 0) {
         slice name = slice_split(&names, '\0');
-        if (!slice_ends(name, slice_of(suffix)) || slice_equal(name, slice_of(strrchr(path, '/') + 1)))
+        if (!slice_ends(name, slice_of(strrchr(path, '.'))) ||
+            slice_equal(name, slice_of(strrchr(path, '/') + 1)))
             continue;
-        count++;
-        const char *other = is_large ? arena_format(store->arena, "%s/%.*s", folder, SLICE_ARGS(name)) : NULL;
+        usage.count++;
+        const char *other =
+            usage.is_weighed ? arena_format(store->arena, "%s/%.*s", folder, SLICE_ARGS(name)) : NULL;
         struct stat status;
         if (other && monitor_stat(other, &status) == 0)
-            bytes += (uint64_t)status.st_size;
+            usage.bytes += (uint64_t)status.st_size;
     }
-    if (count < MEMORY_ENTRIES_MAX && bytes <= MEMORY_BYTES_MAX)
-        return OK;
-    return problem_set(store->problem, ERR_LIMIT,
-                       "the namespace %s has no room past %d %s entries, or %zu MiB", store->name,
-                       MEMORY_ENTRIES_MAX, suffix + 1, MEMORY_BYTES_MAX / MIB);
+    return usage;
 }
 
 /* With the lock held. So that expired entries do not pile up, and no write reads them all, a few are looked
- * at each time; all of them only if the namespace is full. */
-static result make_room(const struct memory_store *store, const char *folder, const char *path, size_t bytes)
+ * at for each write; all of them only if the namespace is full. */
+static result make_room(const struct memory_store *store, const char *folder, const char *path, size_t bytes,
+                        struct usage *usage)
 {
+    if (usage->writes < usage->count / LISTED_PER_WRITE && has_room(usage, bytes))
+        return OK;
     CLEANUP(buf_free) struct buf names = { 0 };
+    size_t swept = SWEPT_PER_WRITE * size_max(usage->writes, 1);
     TRY(list_names(store, folder, &names));
-    bool is_full = failed(check_room(store, folder, buf_slice(&names), path, bytes));
-    sweep(store, folder, buf_slice(&names), is_full ? SIZE_MAX : SWEPT_PER_WRITE);
-    if (!is_full)
+    *usage = measure(store, folder, buf_slice(&names), path, bytes);
+    sweep(store, folder, buf_slice(&names), has_room(usage, bytes) ? swept : SIZE_MAX);
+    if (has_room(usage, bytes))
         return OK;
     buf_truncate(&names, 0);
     TRY(list_names(store, folder, &names));
-    return check_room(store, folder, buf_slice(&names), path, bytes);
+    *usage = measure(store, folder, buf_slice(&names), path, bytes);
+    if (has_room(usage, bytes))
+        return OK;
+    return problem_set(store->problem, ERR_LIMIT,
+                       "the namespace %s has no room past %d %s entries, or %zu MiB", store->name,
+                       MEMORY_ENTRIES_MAX, strrchr(path, '.') + 1, MEMORY_BYTES_MAX / MIB);
+}
+
+/* All zero if anything else has changed the folder. */
+static struct usage recall_usage(const char *folder, bool is_trusted)
+{
+    pthread_mutex_lock(&usage_lock);
+    struct usage usage = latest_usage;
+    pthread_mutex_unlock(&usage_lock);
+    return usage.is_trusted == is_trusted && usage.stamp == file_stamp(folder) ? usage : (struct usage){ 0 };
+}
+
+static void note_write(const char *folder, bool is_trusted, struct usage usage, size_t bytes)
+{
+    if (usage.count == 0)
+        return;
+    usage.stamp = file_stamp(folder);
+    usage.is_trusted = is_trusted;
+    usage.count++;
+    usage.bytes += bytes;
+    usage.writes++;
+    pthread_mutex_lock(&usage_lock);
+    latest_usage = usage;
+    pthread_mutex_unlock(&usage_lock);
 }
 
 static result write_entry(const struct memory_entry *entry, struct buf *out)
@@ -226,11 +276,13 @@ result memory_put(const struct memory_store *store, const struct memory_entry *e
     if (!is_trusted && monitor_stat(paths.trusted, &status) == 0)
         return FAIL(ERR_DENIED);
     const char *path = is_trusted ? paths.trusted : paths.untrusted;
+    struct usage usage = recall_usage(paths.folder, is_trusted);
     if (text.len > MEMORY_SMALL_BYTES || monitor_stat(path, &status) != 0)
-        TRY(make_room(store, paths.folder, path, text.len));
+        TRY(make_room(store, paths.folder, path, text.len, &usage));
     TRY(file_replace(path, buf_slice(&text), 0600, store->problem));
     if (is_trusted)
         monitor_unlink(paths.untrusted);
+    note_write(paths.folder, is_trusted, usage, text.len);
     return OK;
 }
 

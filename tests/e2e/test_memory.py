@@ -1,5 +1,6 @@
 """What one task can leave for the next: memory's entries, and an agent's rules files."""
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import bailiff, fresh_github_token, wait_until
@@ -111,6 +112,20 @@ def test_a_tainted_run_never_wins_a_race_with_serve(proxy, sandbox, origin):
     assert [get(proxy, str(key))["result"] for key in range(20)] == ["serve"] * 20
     assert get(proxy, "20")["entry"]["task_id"] == "job"
     assert len(memory(proxy, "list").stdout.splitlines()) == 21
+
+
+def test_a_namespace_fills_exactly_to_its_limits_whoever_else_writes_there(proxy):
+    proxy.allow(tools=MEMORY)
+    large = "word " * 4000
+    assert put(proxy, "first", "") == "allow"
+    [first] = (proxy.state / "memory/team").iterdir()
+    for number in range(9989):
+        os.link(first, first.with_name(f"{number}.trusted"))
+    assert put(proxy, "a", large) == "allow"
+    with open(first.with_name("huge.trusted"), "wb") as file:
+        file.truncate(2**28 - sum(path.stat().st_size for path in first.parent.iterdir()) - 50_000)
+    assert [put(proxy, key, large) for key in "bcdc"] == ["allow", "allow", "limit_exceeded", "allow"]
+    assert [put(proxy, key, "") for key in "efghijk"] == ["allow"] * 6 + ["limit_exceeded"]
 
 
 def test_a_tainted_tasks_rules_files_stay_staged(sandbox, origin):
