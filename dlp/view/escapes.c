@@ -102,15 +102,19 @@ static result decode_until(struct view *view, enum escape_kind kind, uint64_t un
     return view_mark(child, (struct mark){ view_end(child), window->cursor });
 }
 
-/* Closes the window if its token ends before `limit`. */
+/* A window goes on to the end of its last token. Returns that end, or `limit` if that comes first. */
+static uint64_t find_end(const struct view *view, struct window *window, uint64_t limit)
+{
+    while (window->until < limit && alphabets.token.has[*view_at(view, window->until)])
+        window->until++;
+    return size_min(window->until, limit);
+}
+
+/* Closes the window if it ends before `limit`. */
 static result close_before(struct view *view, enum escape_kind kind, uint64_t limit)
 {
     struct window *window = &view->windows[kind];
-    if (!window->child)
-        return OK;
-    while (window->until < limit && alphabets.token.has[*view_at(view, window->until)])
-        window->until++;
-    if (window->until >= limit)
+    if (!window->child || find_end(view, window, limit) == limit)
         return OK;
     TRY(decode_until(view, kind, window->until));
     return view_end_child(&window->child);
@@ -130,16 +134,25 @@ static result open_window(struct view *view, enum escape_kind kind, uint64_t sta
     return OK;
 }
 
+static size_t margin_of(const struct view *view, enum escape_kind kind)
+{
+    return size_max(view->search->patterns->margin,
+                    kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL ? DUMP_MARGIN : 0);
+}
+
+/* Where the window of an escape at `offset` starts, before it is widened to a whole token. */
+static uint64_t start_for(const struct view *view, enum escape_kind kind, uint64_t offset)
+{
+    size_t reach = kind == ESCAPE_KERNING || kind == ESCAPE_GLYPH ? KERNING_REACH : 0;
+    return offset_before(offset, size_max(margin_of(view, kind), reach), view->base);
+}
+
 static result open_around(struct view *view, enum escape_kind kind, uint64_t offset)
 {
     struct window *window = &view->windows[kind];
-    size_t margin = size_max(view->search->patterns->margin,
-                             kind == ESCAPE_SEPARATOR || kind == ESCAPE_DECIMAL ? DUMP_MARGIN : 0);
-    uint64_t start = offset_before(
-        offset, kind == ESCAPE_KERNING || kind == ESCAPE_GLYPH ? size_max(margin, KERNING_REACH) : margin,
-        view->base);
+    uint64_t start = start_for(view, kind, offset);
     TRY(close_before(view, kind, start));
-    window->until = size_max(window->until, escapes_covered_until(offset) + margin);
+    window->until = size_max(window->until, escapes_covered_until(offset) + margin_of(view, kind));
     if (window->child)
         return OK;
     while (start > view->base && alphabets.token.has[*view_at(view, start - 1)])
@@ -197,15 +210,16 @@ static result follow(struct view *view, const struct step *step, enum escape_kin
     return OK;
 }
 
+/* A window stays open while that of a later escape could join it, or a block's edge would keep them apart. */
 static result finish_step(struct view *view, const struct step *step, enum escape_kind kind)
 {
     struct window *window = &view->windows[kind];
     uint64_t to = step->from + step->len;
-    if (!step->is_last || view->has_ended)
-        TRY(close_before(view, kind, to));
+    if (!step->is_last)
+        TRY(close_before(view, kind, start_for(view, kind, to)));
     if (!window->child)
         return OK;
-    TRY(decode_until(view, kind, to));
+    TRY(decode_until(view, kind, find_end(view, window, to)));
     return step->is_last && view->has_ended ? view_end_child(&window->child)
                                             : view_advance_child(window->child);
 }

@@ -178,3 +178,17 @@ TEST(a_long_coded_body_is_masked_where_it_moves_to_the_spool)
     CHECK_NUMBER(trial.code, ERR_NONE);
     CHECK_SLICE(buf_slice(&trial.released), buf_slice(&masked));
 }
+
+/* The windows of the two escapes overlap, and only together do they hold the key. */
+TEST(windows_join_wherever_a_block_ends)
+{
+    CLEANUP(buf_free) struct buf key = { 0 }, body = { 0 };
+    sample_make("private-key", &key);
+    slice first_line = slice_take(buf_slice(&key), slice_find_byte(buf_slice(&key), '\n') + 65);
+    CHECK_OK(buf_format(&body, "a\u200b %.*s%140s\u200b tail%600s", SLICE_ARGS(first_line), "more", "."));
+    for (size_t cut = 0; cut <= body.len; cut += 7) {
+        check_case("cut at %zu", cut);
+        CLEANUP(trial_free) struct trial trial = trial_cut(REDACT, buf_slice(&body), cut, false);
+        CHECK(trial.code == ERR_NONE && slice_contains(buf_slice(&trial.released), S("****\u200b **** ")));
+    }
+}
