@@ -1,5 +1,6 @@
 #include "tests/fuzz/scanning.h"
 
+#include "dlp/catalog.h"
 #include "tests/unit/dlp/sample.h"
 
 #define ALPHABET "abcdefghijkmnopqrstuvwxyz"
@@ -130,6 +131,22 @@ static void sow_overlap(void)
     seed_after(S("\1\6"), buf_slice(&body));
 }
 
+/* The kinds that code reads, and not a regex. */
+static void sow_readers(void)
+{
+    CLEANUP(arena_free) struct arena arena = { 0 };
+    const struct pattern_spec *specs = NULL;
+    size_t count = 0;
+    CHECK_OK(catalog_load(&arena, &specs, &count));
+    for (const struct pattern_spec *spec = specs; spec < specs + count; spec++) {
+        for (const char *const *sample = spec->samples; spec->reader && sample && *sample; sample++) {
+            BYTES body = { 0 };
+            sample_fill(*sample, &body);
+            seed_after(S("\1\6"), buf_slice(&body));
+        }
+    }
+}
+
 void scanning_sow(void)
 {
     const slice texts[] = { S("a key, " NEEDLE ", in a text\n"), S("a text with no key in it at all\n") };
@@ -154,4 +171,5 @@ void scanning_sow(void)
     seed(S("\0\4\x0c\x0a\x01\x02\xa0\x50\x30" ALPHABET ALPHABET ALPHABET "abcd")); /* a key store's bag */
     sow_delta();
     sow_overlap();
+    sow_readers();
 }

@@ -1,16 +1,21 @@
 #include "tests/fuzz/stand.h"
 
+#include "base/encoding.h"
 #include "base/memory.h"
+#include "proxy/credentials/aws/sigv4.h"
 #include "proxy/store/loader/policy_loader.h"
 #include "proxy/wire/websocket.h"
 #include "tests/unit/dlp/trial.h"
 
 #include <stdlib.h>
 
+#define AWS_SECRET "which-only-ever-signs"
+
 static const char policy_text[] =
     "task_id: fuzz\n"
     "egress:\n"
-    "  allow: [a.test, bound.test, {host: paths.test, methods: [GET, POST], paths: [/a/*/b/**]},\n"
+    "  allow: [a.test, bound.test, aws.test, fields.test,\n"
+    "          {host: paths.test, methods: [GET, POST], paths: [/a/*/b/**]},\n"
     "          {host: redact.test, dlp: redact}, {host: opaque.test, inspect: false},\n"
     "          {host: mcp.test, mcp: true}, {host: untrusted.test, untrusted: true, tier: external},\n"
     "          {host: go.test, service: go-proxy}, {host: github.com, paths: [/a/**]}]\n"
@@ -18,7 +23,12 @@ static const char policy_text[] =
     "limits: {decoded_bytes: 256KiB, request_bytes: 128KiB, response_bytes: 1MiB, llm_tokens: 1000}\n"
     "dlp: {patterns: [{id: needle, regex: '" NEEDLE_REGEX "'}], canaries: [{env: FUZZ_CANARY}],\n"
     "      on_canary: deny}\n"
-    "credentials: [{name: KEY, from: {env: FUZZ_KEY}, hosts: [bound.test], placeholder: " PLACEHOLDER "}]\n"
+    "credentials:\n"
+    "  - {name: KEY, from: {env: FUZZ_KEY}, hosts: [bound.test], placeholder: " PLACEHOLDER "}\n"
+    "  - {name: FIELD, from: {env: FUZZ_FIELD}, hosts: [fields.test], placeholder: " FIELD_PLACEHOLDER ",\n"
+    "     in: [{field: secret}, {field: auth.key}, {query: k}, path]}\n"
+    "  - {name: AWS, hosts: [aws.test],\n"
+    "     aws: {access_key_id: {env: FUZZ_AWS_ID}, secret_access_key: {env: FUZZ_AWS_SECRET}}}\n"
     "tools:\n"
     "  look: {tier: read, schema: {type: object, properties: {at: {type: string, maxLength: 40}}}}\n"
     "  send: {tier: external}\n"
@@ -34,6 +44,9 @@ void bench_open(struct bench *bench, uint8_t choice, slice script, size_t piece_
     struct problem problem;
     if (!compiled) {
         CHECK(setenv("FUZZ_CANARY", CANARY, 1) == 0 && setenv("FUZZ_KEY", CREDENTIAL, 1) == 0);
+        CHECK(setenv("FUZZ_FIELD", "a field's \"own\" & value", 1) == 0);
+        CHECK(setenv("FUZZ_AWS_ID", "the-id-of-the-key", 1) == 0 &&
+              setenv("FUZZ_AWS_SECRET", AWS_SECRET, 1) == 0);
         if (failed(compiled_policy_from_text("/fuzz.yaml", slice_of(policy_text),
                                              &(struct compiled_policy_options){ 0 }, &compiled, &problem)))
             check_fail(__FILE__, __LINE__, "%s", problem.text);
@@ -42,9 +55,8 @@ void bench_open(struct bench *bench, uint8_t choice, slice script, size_t piece_
                              .script = script,
                              .piece_size = piece_size };
     CHECK_OK(task_new(compiled, &bench->shared_limits, &(struct task_record){ 0 }, &bench->task));
-    static const char *const hosts[] = {
-        NULL, "a.test", "bound.test", "redact.test", "mcp.test", "paths.test"
-    };
+    static const char *const hosts[] = { NULL,       "a.test",     "bound.test", "redact.test",
+                                         "mcp.test", "paths.test", "aws.test",   "fields.test" };
     const char *host = hosts[choice % COUNT_OF(hosts)];
     if (!host)
         return;
@@ -227,8 +239,25 @@ static void settle(struct stand *stand)
     }
 }
 
+/* No mutation would keep a signature right, so one by the key "me" is made here, with the placeholders. */
+static void sign_for_aws(struct http_head *head)
+{
+    const struct credential *aws = &compiled->credentials[2];
+    const struct aws_keys keys = { aws->id_placeholder, aws->placeholder };
+    struct digest of_nothing = hash_sha256(S(""));
+    char hex[SIGV4_HEX_LEN + 1];
+    hex_write(digest_slice(&of_nothing), hex);
+    struct sigv4 signature;
+    struct sigv4_chain chain;
+    if (!failed(sigv4_read(head, &head->arena, &signature, NULL)) && slice_equal(signature.key_id, S("me")))
+        (void)failed(sigv4_sign(
+            &signature, head, signature.payload.len > 0 ? signature.payload : slice_of(hex), &keys, &chain));
+}
+
 void stand_give(struct stand *stand, const struct flow_event *event)
 {
+    if (event->kind == FLOW_HEAD)
+        sign_for_aws(event->head);
     exchange_from_client(stand->exchange, event);
     settle(stand);
 }
@@ -329,7 +358,7 @@ static void check_forwarded(struct stand *stand)
         wire = slice_take(wire, slice_find(wire, S("\r\n\r\n")));
     else
         CHECK(!slice_contains(body, S(CANARY)) && !slice_contains(body, S(CREDENTIAL)));
-    CHECK(!slice_contains(wire, S(CANARY)));
+    CHECK(!slice_contains(wire, S(CANARY)) && !slice_contains(wire, S(AWS_SECRET)));
     if (!is_bound(stand))
         CHECK(!slice_contains(wire, S(CREDENTIAL)));
     else if (!stand->is_upgraded)

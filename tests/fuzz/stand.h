@@ -7,8 +7,10 @@
 #include "tests/fuzz/fuzz.h"
 
 /* Its policy allows a.test, and these for the rule that each is named after: paths.test, redact.test,
- * opaque.test, mcp.test, untrusted.test, go.test, and bound.test, which has the credential. */
+ * opaque.test, mcp.test, untrusted.test, go.test, and bound.test, which has the credential. aws.test and
+ * fields.test have credentials of their own. */
 #define PLACEHOLDER "stand-in-for-the-key"
+#define FIELD_PLACEHOLDER "in-place-of-a-field"
 #define CREDENTIAL "the-real-value-of-it"
 
 struct bench {

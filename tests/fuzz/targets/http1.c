@@ -178,13 +178,69 @@ static void sow_api(void)
              S(""));
 }
 
-static void sow_packed_answer(void)
+static void sow_packed_answer(const char *fields)
 {
     BYTES input = { 0 };
-    CHECK_OK(buf_put(
-        &input, S("\2\x09GET / HTTP/1.0\r\n\r\n" PART "HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n")));
+    CHECK_OK(buf_format(
+        &input, "\2\x09GET / HTTP/1.0\r\n\r\n" PART "HTTP/1.0 200 OK\r\n%sContent-Encoding: gzip\r\n\r\n",
+        fields));
     wrap_gzip(S("\\u0074he %72eal " CREDENTIAL), &input);
     seed(buf_slice(&input));
+}
+
+/* The body is sent as one chunk. */
+static void sow_chunked(slice start, slice body, slice answer)
+{
+    BYTES input = { 0 };
+    CHECK_OK(buf_put(&input, start));
+    CHECK_OK(buf_format(&input, "\r\nTransfer-Encoding: chunked\r\n\r\n%zx\r\n", body.len));
+    CHECK_OK(buf_put(&input, body));
+    CHECK_OK(buf_put(&input, S("\r\n0\r\n\r\n")));
+    seed_after(buf_slice(&input), answer);
+}
+
+#define TO_AWS(service)                                                                                      \
+    "\6\7POST / HTTP/1.1\r\nHost: aws.test\r\nX-Amz-Date: 20270115T080000Z\r\nAuthorization: "               \
+    "AWS4-HMAC-SHA256 "                                                                                      \
+    "Credential=me/20270115/here/" service "/aws4_request, SignedHeaders=host;x-amz-date, Signature=0\r\n"
+#define EMPTY_EVENT "\0\0\0\x10\0\0\0\0\x05\xc2\x48\xeb\x7d\x98\xc8\xff"
+#define AWS_EVENTS "Content-Type: application/vnd.amazon.eventstream"
+
+static void sow_aws(void)
+{
+    sow_chunked(S(TO_AWS("sts") "Content-Type: application/x-www-form-urlencoded"), S("Action=AssumeRole"),
+                S(FINE));
+    sow_chunked(S(TO_AWS("s3") "Content-Encoding: aws-chunked\r\n"
+                               "X-Amz-Content-Sha256: STREAMING-UNSIGNED-PAYLOAD-TRAILER"),
+                S("2\r\nhi\r\n0\r\nx-amz-checksum-crc32:AAAAAA==\r\n\r\n"), S(FINE));
+    sow_chunked(S(TO_AWS("s3") "Content-Encoding: aws-chunked\r\n"
+                               "X-Amz-Content-Sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD"),
+                S("2;chunk-signature=" ID "111111111111111111111111\r\nhi\r\n"), S(FINE));
+    sow_chunked(S(TO_AWS("a") AWS_EVENTS "\r\nX-Amz-Content-Sha256: UNSIGNED-PAYLOAD"), S(EMPTY_EVENT),
+                S(PART "HTTP/1.1 200 OK\r\n" AWS_EVENTS "\r\n\r\n" EMPTY_EVENT));
+    sow_chunked(S(TO_AWS("a") AWS_EVENTS "\r\nX-Amz-Content-Sha256: STREAMING-AWS4-HMAC-SHA256-EVENTS"),
+                S(EMPTY_EVENT), S(FINE));
+}
+
+#define TO_FIELDS "\7\7POST /" FIELD_PLACEHOLDER "/token HTTP/1.1\r\nHost: fields.test\r\nContent-Type: "
+#define JSON_ANSWER PART "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\r\n"
+
+static void sow_credentials(void)
+{
+    sow_chunked(S(TO_FIELDS "application/x-www-form-urlencoded"), S("a=b&secret=" FIELD_PLACEHOLDER),
+                S(FINE));
+    sow_chunked(S(TO_FIELDS "application/json"), S("{\"auth\":{\"key\":\"" FIELD_PLACEHOLDER "\"}}"),
+                S(FINE));
+    sow_chunked(
+        S(TO_FIELDS "multipart/form-data; boundary=b"),
+        S("--b\r\nContent-Disposition: form-data; name=secret\r\n\r\n" FIELD_PLACEHOLDER "\r\n--b--\r\n"),
+        S(FINE));
+    sow_chunked(S("\2\7POST /oauth/token HTTP/1.1\r\nHost: bound.test\r\nAuthorization: Bearer " PLACEHOLDER),
+                S("grant_type=a"),
+                S(JSON_ANSWER "{\"access_token\":\"one that was issued\",\"expires_in\":60}"));
+    sow_chunked(S("\3\7POST /v1/messages HTTP/1.1\r\nHost: redact.test\r\nContent-Type: application/json"),
+                S("{\"messages\":[{\"content\":\"" NEEDLE "\"}]}"),
+                S(PART "HTTP/1.1 200 OK\r\n" AWS_EVENTS "\r\n\r\n" EMPTY_EVENT));
 }
 
 static void sow(void)
@@ -230,7 +286,10 @@ static void sow(void)
         seed(inputs[i]);
     sow_posts();
     sow_api();
-    sow_packed_answer();
+    sow_packed_answer("");
+    sow_packed_answer("Last-Modified: a\r\nAccept-Ranges: bytes\r\n"); /* a stored file */
+    sow_aws();
+    sow_credentials();
 }
 
 TARGET(http1)
