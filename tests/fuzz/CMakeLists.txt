@@ -1,7 +1,8 @@
 # One program holds every target. With libFuzzer it searches; otherwise it is a test that replays.
 file(GLOB sources CONFIGURE_DEPENDS targets/*.c)
-add_executable(fuzz ${sources} fuzz.c scanning.c secrets.c stand.c ../unit/check.c ../unit/certs/forger.c
-    ../unit/certs/world.c ../unit/dlp/sample.c ../unit/dlp/trial.c ../unit/dlp/wrap.c)
+add_executable(fuzz ${sources} authenticator.c fuzz.c scanning.c secrets.c stand.c ../unit/check.c
+    ../unit/certs/forger.c ../unit/certs/world.c ../unit/dlp/sample.c ../unit/dlp/trial.c
+    ../unit/dlp/wrap.c)
 bailiff_target(fuzz)
 target_compile_definitions(fuzz PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(fuzz PRIVATE bailiff_console)
@@ -13,6 +14,11 @@ if(BAILIFF_SANITIZE MATCHES fuzzer-no-link)
     # libFuzzer brings main(), and saves the input when a failed check leaves through exit().
     set_source_files_properties(../unit/check.c PROPERTIES
         COMPILE_DEFINITIONS "main=check_main;_exit=exit" COMPILE_OPTIONS -Wno-missing-prototypes)
+    # Tracing comparisons took a third of the scanner's time, in loops where it guides nothing.
+    file(GLOB hot ${PROJECT_SOURCE_DIR}/dlp/match/*.c ${PROJECT_SOURCE_DIR}/dlp/view/*.c
+        ${PROJECT_SOURCE_DIR}/dlp/places/*.c ${PROJECT_SOURCE_DIR}/dlp/scan.c ${PROJECT_SOURCE_DIR}/base/buf.c)
+    set_source_files_properties(${hot} scanning.c ../unit/dlp/trial.c TARGET_DIRECTORY fuzz bailiff_base bailiff_dlp
+        PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 else()
     target_sources(fuzz PRIVATE replay.c)
     add_test(NAME fuzz/replay COMMAND fuzz)

@@ -31,12 +31,16 @@ for target in "${targets[@]}"; do
     [[ -f $here/targets/$target.c ]] || { echo "There is no target $target." && usage && exit 2; } >&2
 done
 
+# For speed, cheap inputs are mutated more often, and ASan keeps less history. Repeating a failure gives
+# the whole report.
 fuzz() {
     local target=$1 corpus=$build/corpus/$1 log=$build/$1.log took
     local TIMEFORMAT="%1U s of user and %1S s of system time"
     mkdir -p "$corpus"
     if took=$({ time FUZZ_TARGET=$target FUZZ_SEEDS=$corpus UBSAN_OPTIONS=print_stacktrace=1 \
-        "$build/tests/fuzz/fuzz" -max_total_time="$seconds" -max_len=4096 -timeout=60 \
+        ASAN_OPTIONS=malloc_context_size=2:quarantine_size_mb=32 "$build/tests/fuzz/fuzz" \
+        -max_total_time="$seconds" -max_len=4096 -timeout=60 \
+        -entropic_scale_per_exec_time=1 -reload=0 -purge_allocator_interval=-1 \
         -artifact_prefix="$build/found/$target-" "$corpus" >"$log" 2>&1; } 2>&1); then
         echo "$target: $(tail -n 1 "$log"), with $took"
     else
