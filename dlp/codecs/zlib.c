@@ -16,14 +16,15 @@
 #define BETWEEN_BLOCKS 128
 
 #define DYNAMIC_CODES 2        /* a block's type */
-#define TINY_BLOCK_BYTES 128   /* after the header */
-#define SMALL_BLOCK_BYTES 640  /* less does not repay ISA-L's start; more than any block's header */
+#define BLOCK_START_BYTES 288  /* holds the longest header: 17 bits, 19 times 3, and 316 times 7 */
+#define SMALL_BLOCK_BYTES 640  /* less does not repay ISA-L's start */
 #define PAUSE_BYTES (32 * KIB) /* of input that zlib reads alone, after a small block or a failure */
 
 enum stage {
     IN_HEADER,
     AT_BLOCK,
     IN_ZLIB_BLOCK,
+    IN_BLOCK_START,
     IN_WHOLE_BLOCK,
     GIVING_BLOCK,
     IN_TRAILER,
@@ -85,15 +86,15 @@ static result inflater_open(struct codec *codec)
     return inflateInit(zlib) == Z_OK ? inflater_reset(codec) : FAIL(ERR_MEMORY);
 }
 
-/* `stop` is Z_BLOCK or Z_TREES. */
-static result run_zlib(struct inflater *self, slice *in, struct codec_output *out, int stop)
+/* Stops at the end of the header or of a block. */
+static result run_zlib(struct inflater *self, slice *in, struct codec_output *out)
 {
     z_stream *zlib = &self->zlib;
     zlib->next_in = in->ptr;
     zlib->avail_in = (uInt)in->len;
     zlib->next_out = out->ptr;
     zlib->avail_out = (uInt)out->room;
-    int status = inflate(zlib, stop);
+    int status = inflate(zlib, Z_BLOCK);
     if (zlib->avail_in < in->len)
         self->at.last_byte = zlib->next_in[-1];
     self->at.is_final = zlib->data_type & IN_FINAL_BLOCK;
@@ -105,7 +106,7 @@ static result run_zlib(struct inflater *self, slice *in, struct codec_output *ou
 /* zlib does not see all the output, so it cannot check the trailer, and reads the blocks as bare deflate. */
 static result read_header(struct inflater *self, slice *in, struct codec_output *out)
 {
-    TRY(run_zlib(self, in, out, Z_BLOCK));
+    TRY(run_zlib(self, in, out));
     if (!(self->zlib.data_type & BETWEEN_BLOCKS))
         return OK;
     self->at.stage = AT_BLOCK;
@@ -125,7 +126,7 @@ static result read_zlib_block(struct codec *codec, slice *in, struct codec_outpu
 {
     struct inflater *self = inflater_of(codec);
     const uint8_t *start = out->ptr;
-    TRY(run_zlib(self, in, out, Z_BLOCK));
+    TRY(run_zlib(self, in, out));
     add_to_checksum(codec, start, out->ptr);
     if (self->zlib.data_type & BETWEEN_BLOCKS) {
         self->at.spare = spare_bits_of(self->at.last_byte, self->zlib.data_type & SPARE_BIT_COUNT);
@@ -134,46 +135,51 @@ static result read_zlib_block(struct codec *codec, slice *in, struct codec_outpu
     return OK;
 }
 
-/* zlib checks the block's header, more strictly than ISA-L would, and inflates a little. A tiny block ends
- * there. */
-static result read_block_start(struct codec *codec, slice *in, struct codec_output *out)
-{
-    TRY(run_zlib(inflater_of(codec), in, out, Z_TREES));
-    slice first = slice_take(*in, TINY_BLOCK_BYTES);
-    size_t offered = first.len;
-    result outcome = read_zlib_block(codec, &first, out);
-    *in = slice_skip(*in, offered - first.len);
-    return outcome;
-}
-
-static result start_block(struct codec *codec, slice *in, struct codec_output *out)
+static result start_block(struct codec *codec, slice in)
 {
     struct inflater *self = inflater_of(codec);
-    struct spare_bits spare = self->at.spare;
-    if (in->len == 0)
+    if (in.len == 0)
         return OK;
-    self->at.stage = IN_ZLIB_BLOCK;
-    unsigned type = ((unsigned)in->ptr[0] << spare.count | spare.value) >> 1 & 3;
-    if (type == DYNAMIC_CODES && in->len >= SMALL_BLOCK_BYTES && self->at.pause == 0)
+    unsigned type = ((unsigned)in.ptr[0] << self->at.spare.count | self->at.spare.value) >> 1 & 3;
+    bool is_small_stream = self->at.size == 0 && in.len < SMALL_BLOCK_BYTES;
+    if (type == DYNAMIC_CODES && !is_small_stream && self->at.pause == 0)
         self->block = whole_block_new(codec);
+    self->at.stage = self->block ? IN_BLOCK_START : IN_ZLIB_BLOCK;
     if (!self->block)
         return OK;
     uInt window_len = 0;
     if (inflateGetDictionary(&self->zlib, self->block->window, &window_len) != Z_OK)
         return FAIL(ERR_SYSTEM);
-    slice whole = *in;
-    size_t room = out->room;
-    TRY(read_block_start(codec, in, out));
-    if (self->at.stage != IN_ZLIB_BLOCK) {
-        drop_block(codec);
-        return OK;
-    }
-    self->at.zlib_read = whole.len - in->len;
-    self->at.zlib_gave = room - out->room;
-    *in = whole;
-    whole_block_start(self->block, window_len, spare, in->ptr[0]);
-    self->at.stage = IN_WHOLE_BLOCK;
+    whole_block_start(self->block, window_len, self->at.spare, in.ptr[0]);
+    self->at.zlib_read = self->at.zlib_gave = 0;
     return OK;
+}
+
+/* Consumes what zlib has read of the block, so that it can go on alone. */
+static void leave_to_zlib(struct codec *codec, slice *in)
+{
+    struct progress *at = &inflater_of(codec)->at;
+    drop_block(codec);
+    *in = slice_skip(*in, at->zlib_read);
+    at->pause = PAUSE_BYTES;
+    if (at->stage == IN_BLOCK_START || at->stage == IN_WHOLE_BLOCK)
+        at->stage = IN_ZLIB_BLOCK;
+}
+
+/* zlib checks the block's header, more strictly than ISA-L would. A tiny block ends within these bytes. */
+static result read_block_start(struct codec *codec, slice *in, struct codec_output *out)
+{
+    struct progress *at = &inflater_of(codec)->at;
+    slice start = slice_take(*in, BLOCK_START_BYTES), rest = slice_skip(start, at->zlib_read);
+    size_t room = out->room;
+    result outcome = read_zlib_block(codec, &rest, out);
+    codec->read_ahead = at->zlib_read = start.len - rest.len;
+    at->zlib_gave += room - out->room;
+    if (failed(outcome) || at->stage != IN_BLOCK_START || (start.len < BLOCK_START_BYTES && !codec->may_wait))
+        leave_to_zlib(codec, in);
+    else if (at->zlib_read == BLOCK_START_BYTES)
+        at->stage = IN_WHOLE_BLOCK;
+    return outcome;
 }
 
 static result move_zlib_past_block(struct inflater *self)
@@ -196,10 +202,7 @@ static result read_whole_block(struct codec *codec, slice *in)
         return OK;
     }
     if (status != WHOLE_BLOCK_DONE) {
-        drop_block(codec);
-        *in = slice_skip(*in, self->at.zlib_read);
-        self->at.pause = PAUSE_BYTES;
-        self->at.stage = IN_ZLIB_BLOCK;
+        leave_to_zlib(codec, in);
         return OK;
     }
     codec->read_ahead = 0;
@@ -244,7 +247,9 @@ static result run_stage(struct codec *codec, slice *in, struct codec_output *out
     case IN_HEADER:
         return read_header(inflater_of(codec), in, out);
     case AT_BLOCK:
-        return start_block(codec, in, out);
+        return start_block(codec, *in);
+    case IN_BLOCK_START:
+        return read_block_start(codec, in, out);
     case IN_ZLIB_BLOCK:
         return read_zlib_block(codec, in, out);
     case IN_WHOLE_BLOCK:
@@ -257,14 +262,13 @@ static result run_stage(struct codec *codec, slice *in, struct codec_output *out
     }
 }
 
-/* A stage that does not end needs more input or room. A tiny block leads from AT_BLOCK to AT_BLOCK. */
+/* A stage that does not end needs more input or room. */
 static result inflater_step(struct codec *codec, slice *in, struct codec_output *out)
 {
     for (const struct progress *at = &inflater_of(codec)->at;;) {
         enum stage stage = at->stage;
-        size_t left = in->len;
         TRY(run_stage(codec, in, out));
-        if (at->stage == stage && (stage != AT_BLOCK || in->len == left))
+        if (at->stage == stage)
             return OK;
     }
 }

@@ -82,7 +82,7 @@ static struct outcome unpack_in_pieces(const struct wrapping *wrapping, size_t l
         codec->may_wait = arrived < len && check_random(16);
         goes_on = !failed(codec_step(codec, &in, &out)) && !codec->has_ended;
         CHECK(!goes_on || in.len == codec->read_ahead || out.room == 0);
-        CHECK(codec->may_wait || codec->read_ahead == 0);
+        CHECK(codec->may_wait || codec->read_ahead == 0 || out.room == 0);
         waits += codec->read_ahead > 0;
         outcome = (struct outcome){ arrived - in.len, (size_t)(out.ptr - got), codec->has_ended };
         goes_on &= (arrived < len || out.room == 0) && outcome.produced < ROOM;

@@ -70,6 +70,30 @@ TEST(a_finding_names_its_layer_and_its_member)
     }
 }
 
+/* The decoder waits for the rest of a large block, but not when the input or a message ends. */
+TEST(a_secret_in_a_block_that_never_ends_is_found)
+{
+    for (size_t i = 0; layers[i].wrap != wrap_base64; i++) {
+        wrapper *wrap = layers[i].wrap;
+        if (wrap != wrap_gzip && wrap != wrap_zlib && wrap != wrap_zip && wrap != wrap_git_pack)
+            continue;
+        check_case("%s", layers[i].name);
+        CLEANUP(buf_free) struct buf body = { 0 };
+        put_prose(20000, &body);
+        put_leak(&body);
+        put_prose(20000, &body);
+        rewrap(wrap, &body);
+        slice cut = slice_take(buf_slice(&body), body.len * 3 / 4);
+        CLEANUP(trial_free) struct trial at_end = judge(cut, 5000);
+        CHECK_NUMBER(at_end.code, ERR_SECRET);
+        if (wrap == wrap_git_pack) /* which is searched at its end */
+            continue;
+        CLEANUP(trial_free) struct trial at_boundary = trial_cut(PLAIN, buf_slice(&body), cut.len, true);
+        CHECK_NUMBER(at_boundary.code, ERR_SECRET);
+        CHECK_NUMBER(at_boundary.released.len, 0);
+    }
+}
+
 /* What the libraries get out of a stream that was cut short is what an origin would. */
 static void check_holds_no_start_of(slice released, slice secret)
 {
