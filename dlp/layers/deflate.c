@@ -38,8 +38,10 @@ static unsigned take_code(struct bits *bits, unsigned count)
 static bool has_sound_codes(struct bits *bits)
 {
     unsigned literals = take(bits, 5), distances = take(bits, 5), share = 0;
-    for (unsigned count = take(bits, 4) + 4; count > 0; count--)
-        share += 128 >> take(bits, 3) & 127;
+    unsigned count = take(bits, 4) + 4;
+#pragma GCC unroll 19
+    for (unsigned i = 0; i < 19; i++) /* a loop of `count` would be mispredicted */
+        share += (i < count) * (128 >> take(bits, 3) & 127);
     return literals <= 29 && distances <= 29 && share == 128;
 }
 
@@ -78,9 +80,12 @@ bool deflate_may_start(slice head)
     head = slice_take(head, DEFLATE_HEAD_BYTES);
     if (head.len == 0)
         return false;
-    memcpy(bits.bytes, head.ptr, head.len);
+    if (head.len == DEFLATE_HEAD_BYTES) /* a copy of a known size needs no call */
+        memcpy(bits.bytes, head.ptr, DEFLATE_HEAD_BYTES);
+    else
+        memcpy(bits.bytes, head.ptr, head.len);
     unsigned type = take(&bits, 3) >> 1;
     if (type == STORED)
-        return (little_endian(head, 1, 2) ^ little_endian(head, 3, 2)) == 0xffff;
+        return ((bits.bytes[1] ^ bits.bytes[3]) & (bits.bytes[2] ^ bits.bytes[4])) == 0xff;
     return type == FIXED ? has_sound_copies(&bits, head.len) : type == DYNAMIC && has_sound_codes(&bits);
 }

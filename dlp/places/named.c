@@ -26,7 +26,9 @@ struct assignment {
 
 static bool is_name_byte(uint8_t byte)
 {
-    return ascii_is_alnum(byte) || byte == '_' || byte == '-' || byte == '.';
+    /* No branches, which a name's mix of letters and signs would mispredict. */
+    return (int)ascii_is_lower(byte | 0x20) | ascii_is_digit(byte) | (byte == '_') | (byte == '-') |
+           (byte == '.');
 }
 
 static size_t skip_name(const struct place *place, size_t at)
@@ -238,7 +240,6 @@ static slice read_bare_value(struct place *place, size_t at, const struct assign
 static void read_value(struct place *place, struct assignment *found)
 {
     size_t at = found->value_start;
-    found->is_quoted = place_quote_len(place, at) > 0;
     if (found->is_quoted) {
         found->value = place_quoted(place, at);
         found->value = slice_skip(found->value, scheme_len(found->value));
@@ -365,13 +366,14 @@ static bool is_setter(const struct place *place, const struct assignment *found)
 
 /* A flag, a command that sets a variable, SQL, .netrc, or a server's directive. Prose puts a blank after such
  * words too. */
-static bool is_directive(const struct place *place, const struct assignment *found, enum name_kind kind)
+static bool is_directive(const struct place *place, const struct assignment *found, bool is_password)
 {
-    static const char *const commands[] = { "#define ", "ENV ",  "set ",  "setx ",   "setenv ",
-                                            " -x ",     " -gx ", " -Ux ", "_header " };
+    static const slice commands[] = { S("#define "), S("ENV "),  S("set "),  S("setx "),   S("setenv "),
+                                      S(" -x "),     S(" -gx "), S(" -Ux "), S("_header ") };
     slice before = slice_between(place->text, found->from - size_min(found->from, 80), found->from);
+#pragma GCC unroll 9
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (slice_ends(before, slice_of(commands[i])))
+        if (slice_ends(before, commands[i]))
             return i > 0 || name_is_upper(found->name);
     if (slice_starts(found->name, S("--")) || (found->is_quoted && slice_equal(found->name, S("PASSWORD"))))
         return true;
@@ -381,17 +383,14 @@ static bool is_directive(const struct place *place, const struct assignment *fou
     bool starts_line = start == 0 || place_break_len(place, start - 1) > 0 ||
                        place_break_len(place, start - 2) > 0 ||
                        is_one_of(place_byte(place, start - 1), "\"0123456789"); /* or follows its number */
-    return kind == NAME_PASSWORD && ascii_is_lower(found->name.ptr[0]) &&
-           found->name.len > strlen("passwd") &&
+    return is_password && ascii_is_lower(found->name.ptr[0]) && found->name.len > strlen("passwd") &&
            (starts_line || slice_contains(before, S("login ")) || slice_contains(before, S("machine ")));
 }
 
-static bool link_suits(const struct place *place, const struct assignment *found, enum name_kind kind)
+static bool link_suits(const struct place *place, const struct assignment *found)
 {
     if (found->link == LINK_ARGUMENT)
         return is_setter(place, found);
-    if (found->link == LINK_BLANK)
-        return is_directive(place, found, kind);
     bool is_verdict = slice_equal(found->name, S("PASS")) && place_byte(place, found->name_end) == ':';
     return !is_verdict;
 }
@@ -438,8 +437,8 @@ static bool is_kept_secret(const struct place *place, const struct assignment *f
     if (kind == NAME_PLAIN || (kind == NAME_KEY && !may_be_key(place, found)) ||
         (kind == NAME_TOKEN && is_api_token(place, found)) || is_revision(place, found) || is_folder(found))
         return false;
-    return link_suits(place, found, kind) && !has_stray_signs(place, found) &&
-           !is_request_field(place, found) && !is_in_token_request(place, found) && !is_test_vector(found);
+    return link_suits(place, found) && !has_stray_signs(place, found) && !is_request_field(place, found) &&
+           !is_in_token_request(place, found) && !is_test_vector(found);
 }
 
 static void read_named(struct place *place, bool wants_password)
@@ -449,8 +448,11 @@ static void read_named(struct place *place, bool wants_password)
     if (found.link == LINK_NONE)
         return;
     read_name(place, &found);
+    found.is_quoted = place_quote_len(place, found.value_start) > 0;
+    if (found.link == LINK_BLANK && !is_directive(place, &found, wants_password))
+        return;
     read_value(place, &found);
-    if (found.value.len < PASSWORD_MIN_BYTES || is_code(&found))
+    if (found.value.len < (wants_password ? PASSWORD_MIN_BYTES : TOKEN_MIN_BYTES) || is_code(&found))
         return;
     place->work += 4 * size_min(found.value.len, RANDOMNESS_BYTES);
     bool is_variable = wants_password && name_is_upper(found.name) && found.link == LINK_SIGN;

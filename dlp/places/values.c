@@ -9,7 +9,6 @@ enum {
     PASSWORD_BITS = 6,
     TOKEN_BITS = 14,
     UNGUESSABLE_BITS = 28,
-    TOKEN_MIN_BYTES = 12,
     CHOSEN_MIN_BYTES = 12,
     SIGNED_TOKEN_MIN_BYTES = 20, /* of a token with signs beyond base64's, such as Django's key */
     UNGUESSABLE_MIN_BYTES = 20,

@@ -3,6 +3,7 @@
 #include "base/ascii.h"
 
 #define PASSWORD_MIN_BYTES 8
+#define TOKEN_MIN_BYTES 12
 
 /* Whether `value` stands for one that is kept elsewhere: $NAME, ${NAME}, {{ name }}, $(command), <name>. */
 bool value_is_reference(slice value);

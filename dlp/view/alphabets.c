@@ -97,10 +97,33 @@ static unsigned kinds_exposed_by(uint8_t byte)
            (unsigned)(byte == '%') << ESCAPE_PERCENT | (unsigned)(byte == '&') << ESCAPE_ENTITY;
 }
 
+/* Lets `bucket` pass the first three digits of each group from `least` to `most`. */
+static void add_base85_groups(unsigned bucket, const char *git, uint32_t least, uint32_t most)
+{
+    for (uint32_t first = least / (85 * 85); first <= most / (85 * 85); first++) {
+        for (uint32_t place = 3, rest = first; place-- > 0; rest /= 85) {
+            sieve_add_byte(&alphabets.base85_openings, bucket, place, (uint8_t)git[rest % 85]);
+            sieve_add_byte(&alphabets.base85_openings, 5 + (bucket > 0), place, (uint8_t)('!' + rest % 85));
+        }
+    }
+}
+
+static void add_base85_openings(const char *git)
+{
+    add_base85_groups(0, git, 0x1f8b0800, 0x1f8b08ff);
+    for (uint32_t flags = 0; flags < 256; flags++)
+        if (kernels_is_zlib_header((uint8_t[]){ 0x78, (uint8_t)flags }))
+            add_base85_groups(1 + flags / 64, git, 0x78000000 | flags << 16, 0x7800ffff | flags << 16);
+    sieve_add(&alphabets.base85_openings, 7, 0, "<");
+    sieve_add(&alphabets.base85_openings, 7, 1, "~");
+    sieve_add(&alphabets.base85_openings, 7, 2, NULL);
+}
+
 static void add_base85(void)
 {
     static const char git[] =
         "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+    add_base85_openings(git);
     memset(alphabets.base85_values, NO_DIGIT, sizeof alphabets.base85_values);
     for (uint8_t value = 0; value < 85; value++) {
         const uint8_t digits[2] = { '!' + value, (uint8_t)git[value] };
@@ -120,6 +143,7 @@ static void prepare(void)
     byte_class_add(&alphabets.text, " -~\t\r\n");
     byte_class_add(&alphabets.token, "!#-~\r\n");
     byte_class_add(&alphabets.backslash, "\\");
+    byte_class_add(&alphabets.json_signs, "\\=");
     byte_class_add(&alphabets.letter_n, "n");
     byte_class_add(&alphabets.up_to_space, "\x01- ");
     byte_class_add_byte(&alphabets.up_to_space, 0);

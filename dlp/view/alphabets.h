@@ -35,9 +35,11 @@ struct alphabets {
     struct byte_class text_like; /* text, and the bytes of UTF-16 and zero-width characters */
     struct byte_class token;     /* bytes that may continue a secret or an encoded run */
     struct byte_class nul, backslash, letter_n, up_to_space, percent, line_break, separator;
+    struct byte_class json_signs;        /* a backslash, and the = of a soft line break before one */
     struct byte_class digits[RUN_KINDS]; /* with line breaks */
     struct byte_class base85_leads[2];   /* the first digits of text, in Ascii85 and in git's alphabet */
     uint8_t base85_values[2][256];       /* in the same order; or NO_DIGIT */
+    struct sieve base85_openings;        /* <~, and the first digits of zlib or gzip data */
     struct sieve escapes;                /* escapes that hide a printable character, or break a run */
     struct sieve rare_escapes;           /* of the kinds after ESCAPE_PERCENT */
     uint16_t exposed_kinds[256]; /* for a decoded byte, a bit for each escape_kind that it may be part of */

@@ -9,6 +9,7 @@
 #define WRAPPED_LINE_BYTES 40
 #define GIT_LINE_BYTES 52
 #define TOKEN_REACH 64      /* how far before a mark its token may start */
+#define MAX_LEAD_BYTES 18   /* that try_token() skips */
 #define ZLIB_FIRST_DIGIT 38 /* of any group that starts with the byte 0x78 */
 #define GZIP_FIRST_DIGIT 10
 #define WORK_PER_TOKEN 30
@@ -211,6 +212,16 @@ static uint64_t token_start(const struct view *view, uint64_t floor, uint64_t ma
     return floor + start;
 }
 
+/* Whether try_token() could find anything for a mark in this word. Most marks are in code, far from any. */
+static bool is_near_opening(const struct view *view, const struct step *step, size_t word)
+{
+    uint64_t start = step->from + word * 64, from = offset_before(start, TOKEN_REACH, view->base);
+    uint64_t openings[3] = { 0 };
+    size_t words = (start - from + 64 + MAX_LEAD_BYTES + 63) / 64;
+    alphabets.kernels.sieve_all(&alphabets.base85_openings, view_at(view, from), words, openings);
+    return openings[0] | openings[1] | openings[2];
+}
+
 /* Tries the tokens that have their first mark in this word. */
 static result try_tokens(struct view *view, struct step *step, size_t word, uint64_t marks)
 {
@@ -302,7 +313,8 @@ result base85_step(struct view *view, struct step *step)
             marks &= ~mark_escaped_breaks(step->bytes + word * 64);
         if (!marks)
             continue;
-        TRY(try_tokens(view, step, word, marks));
+        if (is_near_opening(view, step, word))
+            TRY(try_tokens(view, step, word, marks));
         TRY(try_texts(view, step, word, marks));
         if (!view->base85.child)
             TRY(try_escaped(view, step, word, marks));

@@ -1,5 +1,6 @@
 /* Opens a window around each escape that could hide something, and decodes the window into a child view. Text
  * far from any such escape reads the same with and without the layer, so it is searched once. */
+#include "dlp/match/lanes.h"
 #include "dlp/match/sparse.h"
 #include "dlp/view/pieces.h"
 #include "dlp/view/stages.h"
@@ -11,20 +12,36 @@
 #define NEAR_STEP_END 8        /* holds an escape such as \u000a, just before a keyword in the next step */
 #define WORK_PER_ESCAPE 9
 
+/* `bitmap` starts as the NULs. */
+__attribute__((always_inline)) static inline void mark_units(const uint64_t *text, size_t words,
+                                                             uint64_t *bitmap)
+{
+    for (size_t word = 0; word < words; word += LANES) {
+        lanes letters = LANES_AT(text + word), more = LANES_AT(text + word + 1);
+        lanes nuls = LANES_AT(bitmap + word) &
+                     (LANES_AHEAD(LANES_AT(text + word - 1), letters, 63) | LANES_AHEAD(letters, more, 1));
+        lanes more_nuls = LANES_AT(bitmap + word + 1) & (LANES_AHEAD(letters, more, 63) | more >> 1);
+        /* Every other unit may be a zero-width one. */
+        lanes near = LANES_AHEAD(nuls, more_nuls, 2) | LANES_AHEAD(nuls, more_nuls, 4);
+        lanes more_near = more_nuls >> 2 | more_nuls >> 4;
+        LANES_AT(bitmap + word) =
+            nuls & near & LANES_AHEAD(near, more_near, 4) & LANES_AHEAD(near, more_near, 8);
+    }
+}
+
+LANES_FUNCTION(mark_utf16, mark_units, (const uint64_t *text, size_t words, uint64_t *bitmap),
+               (text, words, bitmap))
+
 /* Marks where four NULs stand beside letters, two or four bytes apart: ASCII in UTF-16 or UTF-32. */
 static void find_utf16(const struct view *view, const struct step *step, uint64_t *bitmap)
 {
-    const uint64_t *text = step->text;
-    uint64_t letter_before = step->from > view->base && alphabets.text.has[step->bytes[-1]];
+    uint64_t text[1 + STEP_WORDS + 1];
+    text[0] = step->from > view->base && alphabets.text.has[step->bytes[-1]] ? UINT64_MAX : 0;
+    memcpy(text + 1, step->text, (step->words + 1) * sizeof *text);
     alphabets.kernels.classify(&alphabets.nul, step->bytes, step->words + 1, bitmap);
-    for (size_t word = 0; word < step->words; word++) {
-        unsigned __int128 letters = text[word] | (unsigned __int128)text[word + 1] << 64;
-        unsigned __int128 nuls = bitmap[word] | (unsigned __int128)bitmap[word + 1] << 64;
-        nuls &= letters << 1 | letter_before | letters >> 1;
-        letter_before = text[word] >> 63;
-        unsigned __int128 near = nuls >> 2 | nuls >> 4; /* every other unit may be a zero-width one */
-        bitmap[word] = (uint64_t)(nuls & near & near >> 4 & near >> 8);
-    }
+    for (size_t word = step->words + 1; word % LANES != 1; word++)
+        text[1 + word] = bitmap[word] = 0;
+    mark_utf16(text + 1, step->words, bitmap);
 }
 
 /* Whether the digit at `at` ends a line of base64 that goes on after an escaped line break. */
@@ -224,18 +241,44 @@ static result finish_step(struct view *view, const struct step *step, enum escap
                                             : view_advance_child(window->child);
 }
 
-static void add_backslashes_near_matches(const struct view *view, struct step *step, uint64_t *bitmap)
+/* Drops the candidates that are none of `signs`, unless they are digits among WRAPPED_LINE_DIGITS digits and
+ * signs in a row. That is the least that ends_wrapped_line() asks for, and few lines of source code end so.
+ */
+__attribute__((always_inline)) static inline void
+drop_line_ends(const uint64_t *digits, const uint64_t *signs, size_t words, uint64_t *bitmap)
 {
-    if (view->search->patterns->has_escapable && view->undecoded_kinds & 1U << ESCAPE_JSON)
+    _Static_assert(WRAPPED_LINE_DIGITS == 16, "for LANES_ERODE_16");
+    for (size_t word = 1; word + LANES <= words; word += LANES) {
+        lanes before = LANES_AT(digits + word - 1) | LANES_AT(signs + word - 1);
+        lanes these = LANES_AT(digits + word) | LANES_AT(signs + word);
+        lanes after = LANES_AT(digits + word + 1) | LANES_AT(signs + word + 1);
+        lanes rows = LANES_AHEAD(before, these, 64 - 15), more_rows = LANES_AHEAD(these, after, 64 - 15);
+        LANES_ERODE_16(rows, more_rows); /* now the ends of rows */
+        lanes far = ~rows, more_far = ~more_rows;
+        LANES_ERODE_16(far, more_far);
+        LANES_AT(bitmap + word) &= LANES_AT(signs + word) | (LANES_AT(digits + word) & ~far);
+    }
+}
+
+LANES_FUNCTION(drop_short_line_ends, drop_line_ends,
+               (const uint64_t *digits, const uint64_t *signs, size_t words, uint64_t *bitmap),
+               (digits, signs, words, bitmap))
+
+static result follow_json(struct view *view, struct step *step, uint64_t *bitmap)
+{
+    const struct patterns *patterns = view->search->patterns;
+    uint64_t signs[STEP_WORDS + 1];
+    alphabets.kernels.classify(&alphabets.json_signs, step->bytes, step->words + 1, signs);
+    if (patterns->shortest * 4 / 3 >= WRAPPED_LINE_DIGITS)
+        drop_short_line_ends(step->base64, signs, step->words, bitmap);
+    if (patterns->has_escapable && view->undecoded_kinds & 1U << ESCAPE_JSON)
         memset(step->is_near_match, true, step->words);
     for (size_t word = 0; word < step->words; word++) {
         /* The step's last bytes may come just before a keyword that the next step finds. */
-        if (!step->is_near_match[word] && (step->is_last || (word + 1) * 64 + NEAR_STEP_END <= step->len))
-            continue;
-        uint64_t backslashes = 0;
-        alphabets.kernels.classify(&alphabets.backslash, step->bytes + word * 64, 1, &backslashes);
-        bitmap[word] |= backslashes;
+        bool is_near_end = !step->is_last & ((word + 1) * 64 + NEAR_STEP_END > step->len);
+        bitmap[word] |= signs[word] & -(uint64_t)(step->is_near_match[word] | is_near_end);
     }
+    return follow(view, step, ESCAPE_JSON, bitmap);
 }
 
 static result follow_percents(struct view *view, const struct step *step, const uint64_t *candidates)
@@ -266,10 +309,7 @@ static result follow_all(struct view *view, struct step *step)
         bitmap[word] = step->has_text[word] ? bitmap[word] : 0;
     if (has_percent && view->undecoded_kinds & 1U << ESCAPE_PERCENT)
         TRY(follow_percents(view, step, bitmap));
-    if (!has_backslash)
-        return OK;
-    add_backslashes_near_matches(view, step, bitmap);
-    return follow(view, step, ESCAPE_JSON, bitmap);
+    return has_backslash ? follow_json(view, step, bitmap) : OK;
 }
 
 result escapes_step(struct view *view, struct step *step)
