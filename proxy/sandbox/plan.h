@@ -51,7 +51,8 @@ struct substitute {
     slice content;
     result (*restore)(const void *context, slice edited, struct buf *out);
     const void *context;
-    bool is_tracked; /* by git, so it is marked skip-worktree */
+    struct strings signs; /* the links and other files without which a later run would not mask it */
+    bool is_tracked;      /* by git, so it is marked skip-worktree */
     const struct substitute *next;
 };
 

@@ -275,6 +275,38 @@ def test_a_base64_keys_placeholder_suits_a_strict_decoder(sandbox):
     assert [base64.b64encode(base64.b64decode(text)).decode() for text in shown] == shown
 
 
+@pytest.mark.parametrize("script", [
+    "rm .env deploy.pub; rm -r app", "rm .env; echo > .env; ln -sf other deploy.pub",
+    "ln -s live/shared .netrc",
+    "ln -sfn other current; mv app other/moved; ln -s other/moved app; mv deploy moved; rm deploy.pub",
+])
+def test_a_file_that_another_name_gives_away_is_masked_in_the_next_run_too(sandbox, script):
+    password, other, key = fresh_password(), fresh_password(), fresh_private_key()
+    write(sandbox.work, {"live/shared": f"TOKEN={password}\n", "live/app": f"TOKEN={other}\n", "other/a": "",
+                         "app/a": "", "deploy": key, "deploy.pub": "public"})
+    for link, target in {".env": "current/shared", "current": "live", "app/.env": "../live/app"}.items():
+        (sandbox.work / link).symlink_to(target)
+    sandbox.shell(script)
+    seen = sandbox.shell(READ_ALL).stdout
+    assert password not in seen and other not in seen and key.splitlines()[1] not in seen
+
+
+def test_a_key_may_be_removed_with_its_public_half(sandbox):
+    write(sandbox.work, {"keys/deploy": fresh_private_key(), "keys/deploy.pub": "public"})
+    sandbox.shell("echo again >> keys/deploy.pub")
+    assert (sandbox.work / "keys/deploy.pub").read_text() == "publicagain\n"
+    sandbox.shell("rm -r keys")
+    assert not (sandbox.work / "keys").exists()
+
+
+def test_a_repeat_of_a_value_stays_masked_once_the_task_has_made_git_track_its_file(sandbox):
+    password = fresh_password()
+    make_repository(sandbox.work, {".gitignore": ".env\n"})
+    write(sandbox.work, {".env": f"TOKEN={password}\n", ".npmrc": f"init-module=login --as {password}\n"})
+    assert password not in sandbox.shell("cat .npmrc; git add --force .npmrc").stdout
+    assert password not in sandbox.shell("cat .npmrc").stdout
+
+
 def test_expose_shows_a_file_whose_values_may_only_log_in(sandbox, tls_origin):
     shown, other = fresh_password(), fresh_password()
     write(sandbox.work, {".env": f"TOKEN={shown}\n", ".env.prod": f"TOKEN={other}\n"})

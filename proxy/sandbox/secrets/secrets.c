@@ -24,7 +24,8 @@ struct key_file {
     enum text_encoding encoding;
     slice content, text; /* empty if it is not read */
     struct spans spans;
-    bool is_withheld; /* whole */
+    struct strings signs; /* see struct substitute */
+    bool is_withheld;     /* whole */
     bool is_exposed;
     bool is_public; /* the task may read all of it */
 };
@@ -83,8 +84,18 @@ static int compare_paths(const void *a, const void *b)
     const struct key_path *left = a, *right = b;
     int order = strcmp(left->path, right->path);
     if (order == 0)
-        order = left->is_indirect - right->is_indirect;
+        order = (left->named_by != NULL) - (right->named_by != NULL);
     return order ? order : (int)right->format - (int)left->format;
+}
+
+/* A file is withheld whole if other names disagree on its format, since a task may have added one of them. */
+static void add_other_name(struct key_file *file, const struct key_path *other)
+{
+    if (!file->place.named_by || other->format == FORMAT_PUBLIC)
+        return;
+    if (other->format != file->place.format)
+        file->place.format = FORMAT_STORE;
+    path_add_route(&file->signs, other->named_by);
 }
 
 static void list_files(struct secret_search *search)
@@ -104,12 +115,15 @@ static void list_files(struct secret_search *search)
     search->files = process_alloc(found.count, sizeof *search->files);
     for (size_t i = 0; i < found.count; i++) {
         const char *path = found.items[i].path;
-        if ((i == 0 || strcmp(path, found.items[i - 1].path) != 0) && is_shared(plan, path))
+        if (!is_shared(plan, path))
+            continue;
+        if (i == 0 || strcmp(path, found.items[i - 1].path) != 0)
             search->files[search->file_count++] =
                 (struct key_file){ found.items[i],
                                    { path },
                                    .is_exposed = path_within_any(path, &search->exposed),
                                    .is_public = found.items[i].format == FORMAT_PUBLIC };
+        add_other_name(&search->files[search->file_count - 1], &found.items[i]);
     }
 }
 
@@ -285,9 +299,12 @@ static void find_known_values(struct secret_search *search)
     if (!known_index(&search->known))
         return;
     note_public_values(search, &holders);
-    for (struct key_file *file = search->files; file < end; file++)
-        if (!file->is_public && !file->is_exposed && !file->index.is_tracked)
-            known_add_repeats(&search->known, file->text, &file->spans);
+    for (struct key_file *file = search->files; file < end; file++) {
+        if (file->is_public || file->is_exposed)
+            continue;
+        known_add_repeats(&search->known, file->text, &file->spans);
+        leave_tracked_values(file);
+    }
 }
 
 struct restorer {
@@ -330,7 +347,7 @@ static void substitute(struct secret_search *search, const struct key_file *file
                                        : mask_text(&search->masker, file->place.format, file->encoding,
                                                    file->text, &file->spans);
     plan_substitute(search->plan, (struct substitute){ file->place.path, restorer->file->content, restore,
-                                                       restorer, .is_tracked = file->index.is_tracked });
+                                                       restorer, file->signs, file->index.is_tracked });
     strings_push(&out->masked, restorer->name);
 }
 

@@ -80,17 +80,23 @@ static unsigned type_of(int folder, const struct dirent64 *entry)
 
 static void add_file(struct walker *walker, const struct folder *folder, slice path, bool is_link)
 {
-    struct key_path file = { .format = format_of(folder, path), .is_indirect = is_link };
+    struct key_path file = { .format = format_of(folder, path) };
     char real[PATH_MAX];
     if (file.format == FORMAT_NONE || (is_link && !realpath((const char *)path.ptr, real)))
         return;
-    need_ok(arena_copy(&walker->paths, is_link ? slice_of(real) : path, &path));
+    slice name;
+    need_ok(arena_copy(&walker->paths, path, &name));
+    path = name;
+    if (is_link)
+        need_ok(arena_copy(&walker->paths, slice_of(real), &path));
     file.path = (const char *)path.ptr;
+    file.named_by = is_link ? (const char *)name.ptr : NULL;
     file.is_in_git_dir = folder->git_dir_len > 0 && !is_link;
     need_ok(buf_put(&walker->files, slice_at(&file, sizeof file)));
     if (!is_link && slice_ends(path, S(".pub"))) { /* ssh-keygen's private half, which may have any name */
         need_ok(arena_copy(&walker->paths, slice_take(path, path.len - strlen(".pub")), &path));
-        file = (struct key_path){ (const char *)path.ptr, FORMAT_PATTERNS, file.is_in_git_dir, true };
+        file = (struct key_path){ (const char *)path.ptr, FORMAT_PATTERNS, file.is_in_git_dir,
+                                  (const char *)name.ptr };
         need_ok(buf_put(&walker->files, slice_at(&file, sizeof file)));
     }
 }
@@ -178,6 +184,7 @@ static void collect(struct walker *walker, struct key_paths *found)
     for (size_t i = 0; i < ITEM_COUNT(struct key_path, walker->files); i++) {
         struct key_path file = ITEMS(struct key_path, walker->files)[i];
         file.path = process_copy(slice_of(file.path));
+        file.named_by = file.named_by ? process_copy(slice_of(file.named_by)) : NULL;
         LIST_PUSH(found, file);
     }
     for (size_t i = 0; i < ITEM_COUNT(struct folder, walker->locked); i++)

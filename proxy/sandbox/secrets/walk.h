@@ -7,7 +7,7 @@ struct key_path {
     const char *path; /* absolute, with no link in it; for a link, where that leads */
     enum key_format format;
     bool is_in_git_dir;
-    bool is_indirect; /* the format comes from another file's name, such as a link's */
+    const char *named_by; /* the link or .pub file whose name gave the format; NULL if its own did */
 };
 
 struct key_paths {

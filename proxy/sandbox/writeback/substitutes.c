@@ -5,6 +5,7 @@
 #include "proxy/sandbox/fs/owner.h"
 #include "proxy/store/file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -70,6 +71,40 @@ static bool is_moved(int stage, const char *path, const struct substitute *subst
     return search.is_found;
 }
 
+/* Whether the stage leaves `path` a file, or the link that it is on the host. */
+static bool keeps_sign(int stage, const char *path, const char *host_path)
+{
+    struct stat host, staged;
+    CLEANUP(descriptor_close) int file = tree_resolve(stage, path, O_PATH | O_NOFOLLOW);
+    if (file < 0)
+        return errno == ENOENT && !stage_removes(stage, path);
+    if (fstat(file, &staged) != 0 || is_whiteout(&staged) || lstat(host_path, &host) != 0)
+        return false;
+    return S_ISLNK(host.st_mode) ? S_ISLNK(staged.st_mode) && slice_equal(tree_read_link(file, ""),
+                                                                          tree_read_link(AT_FDCWD, host_path))
+                                 : S_ISREG(staged.st_mode);
+}
+
+/* After `rm .env`, the next task would read the file that the link led to. */
+static void protect_signs(struct record *record, const struct target *target, int stage,
+                          const struct substitute *masked)
+{
+    if (record_target_for(record, masked->host_path) == target &&
+        stage_removes(stage, path_below(masked->host_path, target->folder)) &&
+        !path_within_any(masked->host_path, &record->hidden))
+        return;
+    for (size_t i = 0; i < masked->signs.count; i++) {
+        const char *sign = masked->signs.items[i];
+        if (strcmp(sign, masked->host_path) == 0 || record_target_for(record, sign) != target ||
+            path_within_any(sign, &record->hidden) ||
+            keeps_sign(stage, path_below(sign, target->folder), sign))
+            continue;
+        print_notice("%s stays, since without it the next run would not mask %s",
+                     record_show_path(record, sign), record_show_path(record, masked->host_path));
+        strings_push(&record->hidden, sign);
+    }
+}
+
 static void restore_in(const struct plan *plan, struct record *record, const struct target *target,
                        int layers, int stage)
 {
@@ -86,6 +121,8 @@ static void restore_in(const struct plan *plan, struct record *record, const str
             print_notice("the task removed %s, which has your secrets", shown);
         }
     }
+    for (const struct substitute *each = plan->substitutes; each; each = each->next)
+        protect_signs(record, target, stage, each);
     pid_t child = process_fork();
     if (child == 0) { /* restore() parses what the task wrote */
         owner_become(record->user, record->group, -1);
