@@ -34,12 +34,18 @@ static bool may_ask_for_token(const struct http_head *request)
     return readings.is_ambiguous;
 }
 
+static bool is_plain_read(const struct http_head *request)
+{
+    struct method_overrides overrides = method_overrides_of(request);
+    slice method;
+    return method_is_read(request->method) && !method_overrides_next(&overrides, &method);
+}
+
 /* An API's own way to make a token, such as Kubernetes' .../NAME/token, Google's NAME:generateAccessToken or
- * Vault's token/create. */
+ * Vault's token/create, which takes PUT too. */
 static bool may_create_token(const struct http_head *request, const struct http_head *response)
 {
-    if (!slice_equal(request->method, S("POST")) ||
-        !name_ends_with(http_head_media_type(response), NAMES("json")))
+    if (is_plain_read(request) || !name_ends_with(http_head_media_type(response), NAMES("json")))
         return false;
     struct path_readings readings;
     path_readings_start(&readings, request->url.path);

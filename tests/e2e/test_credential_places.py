@@ -130,6 +130,28 @@ def test_a_token_that_an_api_creates_reaches_the_task_as_a_placeholder(proxy, tl
         assert tls_origin.requests[-1].headers["X-Api-Key"] == made
 
 
+@pytest.mark.parametrize("method, kind, padding", [("PUT", "application/json", 0), ("POST", "text/html", 0),
+                                                   ("POST", "application/json", 3_000_000)])
+def test_no_way_of_asking_for_a_token_brings_the_real_one(proxy, tls_origin, real, method, kind, padding):
+    start(proxy, real, tls_origin)
+    made, path = secrets.token_hex(20), "/v1/auth/token/create" if method == "PUT" else "/token"
+    tls_origin.fallback = Response(200, json.dumps({"echo": "a" * padding, "token": made}),
+                                   {"Content-Type": kind})
+    given = proxy.request(method, tls_origin.url + path, {"X-Api-Key": STAND_IN}, "{}").json()["token"]
+    assert given != made and proxy.get(tls_origin.url, {"X-Api-Key": given}).status == 200
+    assert tls_origin.requests[-1].headers["X-Api-Key"] == made
+
+
+def test_a_token_endpoints_page_stays_as_it_is_and_an_endless_answer_is_cut(proxy, tls_origin, real):
+    start(proxy, real, tls_origin)
+    page = f'<form><input type="hidden" name="token" value="{secrets.token_hex(20)}"></form>'
+    tls_origin.fallback = Response(200, page, {"Content-Type": "text/html"})
+    assert proxy.get(tls_origin.url + "/login", {"X-Api-Key": STAND_IN}).text == page
+    tls_origin.fallback = Response(200, json.dumps({"token": "a" * 20}).rjust(16 * 2**20 + 1), JSON)
+    done = proxy.run("curl", "-sd", "{}", "-H", f"X-Api-Key: {STAND_IN}", tls_origin.url + "/token")
+    assert done.returncode != 0 and done.stdout == "" and proxy.event(reason="limit_exceeded")
+
+
 def test_a_strangers_key_in_such_a_place_is_foreign(proxy, tls_origin, real):
     start(proxy, real, tls_origin, **{"in": PLACES})
     refusals = [

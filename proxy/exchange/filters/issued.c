@@ -7,11 +7,14 @@
 #include "proxy/exchange/filters/filters.h"
 #include "proxy/task/login.h"
 
+#define TOKEN_ANSWER_BYTES (16 * MIB)
+
 struct issued_filter {
     struct filter filter;
     struct http_decision *http;
     struct buf answer, replaced;
-    bool is_over_limit;
+    size_t charged;
+    bool is_labelled_page;
     struct awaited saving;
     result saved;
 };
@@ -21,21 +24,34 @@ static struct issued_filter *issued_of(struct filter *filter)
     return CONTAINER_OF(filter, struct issued_filter, filter);
 }
 
-/* An answer that is too long for a token's is read no further. */
+static struct quota *quota_of(const struct issued_filter *issued)
+{
+    return task_memory(gate_task(issued->http));
+}
+
+/* An answer may repeat the request, so the task could push a token past any part that was searched. */
 static result feed(struct filter *filter, slice in, struct buf *out)
 {
+    (void)out;
     struct issued_filter *issued = issued_of(filter);
-    if (issued->is_over_limit)
-        return buf_put(out, in);
-    TRY(buf_put(&issued->answer, in));
-    if (issued->answer.len <= LOGIN_ANSWER_BYTES)
-        return OK;
-    issued->is_over_limit = true;
-    CLEANUP(buf_wipe) struct buf start = issued->answer;
-    issued->answer = (struct buf){ 0 };
-    return issued_renew_login(&issued->http->broker)
-               ? FAIL(ERR_LIMIT)
-               : issued_replace_in_body(&issued->http->broker, buf_slice(&start), out);
+    size_t limit = issued_renew_login(&issued->http->broker) ? LOGIN_ANSWER_BYTES : TOKEN_ANSWER_BYTES;
+    if (in.len > limit - issued->answer.len)
+        return decision_refuse(&issued->http->base, REASON_LIMIT_EXCEEDED, NULL,
+                               "%s may have issued a token, in an answer of over %zu KiB",
+                               issued->http->head->url.host.name, limit / KIB);
+    result taken = quota_take(quota_of(issued), in.len);
+    if (failed(taken))
+        return decision_refuse_error(&issued->http->base, taken);
+    issued->charged += in.len;
+    return buf_put(&issued->answer, in);
+}
+
+/* A page's token is a form's, which the client sends back as it is. Some servers label any answer a page. */
+static bool is_page(const struct issued_filter *issued)
+{
+    slice answer = buf_slice(&issued->answer);
+    return issued->is_labelled_page &&
+           slice_starts(slice_trim(slice_skip(answer, slice_bom_len(answer))), S("<"));
 }
 
 static void save(struct awaited *job)
@@ -50,7 +66,8 @@ static result finish(struct filter *filter, struct buf *out)
     struct issued_filter *issued = issued_of(filter);
     const struct broker_state *broker = &issued->http->broker;
     if (!issued_renew_login(broker))
-        return issued_replace_in_body(broker, buf_slice(&issued->answer), out);
+        return is_page(issued) ? buf_put(out, buf_slice(&issued->answer))
+                               : issued_replace_in_body(broker, buf_slice(&issued->answer), out);
     issued->saving = (struct awaited){ AWAIT_JOB, save };
     filter->awaited = &issued->saving;
     filter->is_paused = true;
@@ -70,6 +87,7 @@ static result resume(struct filter *filter, struct buf *out)
 
 static void destroy(struct filter *filter)
 {
+    quota_give(quota_of(issued_of(filter)), issued_of(filter)->charged);
     buf_wipe(&issued_of(filter)->answer);
     buf_free(&issued_of(filter)->replaced);
 }
@@ -78,14 +96,16 @@ result issued_filter_new(struct http_decision *http, const struct http_head *res
 {
     static const struct filter_kind kind = { feed, finish, destroy, resume, filter_drop_length };
     *out = NULL;
-    bool is_data = !name_contains(http_head_media_type(response), NAMES("/html", "event-stream", "grpc"));
+    slice type = http_head_media_type(response);
+    bool is_data = !name_contains(type, NAMES("event-stream", "grpc"));
     if (!issued_are_expected(&http->broker, http->head, response) ||
         !(is_data || issued_renew_login(&http->broker)))
         return OK;
     struct issued_filter *issued = ARENA_NEW(&http->base.arena, struct issued_filter, 1);
     if (!issued)
         return FAIL(ERR_MEMORY);
-    *issued = (struct issued_filter){ { &kind }, http };
+    *issued =
+        (struct issued_filter){ { &kind }, http, .is_labelled_page = name_contains(type, NAMES("/html")) };
     *out = &issued->filter;
     return OK;
 }
