@@ -190,6 +190,22 @@ def test_a_host_with_credentials_gets_them_and_cannot_echo_them(proxy, echo):
     assert read_frame(client.send(frame(TEXT, real[:3]))) == (TEXT, real[:3].encode())
 
 
+def test_a_control_frame_in_the_middle_of_an_echo_does_not_unmask_it(proxy, echo):
+    real = os.urandom(10).hex()
+    credential = {"name": "TOKEN", "from": {"env": "TOKEN"}, "placeholder": "stand-in", "hosts": [echo.host]}
+    proxy.start({"egress": {"allow": [echo.rule]}, "credentials": [credential]}, env={"TOKEN": real})
+
+    async def fragments():
+        [socket] = echo.server.websockets
+        yield f"you are {real[:7]}"
+        await socket.pong(f"still {real}")
+        yield real[7:]
+    echo.greeting = fragments()
+    client = upgraded(proxy, echo, Authorization="Bearer stand-in")
+    assert [read_frame(client), read_frame(client)] == [(PONG, b"still " + b"*" * 20),
+                                                        (TEXT, b"you are " + b"*" * 20)]
+
+
 def test_no_other_upgrade_is_let_through(proxy, origin):
     proxy.allow(origin)
     assert proxy.get(origin.url, {"Connection": "Upgrade", "Upgrade": "h2c"}).status == 200

@@ -10,10 +10,11 @@ enum {
     FRAGMENT_BYTES = 64 * KIB
 };
 
-/* Runs a filter over the payloads of the origin's frames, one message at a time. */
+/* Runs the mask of echoes over the payloads of the origin's frames, one message at a time. */
 struct frame_filter {
     struct filter base;
     struct filter *inner;
+    struct filter *inner_control; /* made for the first control frame, which may interrupt a message */
     struct websocket_reader reader;
     struct buf data, control;
     enum websocket_opcode opcode; /* of the next fragment */
@@ -116,12 +117,14 @@ static result put_frame(enum websocket_opcode opcode, bool is_final, struct buf 
 static result filter_control(struct frame_filter *filter, const struct websocket_piece *piece,
                              struct buf *out)
 {
-    if (piece->offset == 0)
-        TRY(filter_finish(filter->inner, &filter->data));
-    TRY(filter_feed(filter->inner, piece->payload, &filter->control));
+    const struct protocol *protocol =
+        &CONTAINER_OF(filter, struct websocket_protocol, response)->messages.base;
+    if (!filter->inner_control)
+        TRY(broker_filter_new(&protocol->http->broker, &filter->inner_control));
+    TRY(filter_feed(filter->inner_control, piece->payload, &filter->control));
     if (!piece->ends_frame)
         return OK;
-    TRY(filter_finish(filter->inner, &filter->control));
+    TRY(filter_finish(filter->inner_control, &filter->control));
     return put_frame(filter->reader.frame.opcode, true, &filter->control, out);
 }
 
@@ -160,6 +163,8 @@ static void destroy_response(struct filter *base)
 {
     struct frame_filter *filter = CONTAINER_OF(base, struct frame_filter, base);
     filter_free(filter->inner);
+    if (filter->inner_control)
+        filter_free(filter->inner_control);
     buf_free(&filter->data);
     buf_free(&filter->control);
 }
