@@ -150,19 +150,20 @@ static void note_match(const struct finding *finding, void *context)
     ((struct http_decision *)context)->is_clean = false;
 }
 
-/* Under a wildcard the client chooses the first labels, and looking them up would send them to the domain's
- * DNS.
- */
-static result judge_labels(struct http_decision *http)
+const char *head_scan_label_encoding(const struct url *url, const struct verdict *verdict)
 {
-    const struct rule *rule = http->verdict.rule;
-    const struct url *url = &http->head->url;
-    if (!http->verdict.allowed || !rule || !rule->wildcard)
-        return OK;
+    const struct rule *rule = verdict->rule;
+    if (!verdict->allowed || !rule || !rule->wildcard)
+        return NULL;
     slice name = host_name(&url->host);
     slice written = slice_take(url->host_text, name.len); /* base64 needs its letter case */
-    slice labels = slice_take(slice_equal_folded(written, name) ? written : name, name.len - rule->host.len);
-    const char *encoding = host_labels_encoding(labels);
+    return host_labels_encoding(
+        slice_take(slice_equal_folded(written, name) ? written : name, name.len - rule->host.len));
+}
+
+static result judge_labels(struct http_decision *http)
+{
+    const char *encoding = head_scan_label_encoding(&http->head->url, &http->verdict);
     if (!encoding)
         return OK;
     struct finding finding = { .pattern = "encoded-host-label", .layers = { encoding }, .layer_count = 1 };

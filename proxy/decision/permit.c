@@ -1,6 +1,7 @@
 #include "proxy/decision/permit.h"
 
 #include "proxy/credentials/given.h"
+#include "proxy/decision/head_scan.h"
 #include "proxy/decision/token_scope.h"
 
 struct permit {
@@ -147,11 +148,12 @@ static result judge_redirect(struct http_decision *http, const struct permit *pe
         http->base.denial.place = policy->redirects_place;
         return refused;
     }
-    if (!host_equal(&shown, permit->facts.host) || slice_equal(host_name(&shown), S(INTERNAL_HOST)))
+    struct verdict verdict = gate_verdict(http, policy, &permit->facts);
+    if (!host_equal(&shown, permit->facts.host) || slice_equal(host_name(&shown), S(INTERNAL_HOST)) ||
+        head_scan_label_encoding(permit->redirect, &verdict))
         return decision_refuse(&http->base, REASON_REDIRECT_NOT_ALLOWED, NULL,
                                "%s redirected to %s, which is never looked up", http->head->url.host.name,
                                shown.name);
-    struct verdict verdict = gate_verdict(http, policy, &permit->facts);
     if (verdict_passes(&verdict))
         return OK;
     http->base.denial = gate_explain(http, policy, &permit->facts, &verdict);

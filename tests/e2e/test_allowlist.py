@@ -129,6 +129,14 @@ def test_a_redirect_to_an_unlisted_host_is_refused_at_once(proxy, dns, any_origi
     assert dns.names == {"ok.test"}
 
 
+def test_a_redirect_has_no_text_looked_up_under_a_wildcard(proxy, dns, origin):
+    proxy.allow(origin, "*.wide.test")
+    url = f"https://{b'the third quarter figures'.hex()}.wide.test/"
+    origin.fallback = Response(302, headers={"Location": url})
+    assert (proxy.get(url).reason, proxy.get(origin.url).reason) == ("secret_found", "redirect_not_allowed")
+    assert dns.names == {"ok.test"}
+
+
 def test_an_allowed_redirect_is_handed_on_and_never_followed(proxy, origin, tls_origin):
     proxy.allow(origin.rule(paths=["/open/**"]), tls_origin)
     for location, status in [(tls_origin.url + "/file", 307), ("next", 307), ("../shut", 403)]:
