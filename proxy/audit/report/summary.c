@@ -189,6 +189,8 @@ static slice rule_for(const struct event *event, struct advice *advice)
     struct host host;
     struct facts facts = { .host = &host };
     enum reason reason = event->reason;
+    if (event->tool.len > 0) /* a tool's own requests do not follow egress.allow */
+        return S("");
     if (reason == REASON_REDIRECT_NOT_ALLOWED || event->relay_host.len > 0) {
         reason = REASON_HOST_NOT_ALLOWED;
     } else {
@@ -213,7 +215,8 @@ static result enter_refusal(struct summary *summary, const struct event *event, 
 {
     slice reason = slice_of(reason_name(event->reason));
     TRY(enter(summary, event, &(struct entry){ REASONS, count_of(event), 1, { reason } }));
-    if (host.len == 0 || !is_about_destination(event->reason))
+    /* A tool call's host is the API's or the MCP server's, and was not what was refused. */
+    if (host.len == 0 || !is_about_destination(event->reason) || event->action == EVENT_TOOL_CALL)
         return OK;
     host = refused_host(event, host);
     struct advice advice;

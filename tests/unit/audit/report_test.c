@@ -52,6 +52,18 @@ TEST(a_refused_redirect_is_listed_under_where_it_pointed)
     CHECK_TEXT(first_cell(summary, "refused_hosts", "rule"), "elsewhere.test");
 }
 
+TEST(no_egress_rule_is_offered_for_what_a_tool_was_refused)
+{
+    struct event call = { EVENT_TOOL_CALL, .reason = REASON_PATH_NOT_ALLOWED, .host = S("bailiff.internal"),
+                          .tool = S("read_file") };
+    struct event fetch = { EVENT_REQUEST, .reason = REASON_HOST_NOT_ALLOWED, .host = S("elsewhere.test"),
+                           .tool = S("web_fetch") };
+    json_auto_t *of_call = summary_of(&call, 1), *of_fetch = summary_of(&fetch, 1);
+    CHECK_NUMBER(json_array_size(json_object_get(json_object_get(of_call, "refused_hosts"), "rows")), 0);
+    CHECK_TEXT(first_cell(of_fetch, "refused_hosts", "host"), "elsewhere.test");
+    CHECK_TEXT(first_cell(of_fetch, "refused_hosts", "rule"), "");
+}
+
 TEST(a_table_forgets_only_past_its_limit)
 {
     CLEANUP(ranking_free) struct ranking ranking = { 0 };
