@@ -3,6 +3,7 @@
 #include "proxy/tools/converter.h"
 
 #include "base/memory.h"
+#include "proxy/pep/document/charset.h"
 #include "proxy/pep/document/html.h"
 #include "proxy/privsep/confine.h"
 #include "proxy/privsep/ipc.h"
@@ -57,7 +58,13 @@ static result convert_confined(const struct document_source *source, struct docu
     if (setrlimit(RLIMIT_CPU, &(struct rlimit){ seconds, seconds }) != 0)
         return system_failed("cannot limit the converter", problem);
     TRY(syscall_filter_load(FILTER_FOR_CONVERTER, problem));
-    return html_to_text(source, out, problem);
+    if (source->format != DOCUMENT_LEGACY_TEXT)
+        return html_to_text(source, out, problem);
+    out->text.limit = DOCUMENT_TEXT_MAX_BYTES;
+    result outcome = charset_decode_page(source->bytes, source->content_type, &out->text);
+    return outcome.code == ERR_MISSING
+               ? problem_set(problem, ERR_MISSING, "this system cannot decode its character set")
+               : outcome;
 }
 
 /* The child frees nothing, since it exits. */

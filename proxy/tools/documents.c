@@ -1,6 +1,14 @@
 /* Turns the HTML and PDF that a tool gave into text. */
 #include "proxy/pep/document/embedded.h"
+#include "proxy/pep/json/unicode.h"
 #include "proxy/tools/tool_run_private.h"
+
+/* Some servers label every file as text, so one with a NUL is left alone. */
+static bool is_legacy_text(slice media_type, slice parameters, slice bytes)
+{
+    return slice_starts_folded(media_type, S("text/")) && slice_find_byte(parameters, '=') != NOT_FOUND &&
+           !unicode_is_valid(bytes) && slice_find_byte(bytes, 0) == NOT_FOUND;
+}
 
 static enum document_format format_of(const struct tool_run *run)
 {
@@ -12,7 +20,10 @@ static enum document_format format_of(const struct tool_run *run)
         return document_format_of_file(run->target, output);
     if (run->tool->kind != TOOL_WEB_FETCH && !tool_result->is_untrusted)
         return DOCUMENT_NONE;
-    return document_format_of(slice_trim(slice_split(&type, ';')), output);
+    slice media_type = slice_trim(slice_split(&type, ';'));
+    enum document_format format = document_format_of(media_type, output);
+    return format == DOCUMENT_NONE && is_legacy_text(media_type, type, output) ? DOCUMENT_LEGACY_TEXT
+                                                                               : format;
 }
 
 /* The bytes are never given in place of the text: a page could then show what it hides by being costly. */
@@ -37,7 +48,7 @@ result documents_convert(struct tool_run *run)
             problem.text);
     if (!document_replaces(source.format, document))
         return OK;
-    tool_result->format = source.format;
+    tool_result->format = source.format == DOCUMENT_LEGACY_TEXT ? DOCUMENT_NONE : source.format;
     buf_wipe(&tool_result->output);
     return tool_run_keep(run, buf_slice(&text));
 }

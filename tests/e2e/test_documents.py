@@ -34,6 +34,8 @@ def test_web_fetch_gives_a_pages_text_and_counts_the_rest(proxy, origin):
     origin.routes["/source"] = Response(200, PAGE, {"Content-Type": "text/plain"})
     origin.routes["/koi"] = Response(404, "<p>нет".encode("koi8-r"),
                                      {"Content-Type": "text/html; charset=koi8-r"})
+    origin.routes["/csv"] = Response(200, "名前,値\n".encode("shift_jis") + b"a,1",
+                                     {"Content-Type": "text/csv; charset=Shift_JIS"})
     origin.routes["/deep"] = Response(200, "<span>" * 3000, HTML)
     proxy.allow(origin, tools={"web_fetch": {"allow_domains": [origin.rule()]}})
     answer = fetch(proxy, origin.url + "/old")
@@ -42,6 +44,7 @@ def test_web_fetch_gives_a_pages_text_and_counts_the_rest(proxy, origin):
                                   "script_bytes": len(".a{opacity:0}run()")}
     assert body_of(fetch(proxy, origin.url + "/source")["result"]) == PAGE
     assert body_of(fetch(proxy, origin.url + "/koi")["result"]) == "нет"
+    assert body_of(fetch(proxy, origin.url + "/csv")["result"]) == "名前,値\na,1"
     refusal = fetch(proxy, origin.url + "/deep")
     assert refusal["reason"] == "limit_exceeded" and "tools.web_fetch.raw" in json.dumps(refusal)
     assert proxy.get(origin.url + "/docs/page").text == PAGE

@@ -10,6 +10,7 @@ enum document_format {
     DOCUMENT_HTML,
     DOCUMENT_MARKUP, /* starts and ends with a tag, as both a mail's body and a README may */
     DOCUMENT_PDF,
+    DOCUMENT_LEGACY_TEXT, /* plain text in a declared character set other than UTF-8 */
 };
 
 struct document_source {
