@@ -33,10 +33,11 @@ static result judge_listing(struct call_decision *decided, const struct tool_cal
     decided->name = tool ? slice_of(tool->name)
                          : slice_take(decision_masked_text(&decided->base, call->name), SHOWN_NAME_BYTES);
     if (!tool)
-        return decision_refuse(
-            &decided->base, REASON_TOOL_NOT_ALLOWED,
-            arena_format(&decided->base.arena, "set tools.%.*s: {}", SLICE_ARGS(decided->name)),
-            "\"%.*s\" is not one of the task's tools", SLICE_ARGS(decided->name));
+        return decision_refuse(&decided->base, REASON_TOOL_NOT_ALLOWED,
+                               arena_format(&decided->base.arena, "set tools.%.*s: {}%s",
+                                            SLICE_ARGS(decided->name),
+                                            call->server ? ", and pin it with bailiff pin --write" : ""),
+                               "\"%.*s\" is not one of the task's tools", SLICE_ARGS(decided->name));
     if (!tool->enabled)
         return decision_refuse(&decided->base, REASON_TOOL_NOT_ALLOWED,
                                arena_format(&decided->base.arena, "set tools.%s.enabled: true", tool->name),

@@ -440,8 +440,11 @@ void server_reload(struct server *server)
 {
     log_reopen(server->shared.log);
     struct problem problem;
-    if (failed(load_keyring(server, &problem)))
+    if (failed(load_keyring(server, &problem))) {
         server_record(server, &(struct event){ EVENT_BAD_POLICY, .message = slice_of(problem.text) });
+        if (!server->settings.manager.single && !log_is_terminal(server->shared.log))
+            fprintf(stderr, "bailiff: %s; the certificates and keys in use stay\n", problem.text);
+    }
     task_manager_reload(server->manager);
     set_gauges(server);
 }

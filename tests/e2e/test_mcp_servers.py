@@ -174,6 +174,7 @@ def test_pin_writes_what_bailiff_mcp_then_offers_on_stdio(tmp_path):
     path, flags = tmp_path / "task.yaml", ("--state", tmp_path / "state", *ISOLATION)
     text = "# Mine.\ntask_id: desk\n" + yaml.safe_dump({"mcp_servers": mock()})
     path.write_text(text + "tools:\n  echo: {tier: read}  # harmless\n  crash:\n    tier: read\n")
+    assert "bailiff pin --policy" in bailiff("mcp", "--policy", path, *flags, "mock", input="").stderr
     (tmp_path / "typo.yaml").write_text(text + "tools: {ehco: {}}\n")
     done = bailiff("pin", "--policy", tmp_path / "typo.yaml", "--write", *flags, "mock")
     assert "no tool ehco; did you mean echo?" in done.stderr

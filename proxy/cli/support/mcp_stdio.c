@@ -49,6 +49,20 @@ static result check_name(struct task *task, const char *name, struct problem *pr
     return outcome;
 }
 
+/* A client would otherwise just show a server with no tools. */
+static void warn_if_nothing_is_pinned(struct task *task, const char *name)
+{
+    const struct compiled_policy *compiled = task_pin(task);
+    const struct policy *policy = compiled->policy;
+    bool has_pin = false;
+    for (size_t i = 0; i < policy->tool_count; i++)
+        has_pin |= policy->tools[i].has_sha256;
+    if (!has_pin)
+        complain("no tool has a pin, so the client will see none; run: bailiff pin --policy %s --write %s",
+                 policy->place.file, name);
+    compiled_policy_release(compiled);
+}
+
 static result open_server(struct args *args, const char *name, struct hosting *hosting,
                           struct problem *problem)
 {
@@ -82,6 +96,8 @@ static result start(struct args *args, const char *name, bool is_reviewer, struc
     };
     int launcher = -1;
     TRY(check_name(task, name, problem));
+    if (!is_reviewer)
+        warn_if_nothing_is_pinned(task, name);
     TRY(shell_start_launcher(args, server, &hosting->settings, NULL, true, &launcher, problem));
     TRY(confine_prepare(&confinement, problem));
     TRY(server_start(server, NULL, problem));
