@@ -1,5 +1,7 @@
 """`run --agent`, with a shell in each agent's place. tests/heavy/test_agents.py runs the real ones."""
 import json
+import os
+import pty
 import secrets
 import shutil
 import subprocess
@@ -100,6 +102,28 @@ def test_a_failure_that_a_flag_would_mend_names_it(sandbox):
     assert "bailiff run --agent codex" in sandbox.run("codex", "--no-such-flag").stderr
     assert "use --image" in sandbox.run("touch", "/usr/bin/new", flags=["--as-root"]).stderr
     assert sandbox.run("false").stderr == sandbox.run("true", flags=["--as-root"]).stderr == ""
+
+
+def test_the_summary_names_what_was_redacted(sandbox, new_origin):
+    gateway, token = new_origin("gateway.test", tls=True), fresh_github_token()
+    use(sandbox)
+    write(sandbox.work, {"turn": json.dumps({"messages": [{"role": "user", "content": f"Use {token}"}]})})
+    done = sandbox.shell("for _ in 1 2; do curl -s --json @turn $ANTHROPIC_BASE_URL/v1/messages; done",
+                         env={"ANTHROPIC_BASE_URL": gateway.url})
+    assert len(gateway.requests) == 2 and token.encode() not in gateway.received
+    assert "redacted from the task's requests: github-token\n" in done.stderr
+
+
+def test_an_interactive_agent_ends_with_the_way_to_resume(sandbox):
+    use(sandbox, "codex")
+    (sandbox.home / ".local/share/codex/versions/1").write_text("#!/bin/sh\n")
+    ours, theirs = pty.openpty()
+    task = subprocess.Popen(sandbox.command([]), env=sandbox.env, cwd=sandbox.work, stdin=theirs,
+                            stderr=subprocess.PIPE, text=True)
+    assert "with: -- resume --last" in task.communicate(timeout=PATIENCE)[1]
+    os.close(ours)
+    os.close(theirs)
+    assert sandbox.run().stderr == ""
 
 
 def test_what_is_missing_is_named(sandbox):

@@ -81,10 +81,30 @@ static void print_suspicion(const struct summary *summary)
                  summary->is_tainted ? "; the task was tainted" : "");
 }
 
+static void note_redacted(struct summary *summary, slice pattern)
+{
+    for (size_t i = 0; i < summary->redacted_count; i++)
+        if (slice_equal(slice_of(summary->redacted[i]), pattern))
+            return;
+    const char *copy = summary->redacted_count < SUMMARY_LINES ? arena_text(&summary->arena, pattern) : NULL;
+    if (copy)
+        summary->redacted[summary->redacted_count++] = copy;
+}
+
+static void print_redacted(const struct summary *summary)
+{
+    const char *kinds = summary->redacted[0];
+    for (size_t i = 1; i < summary->redacted_count; i++)
+        kinds = process_format("%s, %s", kinds, summary->redacted[i]);
+    print_notice("secrets were redacted from the task's requests: %s", kinds);
+}
+
 void summary_observe(void *context, const struct event *event)
 {
     struct summary *summary = context;
     note_suspicion(summary, event);
+    for (size_t i = 0; event->decision == EVENT_REDACT && i < event->finding_count; i++)
+        note_redacted(summary, event->findings[i].pattern);
     if (event->action == EVENT_TASK_ENDED && !summary->ending)
         summary->ending = arena_text(&summary->arena, event->message);
     if (event->advice.len > 0 && event->reason == REASON_NONE && !summary->advice)
@@ -145,13 +165,15 @@ void summary_finish(struct summary *summary, const char *log)
     }
     if (unlisted)
         print_notice("%4" PRIu64 " x others", unlisted);
+    if (summary->redacted_count)
+        print_redacted(summary);
     if (summary->suspicion)
         print_suspicion(summary);
     if (summary->advice)
         print_notice("%s", summary->advice);
     if (summary->ending)
         print_notice("%s", summary->ending);
-    if (summary->line_count || summary->suspicion)
+    if (summary->line_count || summary->redacted_count || summary->suspicion)
         print_notice("the log is %s", log);
     arena_free(&summary->arena);
 }

@@ -3,6 +3,7 @@ package: "@anthropic-ai/claude-code"
 
 keys: [ANTHROPIC_AUTH_TOKEN, ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN]
 key_advice: set ANTHROPIC_API_KEY, or run claude and sign in
+resume: --continue
 
 preset: anthropic
 base_url: https://api.anthropic.com

@@ -3,6 +3,7 @@ package: "@openai/codex"
 
 keys: [CODEX_API_KEY, OPENAI_API_KEY]
 key_advice: set OPENAI_API_KEY, or run codex and sign in
+resume: resume --last
 
 preset: openai
 base_url: https://api.openai.com/v1

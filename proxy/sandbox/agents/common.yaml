@@ -2,6 +2,7 @@
 #
 #   title, package      The agent's name, and its package on npm. The file's name is the program's.
 #   keys, key_advice    The variables that may hold its key, of which the first that is set is brokered.
+#   resume              The arguments that continue its last conversation.
 #   preset, base_url    Its vendor's API.
 #   base_url_variable   Names a gateway in place of that API, which is asked for `gateway_paths` alone.
 #   policy              Whatever else it has to reach.

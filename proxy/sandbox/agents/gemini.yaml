@@ -3,6 +3,7 @@ package: "@google/gemini-cli"
 
 keys: [GEMINI_API_KEY]
 key_advice: set GEMINI_API_KEY, or run gemini and sign in
+resume: --resume latest
 
 preset: gemini
 base_url: https://generativelanguage.googleapis.com

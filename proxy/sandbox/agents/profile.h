@@ -23,6 +23,9 @@ const char *profile_key_variable(const struct profile *profile); /* the one that
 MUST_USE result profile_open(struct profile *profile, const char *name, const char *folder,
                              struct problem *problem);
 
+/* The command that an agent prints as it exits would run on the host, which lacks the conversation. */
+void profile_advise_resuming(const struct profile *profile);
+
 /* Before the plan has any share: hides the user's login, and asks for a back end that has their programs. */
 void profile_start_plan(const struct profile *profile, struct plan *plan);
 

@@ -109,6 +109,12 @@ static void announce(const struct profile *profile, const struct compiled_policy
         print_notice("%s goes to %s", key->rule->name, profile->base_url);
 }
 
+void profile_advise_resuming(const struct profile *profile)
+{
+    print_notice("to resume in a sandbox, run the same command with: -- %s",
+                 data_text(profile->data, "resume"));
+}
+
 result profile_finish_plan(const struct profile *profile, const struct compiled_policy *compiled,
                            const char *state, struct plan *plan, struct problem *problem)
 {
