@@ -199,6 +199,8 @@ void sandbox_begin(struct sandbox *sandbox)
     memset(&start, 0, sizeof start);
     start.pids = plan->pids;
     start.return_bytes = plan->return_bytes;
+    start.file_mask = umask(S_IRWXG | S_IRWXO);
+    umask(start.file_mask);
     start.as_root = plan->as_root;
     start.lacks_signal_keys = plan->backend->lacks_signal_keys;
     clock_gettime(CLOCK_REALTIME, &start.now);

@@ -191,3 +191,10 @@ def test_what_the_task_left_beside_the_work_folder_is_named(sandbox):
     assert sandbox.shell(caches, flags=flags).stderr == ""
     done = sandbox.shell("echo a > ../README; mkdir -p ~/fix/src; echo a > ~/fix/src/a", flags=flags)
     assert "not brought back: ~/fix, ~/project/README (outside the work folder" in done.stderr
+
+
+@pytest.mark.parametrize("mask", [0o077, 0o002])
+def test_new_files_follow_the_users_umask(sandbox, mask):
+    sandbox.shell("mkdir folder; touch folder/file", umask=mask)
+    modes = [stat.S_IMODE((sandbox.work / name).stat().st_mode) for name in ("folder", "folder/file")]
+    assert modes == [0o777 & ~mask, 0o666 & ~mask]

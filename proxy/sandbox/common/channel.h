@@ -84,6 +84,7 @@ struct frame_share {
 
 struct frame_start {
     uint64_t pids, return_bytes;
+    mode_t file_mask; /* the user's umask, since the command's files become theirs */
     bool as_root;
     bool lacks_signal_keys; /* the sandbox's terminals do not turn Ctrl-C into a signal */
     struct timespec now;

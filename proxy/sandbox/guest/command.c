@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -98,6 +99,7 @@ static _Noreturn void become_command(const struct command *command)
             tcsetpgrp(number, getpid());
     }
     confine(agent);
+    umask(agent->start.file_mask);
     need(chdir(agent->folder) == 0, "cannot enter %s", agent->folder);
     /* Reset only the signals that the agent changed: on gVisor each call adds 0.05 ms to the start. */
     signal(SIGPIPE, SIG_DFL);

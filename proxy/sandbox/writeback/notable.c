@@ -11,7 +11,6 @@
 EMBEDDED(notable_list)
 
 #define AGENTS_HEADING "an editor's or agent's setting"
-#define WORK_TREES ".claude/worktrees/" /* whole checkouts, not settings */
 
 /* Whether `pattern` fits a run of whole names in the path. */
 static bool fits(const char *pattern, const char *path)
@@ -20,6 +19,15 @@ static bool fits(const char *pattern, const char *path)
         if (fnmatch(pattern, part, FNM_CASEFOLD | FNM_PATHNAME | FNM_LEADING_DIR) == 0)
             return true;
     return false;
+}
+
+/* Agents keep work trees among their settings. Those are whole checkouts, judged from their own top. */
+static const char *in_checkout(const char *path)
+{
+    for (const char *const *folder = WORDS(".claude/worktrees/", ".gemini/worktrees/"); *folder; folder++)
+        if (slice_starts(slice_of(path), slice_of(*folder)))
+            return path + strlen(*folder);
+    return path;
 }
 
 /* The heading that the path is listed under; or NULL. */
@@ -48,10 +56,8 @@ static bool is_in_package(const char *path)
 /* Of a package's file, only the path up to the packages' folder counts. */
 bool notable_steers_agents(const char *path)
 {
-    if (slice_starts(slice_of(path), S(WORK_TREES)))
-        path += strlen(WORK_TREES);
     char outer[2 * PATH_MAX];
-    slice whole = slice_of(path);
+    slice whole = slice_of(in_checkout(path));
     size_t len = size_min(slice_find(whole, S("site-packages/")), slice_find(whole, S("node_modules/")));
     snprintf(outer, sizeof outer, "%.*s", SLICE_ARGS(slice_take(whole, len)));
     return slice_equal(slice_of(look_up(outer)), S(AGENTS_HEADING));
@@ -86,7 +92,7 @@ void merge_note_if_notable(struct merge *merge, const char *path, const struct t
     const char *inner = path_below(path, merge->target->folder);
     if (is_in_package(inner))
         return;
-    const char *what = look_up(inner);
+    const char *what = look_up(in_checkout(inner));
     if (!what && staged && is_policy(staged))
         what = "a policy for Bailiff";
     if (!what && staged && hides_a_command(merge, path, staged))
