@@ -97,6 +97,50 @@ def test_aws_signing(proxy, countdown, tls_origin, kind):
         assert request.body == signed
 
 
+def test_a_bound_host_never_shows_a_real_value(proxy, countdown, tls_origin):
+    """In an issued token, a stored file or a range. The credential goes in a field."""
+    real, issued = secrets.token_hex(16), secrets.token_hex(16)
+    stored = {"Last-Modified": "Fri, 01 Jan 2027 00:00:00 GMT", "Accept-Ranges": "bytes"}
+    packed = gzip.compress(b"some words")
+    tls_origin.routes.update({
+        "/token": Response(200, json.dumps({"access_token": issued}), {"Content-Type": "application/json"}),
+        "/stored": Response(200, packed, {**stored, "Content-Encoding": "gzip"}),
+        "/range": Response(206, f"<{real}>", {**stored, "Content-Range": "bytes 0-33/34"})})
+    countdown.start(proxy, {"egress": {"allow": [tls_origin.rule()]}, "credentials": [
+        {"name": "KEY", "from": {"env": "REAL"}, "hosts": [tls_origin.host], "placeholder": "stand-in",
+         "in": [{"field": "client_secret"}]}]}, env={"REAL": real})
+
+    def story(_):
+        answer = proxy.post(tls_origin.url + "/token", "a=b&client_secret=stand-in",
+                            {"Content-Type": "application/x-www-form-urlencoded"})
+        assert issued not in answer.text and passed(answer).json()["access_token"]
+        body = passed(proxy.get(tls_origin.url + "/stored")).body
+        assert body == packed or (countdown.has_failed() and body == b"some words")
+        assert passed(proxy.get(tls_origin.url + "/range", {"Range": "bytes=0-4"}), 206).text == "<****"
+    countdown.sweep(proxy, story, reset(proxy))
+    assert {request.body for request in tls_origin.requests} == {b"", f"a=b&client_secret={real}".encode()}
+
+
+def test_an_answer_that_arrives_is_charged_its_tokens(proxy, countdown, origin):
+    events = 'data: {"usage": {"input_tokens": 30, "output_tokens": 40}}\n\ndata: [DONE]\n\n'
+    origin.fallback = Response(200, events, {"Content-Type": "text/event-stream"})
+    countdown.start(proxy, {"egress": {"allow": [origin.rule()]}, "limits": {"llm_tokens": 50}})
+
+    def story(_):
+        assert passed(proxy.post(origin.url + "/v1/messages", '{"model": "a"}')).text == events
+        refused(proxy.post(origin.url + "/v1/messages", '{"model": "a"}'), "limit_exceeded")
+    countdown.sweep(proxy, story, reset(proxy))
+
+
+def test_sanitizing(proxy, countdown, origin):
+    countdown.start(proxy, {"egress": {"allow": [origin.rule()]}})
+
+    def story(_):
+        text = passed(proxy.post(f"{API}/sanitize", "*Notes* ![a](https://unlisted.test/b) <img src=c>")).text
+        assert "Notes" in text and "](https://unlisted.test" not in text
+    countdown.sweep(proxy, story)
+
+
 def check_listing(response, names):
     assert [each["name"] for each in result_of(response)["tools"]] == names
 
