@@ -69,13 +69,23 @@ static void compare_cut(const struct scan_case *scan_case, const struct trial *w
         CHECK_SLICE(buf_slice(&cut.released), buf_slice(&whole->released));
 }
 
+/* An escape amid binary data is decoded only if text is near, which is judged by 64 bytes from a block's
+ * start. Its window shows no other token, but may show a value in a place where it passes for a password. */
+static bool is_by_chance(const struct trial *trial, slice body)
+{
+    const struct finding *finding = &trial->finding;
+    return trial->finding_count > 0 && finding->spec && finding->spec->is_fallback &&
+           finding->layer_count > 1 && slice_find_byte(body, 0) != NOT_FOUND;
+}
+
 /* Small blocks stand for edges anywhere in a long body. */
 static void compare_small_blocks(const struct scan_case *scan_case, const struct trial *whole)
 {
     CLEANUP(trial_free) struct trial cut =
         trial_even(scan_case->options, scan_case->body, scan_case->piece_size);
     check_released(&cut, scan_case->options, scan_case->body);
-    if (secrets_cost_too_much(whole, &cut))
+    if (secrets_cost_too_much(whole, &cut) || is_by_chance(whole, scan_case->body) ||
+        is_by_chance(&cut, scan_case->body))
         return;
     check_same_verdict(whole, &cut);
     if (whole->code == ERR_NONE)
