@@ -104,7 +104,7 @@ slice issued_latest_value(const struct compiled_policy *compiled, const struct c
     return credential->value;
 }
 
-static const struct credential *credential_named(const struct compiled_policy *compiled, slice name)
+const struct credential *issued_credential_named(const struct compiled_policy *compiled, slice name)
 {
     for (size_t i = 0; i < compiled->credential_count; i++)
         if (slice_equal(slice_of(compiled->credentials[i].rule->name), name))
@@ -114,7 +114,7 @@ static const struct credential *credential_named(const struct compiled_policy *c
 
 static result renew(const struct broker_state *broker, slice name, slice token, struct buf *out)
 {
-    const struct credential *credential = credential_named(broker->compiled, name);
+    const struct credential *credential = issued_credential_named(broker->compiled, name);
     if (!credential)
         return FAIL(ERR_MISSING);
     struct runtime_secret secret = { credential->rule->name, credential->value, credential->placeholder };

@@ -13,6 +13,9 @@ bool issued_are_expected(const struct broker_state *broker, const struct http_he
  */
 bool issued_renew_login(const struct broker_state *broker);
 
+const struct credential *issued_credential_named(const struct compiled_policy *compiled,
+                                                 slice name); /* or NULL */
+
 /* These put placeholders in place of the tokens. After a failure the response must not be passed on. */
 MUST_USE result issued_replace_in_head(const struct broker_state *broker, struct http_head *response);
 MUST_USE result issued_replace_in_body(const struct broker_state *broker, slice body, struct buf *out);

@@ -61,6 +61,7 @@ struct http_decision {
     bool is_mcp, overrides_method;
     bool is_upgraded;         /* the origin has agreed to a WebSocket */
     bool asks_approval;       /* approval is required already, so a later taint changes nothing */
+    bool is_login_renewal;    /* the body is a plain refresh of the login */
     slice dropped;            /* the names of dropped parameters, joined by commas */
     slice mcp_server_methods; /* what an MCP server asked of the client, joined by commas */
     slice redirect_host;

@@ -3,6 +3,7 @@
 #include "proxy/decision/approval/approval.h"
 #include "proxy/decision/credential_fields.h"
 #include "proxy/decision/head_scan.h"
+#include "proxy/decision/login_renewal.h"
 #include "proxy/decision/services/service.h"
 #include "proxy/decision/tools/mcp.h"
 #include "proxy/exchange/exchange_private.h"
@@ -70,6 +71,7 @@ static result add_credential_filters(struct exchange *exchange)
     struct http_decision *http = &exchange->http;
     if (!http->broker.bound)
         return OK;
+    TRY(add_check(exchange, login_renewal_check(http)));
     if (!exchange->protocol->kind->is_checksummed)
         TRY(add_check(exchange, credential_fields_check(http)));
     bool may_change = http->verdict.treatment.redact || patterns_may_redact(gate_latest(http)->patterns) ||
@@ -298,6 +300,7 @@ static result add_credentials(struct exchange *exchange)
 {
     struct http_decision *http = &exchange->http;
     TRY(broker_swap(&http->broker, http->head));
+    TRY(login_renewal_judge(http));
     TRY(aws_signing_start(http, &exchange->request_filters));
     return broker_advise(&http->broker, http->head, buf_slice(&exchange->request_filters.out));
 }

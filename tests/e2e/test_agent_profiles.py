@@ -20,6 +20,8 @@ CALLS = {
                "X-Goog-Api-Key"),
 }
 STATUS = "curl -so /dev/null -w '%{http_code} '"
+TOKEN_URL = "https://platform.claude.com/v1/oauth/token"
+READ_REFRESH_TOKEN = """token=$(grep -o 'refreshToken": "[^"]*' ~/.claude/.cred*.json | cut -d '"' -f 3)"""
 
 
 def fresh_key():
@@ -227,19 +229,41 @@ def test_settings_come_in_without_secrets_or_the_login(sandbox):
     assert "CLAUDE.md" in mounted and ".credentials.json" not in mounted
 
 
-@pytest.mark.parametrize("ending", ["kill $!; echo gone; read -r go", "echo gone"], ids=["client", "task"])
-def test_a_renewed_login_is_saved_though_its_client_has_gone(network, sandbox, public_origin, ending):
+def sign_in(sandbox):
     use(sandbox)
     del sandbox.env["ANTHROPIC_API_KEY"]
-    file, new = sandbox.home / ".claude/.credentials.json", fresh_key()
+    file = sandbox.home / ".claude/.credentials.json"
     write(file.parent, {file.name: json.dumps({"claudeAiOauth": {"accessToken": fresh_key(),
                                                                  "refreshToken": fresh_key()}})})
+    return file
+
+
+def test_no_other_grant_replaces_the_users_login(network, sandbox, public_origin):
+    file, issuer = sign_in(sandbox), public_origin("platform.claude.com")
+    before, theirs = file.read_text(), "grant_type=authorization_code&code=theirs"
+    issuer.fallback = Response(200, json.dumps({"access_token": fresh_key(), "refresh_token": fresh_key()}))
+    own = "grant_type=refresh_token&refresh_token=$token"
+    as_json = '{"grant_type": "refresh_token", "refresh_token": "\'$token\'"%s}'
+    requests = [f'-d "{theirs}&refresh_token=$token"', f'-d "{own}&{theirs}"', f'-d "{own};{theirs}"',
+                f'-d "{own}&refreshToken=theirs"', f'-d "{own}" --url-query code=theirs',
+                f'-d "{theirs}" -H "X-Api-Key: $token"', f'-X POST -b "a=$token" --url-query "+{theirs}"',
+                "--json '%s'" % as_json % ', "GRANT_TYPE": "authorization_code"',
+                "-d '%s'" % as_json % f', "a": "&{theirs}&"']
+    done = sandbox.shell(READ_REFRESH_TOKEN + "".join(f"; {STATUS} {each} {TOKEN_URL}" for each in requests))
+    assert (done.stdout, issuer.requests, file.read_text()) == ("403 " * len(requests), [], before)
+    done = sandbox.shell(f"{READ_REFRESH_TOKEN}; {STATUS} --json '{as_json % ''}' {TOKEN_URL}")
+    assert done.stdout == "200 " and file.read_text() != before
+
+
+@pytest.mark.parametrize("ending", ["kill $!; echo gone; read -r go", "echo gone"], ids=["client", "task"])
+def test_a_renewed_login_is_saved_though_its_client_has_gone(network, sandbox, public_origin, ending):
+    file, new = sign_in(sandbox), fresh_key()
     issuer, asked, go = public_origin("platform.claude.com"), threading.Event(), threading.Event()
     issuer.fallback = lambda request: asked.set() or go.wait(PATIENCE) and Response(
         200, json.dumps({"access_token": fresh_key(), "refresh_token": new}))
     task = sandbox.begin(f"""
-        token=$(grep -o 'refreshToken": "[^"]*' ~/.claude/.credentials.json | cut -d '"' -f 3)
-        curl -s -d "refresh_token=$token" https://platform.claude.com/v1/oauth/token >/dev/null &
+        {READ_REFRESH_TOKEN}
+        curl -s -d "grant_type=refresh_token&refresh_token=$token" {TOKEN_URL} >/dev/null &
         read -r asked; {ending}""")
     assert asked.wait(PATIENCE)
     print(file=task.stdin, flush=True)
