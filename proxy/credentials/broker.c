@@ -468,6 +468,7 @@ result broker_swap(struct broker_state *broker, struct http_head *request)
     if (broker->signer)
         note_swap(&pass, broker->signer->rule->name);
     TRY(offer_readable_codings(request));
+    TRY(issued_ask_for_json(broker, request));
     if (!has_signed_range(&pass))
         TRY(byte_range_widen(request, &broker->range));
     broker->may_issue = broker->verified && asks_for_token(&pass);

@@ -43,9 +43,9 @@ static bool is_plain_read(const struct http_head *request)
 
 /* An API's own way to make a token, such as Kubernetes' .../NAME/token, Google's NAME:generateAccessToken or
  * Vault's token/create, which takes PUT too. */
-static bool may_create_token(const struct http_head *request, const struct http_head *response)
+static bool may_create_token(const struct http_head *request)
 {
-    if (is_plain_read(request) || !name_ends_with(http_head_media_type(response), NAMES("json")))
+    if (is_plain_read(request))
         return false;
     struct path_readings readings;
     path_readings_start(&readings, request->url.path);
@@ -54,6 +54,17 @@ static bool may_create_token(const struct http_head *request, const struct http_
             if (name_ends_with(slice_split(&rest, '/'), NAMES("token", "tokens")))
                 return true;
     return false;
+}
+
+/* Kubernetes answers in whichever of its formats is asked for, and a token is found only in its JSON. */
+result issued_ask_for_json(const struct broker_state *broker, struct http_head *request)
+{
+    slice accepted;
+    TRY(http_head_join(request, S("accept"), &accepted));
+    bool changes = broker->swapped[0] &&
+                   name_contains(accepted, NAMES("yaml", "cbor", "kubernetes.protobuf")) &&
+                   may_create_token(request);
+    return changes ? http_head_set(request, S("Accept"), S("application/json")) : OK;
 }
 
 /* A token for another host, which the credential need not be bound to, stays as it is. */
@@ -65,7 +76,7 @@ bool issued_are_expected(const struct broker_state *broker, const struct http_he
     return broker->swapped[0] && response->status / 100 == 2 && !is_file &&
            !path_gives_storage_token(request->url.path) &&
            (broker->may_issue || issued_renew_login(broker) || may_ask_for_token(request) ||
-            may_create_token(request, response));
+            (name_ends_with(http_head_media_type(response), NAMES("json")) && may_create_token(request)));
 }
 
 bool issued_renew_login(const struct broker_state *broker)

@@ -5,6 +5,9 @@
 
 #define ISSUED_TOKENS_MAX 32 /* for each credential */
 
+/* Once the head's placeholders are swapped. */
+MUST_USE result issued_ask_for_json(const struct broker_state *broker, struct http_head *request);
+
 /* Whether the response to this request, once it has been sent, may hold such tokens. */
 bool issued_are_expected(const struct broker_state *broker, const struct http_head *request,
                          const struct http_head *response);

@@ -142,6 +142,17 @@ def test_no_way_of_asking_for_a_token_brings_the_real_one(proxy, tls_origin, rea
     assert tls_origin.requests[-1].headers["X-Api-Key"] == made
 
 
+def test_a_token_is_asked_for_in_a_format_that_can_be_rewritten(proxy, tls_origin, real):
+    start(proxy, real, tls_origin)
+    for accept in ("application/json,application/vnd.kubernetes.protobuf", "application/yaml",
+                   "application/cbor"):
+        for path, sent in ("/deploy/token", "application/json"), ("/deploy", accept):
+            proxy.post(f"{tls_origin.url}/api/v1/namespaces/ci/serviceaccounts{path}", "{}",
+                       [("X-Api-Key", STAND_IN), *(("Accept", each) for each in accept.split(","))])
+            fields = tls_origin.requests[-1].headers
+            assert ",".join(value for name, value in fields if name == "Accept") == sent
+
+
 def test_a_token_endpoints_page_stays_as_it_is_and_an_endless_answer_is_cut(proxy, tls_origin, real):
     start(proxy, real, tls_origin)
     page = f'<form><input type="hidden" name="token" value="{secrets.token_hex(20)}"></form>'
