@@ -1,4 +1,5 @@
 #include "rules/path.h"
+#include "rules/read/preset.h"
 #include "rules/review/review_private.h"
 
 #include <libpsl.h>
@@ -170,6 +171,16 @@ static void warn_if_open(const struct review *review, const struct rule *rule)
                       rule_open_push_path(rule), rule_label(rule));
 }
 
+static void warn_if_preset_name(const struct review *review, const struct rule *rule)
+{
+    const struct node *presets = NULL;
+    const char *host = (const char *)rule->host.ptr;
+    if (review->least <= SEVERITY_WARNING && !rule->wildcard && !rule->port &&
+        !failed(presets_get(&presets)) && node_get(presets, host))
+        review_report(review, SEVERITY_WARNING, rule->place,
+                      "%s names a host; for the preset, write preset: %s", host, host);
+}
+
 /* Pins on one server do not protect another. Whether a host is an MCP server can only be guessed. */
 static void warn_if_unchecked_mcp(const struct review *review, const struct rule *rule)
 {
@@ -322,6 +333,7 @@ void review_allow_rules(const struct review *review, const struct rule_list *lis
                 break;
         report_idle_terms(review, list, first);
         warn_if_open(review, first);
+        warn_if_preset_name(review, first);
         if (list == &review->policy->allow && review->policy->tool_count > 0)
             warn_if_unchecked_mcp(review, first);
     }

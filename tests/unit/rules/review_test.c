@@ -35,6 +35,8 @@ TEST(a_rule_that_is_too_wide_is_a_warning)
         { RULES("[{host: a.test, mcp: true}, b.test/mcp]") "tools: {a: {" PIN "}}",
           "looks like an MCP server" },
         { RULES("[{host: mcp.a.test, mcp: true}]") "tools: {a: {" PIN "}}" },
+        { RULES("[PyPI]"), "for the preset, write preset: pypi" },
+        { RULES("[intranet, 'npm:4873']") },
         { RULES("['*.pythonhosted.org', me.github.io, s3.amazonaws.com/mine, '*.corp']") },
     };
     check_rows(rows, COUNT_OF(rows), "warning");
