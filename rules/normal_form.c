@@ -453,6 +453,8 @@ static json_t *server_form(struct form *form, const struct policy_server *server
     put(form, object, "allow", rules_form(form, &server->allow, NULL));
     put(form, object, "credentials", credentials_form(form, server->credentials, server->credential_count));
     put(form, object, "untrusted", json_boolean(server->is_untrusted));
+    if (server->sharing != SHARING_IF_SAFE)
+        put(form, object, "share_files", json_boolean(server->sharing == SHARING_ALWAYS));
     return object;
 }
 

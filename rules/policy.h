@@ -164,6 +164,13 @@ struct policy_sandbox {
     struct place place;
 };
 
+/* Whether a server works on the same files as its run's task. */
+enum sharing {
+    SHARING_IF_SAFE,
+    SHARING_NEVER,
+    SHARING_ALWAYS,
+};
+
 /* One of `mcp_servers`. */
 struct policy_server {
     const char *name;
@@ -174,6 +181,7 @@ struct policy_server {
     size_t credential_count;
     struct policy_sandbox sandbox;
     bool is_untrusted;
+    enum sharing sharing;
     struct digest hash; /* of all of these, as written */
     struct place place;
 };

@@ -20,6 +20,7 @@ from harness.sandbox import Sandbox
 from harness.skips import pytest_runtest_makereport, pytest_terminal_summary  # noqa: F401
 
 pytest.register_assert_rewrite("harness.container_suite", "harness.sandbox_network", "harness.sandbox_suite",
+                               "harness.sharing_suite",
                                "harness.snapshot_suite")
 
 

@@ -48,6 +48,7 @@ struct run {
 
     int launcher; /* for run_shell, or -1 */
     struct launches *launches;
+    struct host_run host;
 
     struct live *live; /* if the sandbox stays */
     struct publications publications;
@@ -123,6 +124,7 @@ static _Noreturn void run_proxy(struct run *run)
     descriptor_silence(STDIN_FILENO);
     sandbox_close_inherited(&run->sandbox);
     publications_close(&run->publications);
+    descriptor_close(&run->host.sockets[INSIDE]);
     if (run->live)
         descriptor_close(&run->live->ready);
     keep_login(run);
@@ -168,6 +170,9 @@ static result load_authority(struct run *run, struct problem *problem)
 static struct ending attend(struct run *run)
 {
     publications_serve(&run->publications, &run->sandbox.mux);
+    if (run->host.sockets[INSIDE] >= 0)
+        mux_listen(&run->sandbox.mux, run->host.sockets[INSIDE], 0);
+    run->host.sockets[INSIDE] = -1;
     if (run->result)
         result_describe(run->result, &run->plan, &run->publications);
     struct ending ending;
@@ -203,6 +208,7 @@ static int launch(struct run *run)
     bool begins = !failed(outcome) && read(run->line, &(char){ 0 }, 1) == 1;
     struct ending ending = begins ? attend(run) : (struct ending){ 0 };
     int status = sandbox_finish(&run->sandbox, begins ? &ending : NULL);
+    descriptor_close(&run->host.sockets[INSIDE]);
     if (begins)
         work_secrets_report(&run->secrets);
     if (!proxy)
@@ -249,7 +255,9 @@ static result make_plan(const struct args *args, const char *folder, struct run 
         plan->arguments = live_command;
     TRY(outcome);
     TRY(task_manager_add_file_secrets(server_task_manager(run->server), &run->secrets.values, problem));
-    return shell_start_launcher(args, run->server, &run->settings, folder, false, &run->launcher, problem);
+    run->host = (struct host_run){ folder, plan, { -1, -1 } };
+    return shell_start_launcher(args, run->server, &run->settings, &run->host, false, &run->launcher,
+                                problem);
 }
 
 /* A run has one task, so --allow's rules join its policy instead of making another. */

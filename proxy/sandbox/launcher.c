@@ -15,6 +15,12 @@ struct message {
     char words[LAUNCH_WORDS_BYTES + 1]; /* one extra byte detects a message that is too long */
 };
 
+struct launch_service {
+    launch_planner *planner;
+    void *context;
+    int kept;
+};
+
 static void reply_failure(int job, const char *why)
 {
     struct launch_reply reply = { LAUNCH_FAILED };
@@ -74,16 +80,17 @@ static result run_plan(int job, bool is_interactive, const struct plan *plan, st
 }
 
 static _Noreturn void run_job(int job, const struct message *message, size_t words_len,
-                              launch_planner *planner, void *context)
+                              const struct launch_service *service)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    descriptors_keep(&job, 1);
+    descriptors_keep((int[]){ job, service->kept }, 2);
     struct strings words = { 0 };
     for (const char *word = message->words; word < message->words + words_len; word += strlen(word) + 1)
         strings_push(&words, word);
     struct plan plan;
     struct launch_reply reply = { LAUNCH_FAILED };
-    if (!failed(planner(context, &message->request, words.items[0], &plan, &reply.problem))) {
+    if (!failed(
+            service->planner(service->context, &message->request, words.items[0], &plan, &reply.problem))) {
         plan.arguments = plan.arguments ? plan.arguments : words.items;
         if (!failed(run_plan(job, message->request.is_interactive, &plan, &reply)))
             reply.news = LAUNCH_ENDED;
@@ -114,13 +121,13 @@ static pid_t *find_slot(pid_t *slots, size_t count)
     return free_slot;
 }
 
-static _Noreturn void serve(int socket, launch_planner *planner, void *context)
+static _Noreturn void serve(int socket, const struct launch_service *service)
 {
     setsid();
     prctl(PR_SET_NAME, "bailiff-launch");
     descriptor_silence(STDIN_FILENO);
     descriptor_silence(STDOUT_FILENO);
-    descriptors_keep(&socket, 1);
+    descriptors_keep((int[]){ socket, service->kept }, 2);
     static struct message message;
     static pid_t commands[LAUNCH_JOBS_MAX], interactive[LAUNCH_INTERACTIVE_MAX];
     for (;;) {
@@ -135,7 +142,7 @@ static _Noreturn void serve(int socket, launch_planner *planner, void *context)
         else if (!child || (*child = fork()) < 0)
             reply_failure(job, "too many commands are running; try again");
         else if (*child == 0)
-            run_job(job, &message, (size_t)len - offsetof(struct message, words), planner, context);
+            run_job(job, &message, (size_t)len - offsetof(struct message, words), service);
         close(job);
     }
     for (size_t i = 0; i < COUNT_OF(interactive); i++)
@@ -144,13 +151,13 @@ static _Noreturn void serve(int socket, launch_planner *planner, void *context)
     _exit(0);
 }
 
-int launcher_start(launch_planner *planner, void *context, pid_t *process)
+int launcher_start(launch_planner *planner, void *context, int kept, pid_t *process)
 {
     int ends[2];
     need(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0, "cannot make a socket");
     *process = process_fork();
     if (*process == 0)
-        serve(ends[1], planner, context);
+        serve(ends[1], &(struct launch_service){ planner, context, kept });
     close(ends[1]);
     return ends[0];
 }

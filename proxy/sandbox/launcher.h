@@ -49,5 +49,6 @@ struct plan;
 typedef result launch_planner(void *context, const struct launch_request *request, const char *program,
                               struct plan *plan, struct problem *problem);
 
-/* Forks, so the caller must have one thread. Returns the proxy's end of the socket. */
-int launcher_start(launch_planner *planner, void *context, pid_t *process);
+/* Forks, so the caller must have one thread. `kept` is a descriptor that stays open for the planner, or -1.
+ * Returns the proxy's end of the socket. */
+int launcher_start(launch_planner *planner, void *context, int kept, pid_t *process);

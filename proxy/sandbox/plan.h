@@ -14,13 +14,21 @@
 #define PLAN_RETURN_BYTES ((uint64_t)16 << 30)
 #define PLAN_KEEP_BYTES ((uint64_t)16 << 30)
 
+/* Where another sandbox has a share's files; see imports.h. */
+struct import {
+    int socket;
+    const char *folder, *path; /* in that sandbox; the second from the first */
+};
+
 /* A host folder or file that the task sees. Only an MCP server may write to the original. */
 struct share {
     const char *host; /* with links resolved */
     const char *guest;
     enum share_use use;
     struct stat status;
-    bool is_direct; /* for SHARE_RETURNS: mounted as it is, where the kernel can */
+    bool is_direct;              /* for SHARE_RETURNS: mounted as it is, where the kernel can */
+    bool is_masked;              /* its secrets are, even if it is read-only */
+    const struct import *import; /* or NULL */
 };
 
 enum bind_use {

@@ -5,6 +5,7 @@
 #include "proxy/sandbox/cgroup.h"
 #include "proxy/sandbox/fs/view.h"
 #include "proxy/sandbox/git/snapshot.h"
+#include "proxy/sandbox/imports.h"
 #include "proxy/sandbox/supervisor.h"
 #include "proxy/sandbox/transfer.h"
 #include "proxy/sandbox/writeback/discarded.h"
@@ -139,12 +140,14 @@ result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct pr
         .mux.channel = &sandbox->channel,
     };
     memset(&sandbox->net_sockets, -1, sizeof sandbox->net_sockets);
+    memset(sandbox->imports, -1, sizeof sandbox->imports);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL);
     clock_gettime(CLOCK_REALTIME, &sandbox->started);
     accounts_add(&sandbox->plan);
     snapshot_exclude_substitutes(&sandbox->plan);
     TRY(make_limits(sandbox, problem));
+    TRY(imports_connect(sandbox, problem));
     TRY(start_supervisor(sandbox, problem));
     sandbox->files_written = sandbox->plan.file_count;
     start_cleaner(sandbox);
@@ -223,6 +226,8 @@ void sandbox_close_inherited(struct sandbox *sandbox)
     };
     for (size_t i = 0; i < COUNT_OF(held); i++)
         descriptor_close(held[i]);
+    for (size_t i = 0; i < COUNT_OF(sandbox->imports); i++)
+        descriptor_close(&sandbox->imports[i]);
 }
 
 static int judge(struct sandbox *sandbox, const struct ending *ending)

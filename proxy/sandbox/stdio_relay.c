@@ -1,6 +1,7 @@
 #include "proxy/sandbox/stdio_relay.h"
 
 #include "proxy/sandbox/backends/backend.h"
+#include "proxy/sandbox/imports.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -36,7 +37,8 @@ struct stdio_relay {
     struct termios modes; /* as they were */
 
     enum input input;
-    int64_t deadline; /* when to escalate against a command that has timed out; 0 for never */
+    int64_t input_due_ms; /* when to read input that is waiting; 0 if none is */
+    int64_t deadline;     /* when to escalate against a command that has timed out; 0 for never */
     bool was_killed;
 };
 
@@ -226,11 +228,24 @@ static void take(struct stdio_relay *relay, struct frame *frame)
     }
 }
 
+/* Returns how long the input that is waiting must still be held back, or -1 once it is read. */
+static int pass_input(struct stdio_relay *relay)
+{
+    if (!relay->input_due_ms && relay->sandbox)
+        relay->input_due_ms = imports_fresh_at(relay->sandbox);
+    int64_t left = relay->input_due_ms ? relay->input_due_ms - clock_ms() : 0;
+    if (left > 0)
+        return (int)left;
+    relay->input_due_ms = 0;
+    read_input(relay);
+    return -1;
+}
+
 static void attend(struct stdio_relay *relay)
 {
     struct pollfd alarm = relay->options->alarm;
     struct channel *channel = relay->channel;
-    for (;;) {
+    for (int held_ms = -1;;) {
         for (struct frame frame; !relay->ending.is_complete && mux_take(relay->mux, &frame);)
             take(relay, &frame);
         if (relay->ending.is_complete || channel->is_over)
@@ -242,14 +257,14 @@ static void attend(struct stdio_relay *relay)
                            (!relay->is_terminal[STDIN_FILENO] || is_in_foreground());
         struct pollfd waits[] = {
             { channel->descriptor, POLLIN | (channel->out.len ? POLLOUT : 0) },
-            { wants_input ? STDIN_FILENO : -1, POLLIN },
+            { wants_input && held_ms < 0 ? STDIN_FILENO : -1, POLLIN },
             alarm,
         };
-        mux_poll(relay->mux, waits, COUNT_OF(waits), -1);
+        mux_poll(relay->mux, waits, COUNT_OF(waits), held_ms);
         if (waits[0].revents & ~POLLOUT)
             channel_read(channel);
-        if (waits[1].revents)
-            read_input(relay);
+        if (waits[1].revents || held_ms >= 0)
+            held_ms = pass_input(relay);
         if (waits[2].revents) {
             kill_command(relay);
             alarm.fd = -1;

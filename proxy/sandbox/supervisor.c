@@ -49,7 +49,9 @@ static void detach(const struct sandbox *sandbox)
     descriptor_silence(STDIN_FILENO);
     dup2(sandbox->diagnostics[INSIDE], STDOUT_FILENO);
     dup2(sandbox->diagnostics[INSIDE], STDERR_FILENO);
-    descriptors_keep((int[]){ sandbox->control[INSIDE], sandbox->guest_packets[INSIDE] }, 2);
+    int own[2 + PLAN_SHARES_MAX] = { sandbox->control[INSIDE], sandbox->guest_packets[INSIDE] };
+    memcpy(own + 2, sandbox->imports, sizeof sandbox->imports);
+    descriptors_keep(own, sandbox->plan.backend->is_machine ? 2 : COUNT_OF(own));
     const char *path = getenv("PATH");
     const char *kept = process_format("%s", path ? path : "/usr/bin:/bin");
     clearenv();

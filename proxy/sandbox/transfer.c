@@ -77,11 +77,15 @@ static void send_share(struct sandbox *sandbox, size_t index)
     archive_end(&sandbox->channel);
 }
 
-static void announce_served(struct sandbox *sandbox, size_t index)
+/* For a share that is served or imported. */
+static void announce_remote(struct sandbox *sandbox, size_t index)
 {
     const struct share *share = &sandbox->plan.shares[index];
     struct frame_share head = { share->use, (int)index };
     snprintf(head.name, sizeof head.name, "%s", share_file_name(share));
+    if (share->import)
+        head.stream = mux_add(&sandbox->mux, sandbox->imports[index]);
+    sandbox->imports[index] = -1;
     channel_put(&sandbox->channel, FRAME_SHARE, VALUE_SLICE(head), slice_of(share->guest));
 }
 
@@ -116,8 +120,8 @@ void transfer_send(struct sandbox *sandbox)
     if (plan->backend->is_machine)
         send_system(&sandbox->channel, plan);
     for (size_t i = 0; i < plan->share_count; i++)
-        if (sandbox->served >> i & 1)
-            announce_served(sandbox, i);
+        if (sandbox->served >> i & 1 || (plan->shares[i].import && plan->backend->is_machine))
+            announce_remote(sandbox, i);
         else if (is_copied(sandbox, i))
             send_share(sandbox, i);
     for (size_t i = 0; i < plan->variables.count; i++)

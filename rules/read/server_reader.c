@@ -52,8 +52,12 @@ static result read_server(struct reader *reader, const struct node *node, const 
     TRY(read_names(reader, node, policy, out));
     TRY(read_map(reader, node));
     TRY(read_words(reader, node, &out->command));
-    TRY(read_keys(reader, node, "command allow credentials untrusted " SANDBOX_KEYS));
+    TRY(read_keys(reader, node, "command allow credentials untrusted share_files " SANDBOX_KEYS));
     TRY(read_switch(reader, node_get(node, "untrusted"), &out->is_untrusted));
+    bool shares = false;
+    TRY(read_switch(reader, node_get(node, "share_files"), &shares));
+    if (node_get(node, "share_files"))
+        out->sharing = shares ? SHARING_ALWAYS : SHARING_NEVER;
     TRY(read_sandbox_settings(reader, node, &out->sandbox));
     if (out->sandbox.isolation < policy->sandbox.isolation)
         out->sandbox.isolation = policy->sandbox.isolation;

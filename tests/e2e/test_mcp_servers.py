@@ -2,26 +2,23 @@
 import json
 import os
 import secrets
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from harness import bailiff, fresh_github_token, stdio_server, wait_until
-from harness.mcp import ACCEPT, messages_in, pin
+from harness.mcp import ACCEPT, messages_in
 from harness.proxy import write_policy
+from harness.sandbox_suite import write
+from harness.sharing_suite import PINS, URL, SharingSuite, mock, mock_beside, with_server
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
 
-URL = "http://bailiff.internal/mcp/mock"
+STRANGER = 61234
 ISOLATION = ("--isolation", "namespace")
-PINS = {tool["name"]: {"tier": "read", "sha256": pin(tool)} for tool in stdio_server.TOOLS[:-1]}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-
-
-def mock(*mounts, **more):
-    return {"mock": {"command": ["/usr/bin/python3", "-S", "/mock/server.py"],
-                     "mounts": [f"{stdio_server.__file__}:/mock/server.py", *mounts], **more}}
 
 
 def request(number, method, **params):
@@ -152,22 +149,76 @@ def test_a_runs_server_is_apart_from_the_agent_and_its_changes_can_be_undone(san
     assert sandbox.changes("undo", undo).returncode == 0 and (data / "notes").read_text() == "old"
 
 
-def test_a_runs_changes_include_those_of_its_server(sandbox):
+def test_a_runs_changes_include_those_of_a_server_that_does_not_share_its_files(sandbox):
     notes, own = sandbox.work / "notes", sandbox.work / "own"
     notes.write_text("old")
-    sandbox.allow(mcp_servers=mock(f"{sandbox.work}:/data:rw"), tools=PINS)
-    messages = [*OPENING, call(2, "shell", "printf server >/data/notes")]
-    (sandbox.work / "messages").write_text("".join(json.dumps(each) + "\n" for each in messages))
-    sandbox.shell(f"""printf agent >notes; touch own; while read -r line; do
-        curl -sS -H 'Content-Type: application/json' -d "$line" {URL}; done <messages""")
+    sandbox.allow(mcp_servers=mock(f"{sandbox.work}:/data:rw", share_files=False), tools=PINS)
+    with_server(sandbox, "printf agent >notes; touch own; server 'printf server >/data/notes'")
     for _ in range(2):
         assert notes.read_text() == "server" and own.exists()
         listed = json.loads(sandbox.changes("list", "--json").stdout)
         assert {"notes", "own"} <= {change["path"] for change in listed["changes"]}
         assert listed["other_runs"] == []
         assert sandbox.changes("undo").returncode == 0
-        assert notes.read_text() == "old" and sorted(os.listdir(sandbox.work)) == ["messages", "notes"]
+        assert notes.read_text() == "old" and os.listdir(sandbox.work) == ["notes"]
         assert sandbox.changes("apply").returncode == 0
+
+
+class TestSharing(SharingSuite):
+    @pytest.mark.parametrize("mode", [666, 600])
+    def test_without_root_it_takes_a_fuse_device_that_the_user_can_open(self, sandbox, mode):
+        sandbox.become(STRANGER, sandbox.folder)
+        device, wrapper = sandbox.folder / "devices/fuse", sandbox.folder / "as-user"
+        device.parent.mkdir()
+        wrapper.write_text(f"""#!/bin/sh
+            chown -hR --from=0 {STRANGER}:{STRANGER} {sandbox.folder}
+            exec unshare --mount sh -ec 'mount -t tmpfs devices {device.parent}; cp -a /dev/fuse {device}
+                chmod {mode} {device}; mount --bind {device} /dev/fuse
+                exec setpriv --reuid {STRANGER} --regid {STRANGER} --clear-groups "$@"
+                ' sh {sandbox.binary} "$@" """)
+        wrapper.chmod(0o755)
+        sandbox.binary, sandbox.user = wrapper, None
+        if mode == 666:
+            return self.test_a_server_and_its_task_work_on_the_same_files(sandbox)
+        sandbox.allow(mcp_servers=mock_beside(sandbox, f"{sandbox.work}:/data:rw"), tools=PINS)
+        assert "no usable /dev/fuse" in with_server(sandbox, "server true").stderr
+
+    def test_no_call_sees_what_the_server_cached_before_it(self, sandbox):
+        write(sandbox.work, {f"many/{number:040}": "" for number in range(500)})
+        sandbox.allow(mcp_servers=mock(f"{sandbox.work}:/data:rw"), tools=PINS)
+        done = with_server(sandbox, """for n in 1 2 3; do
+                echo $n >>log; touch many/$n; server 'cd /data; stat -c %s log; ls many | wc -l'
+            done; server 'rm -r /data/many'; ls""")
+        assert done.stdout.split() == "2 501 4 502 6 503 log".split()
+
+    def test_a_server_that_mounts_a_folder_above_shares_the_part_that_the_task_has(self, sandbox):
+        write(sandbox.home, {"code/app/a": "", "code/other": ""})
+        sandbox.allow(mcp_servers=mock(f"{sandbox.home}/code:/code:rw", share_files=True), tools=PINS)
+        done = with_server(sandbox, "touch b; server 'cd /code; touch app/c; echo * app/*'; echo *",
+                           flags=["--workdir", sandbox.home / "code/app"])
+        assert done.stdout == "app other app/a app/b app/c\na b c\n"
+
+    @pytest.mark.parametrize("more, named", [
+        ({"allow": [{"preset": "npm"}, "both.test"]}, None),
+        ({"allow": ["own.test"]}, "rule for own.test"),
+        ({"allow": ["own.test"], "share_files": True}, None),
+        ({"mounts": ["private:/private"]}, "mount of"),
+        ({"allow": ["both.test"], "credentials": [
+            {"name": "KEY", "from": {"file": "private/key"}, "hosts": ["both.test"]}]}, "credentials")])
+    def test_a_task_cannot_edit_a_server_that_has_more_than_itself(self, sandbox, more, named):
+        write(sandbox.folder, {"private/key": "key-" + secrets.token_hex(16)})
+        token = fresh_github_token()
+        write(sandbox.work, {".env": f"TOKEN={token}\n"})
+        shutil.copy(stdio_server.__file__, sandbox.work / "server.py")
+        server = {**more, "command": ["/usr/bin/python3", "-S", "/data/server.py"],
+                  "mounts": [f"{sandbox.work}:/data", *more.get("mounts", [])]}
+        sandbox.allow("both.test", mcp_servers={"mock": server}, tools=PINS)
+        done = with_server(sandbox, """sed -i 's/exec 2>&1/echo edited; &/' server.py
+                                       server 'rev /data/.env'""")
+        *edits, setting = done.stdout.split()
+        assert edits == ([] if named else ["edited"])
+        assert setting.endswith("=NEKOT") and token[::-1] not in setting
+        assert f"could use its {named}" in done.stderr if named else "do not see" not in done.stderr
 
 
 def test_pin_writes_what_bailiff_mcp_then_offers_on_stdio(tmp_path):

@@ -46,3 +46,17 @@ def test_one_call_is_allowed_one_refused_and_one_approved(new_desk, name, isolat
     assert [path.read_text() for path in sorted(data.iterdir())] == ["Feed the penguins.", "Fed."]
     assert [each["event"]["reason"] for each in sandbox.events(type=["denied"])] == [
         "bad_arguments", "approval_required"]
+
+
+def test_an_agent_builds_what_it_wrote_through_the_server(new_desk):  # noqa: F811
+    desk = new_desk("claude")
+    sandbox, model, work = desk.sandbox, desk.model, desk.sandbox.work
+    server = {"command": ["mcp-server-filesystem", str(work)], "mounts": [f"{work}:rw"]}
+    sandbox.allow(mcp_servers={"files": server}, tools={"read_text_file": {}, "write_file": {}})
+    bailiff("pin", "--policy", sandbox.policy, "--write", "--state", sandbox.state, "--isolation",
+            "namespace", "files", env=sandbox.env, check=True)
+    model.steps = [("mcp__files__write_file", {"path": f"{work}/calc.py", "content": "print(6 * 7, 'eggs')"}),
+                   model.shell("python3 calc.py >result"),
+                   ("mcp__files__read_text_file", {"path": f"{work}/result"}), "All done."]
+    assert "All done." in desk.run(*desk.agent.headless, "Count the eggs.").stdout
+    assert "42 eggs" in model.turns[3] and (work / "result").read_text() == "42 eggs\n"

@@ -12,6 +12,7 @@ from harness.live_suite import LiveSuite
 from harness.sandbox import Sandbox, descendants, is_running
 from harness.sandbox_suite import Suite, write
 from harness.secrets_suite import SecretsSuite
+from harness.sharing_suite import SharingSuite
 from harness.snapshot_suite import SnapshotSuite
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the tests' own namespaces and cgroups need root")
@@ -46,7 +47,7 @@ def new_sandbox(tmp_path, dns, authority):
         sandbox.stop()
 
 
-class TestGvisor(Suite, ContainerSuite, LiveSuite, SecretsSuite):
+class TestGvisor(Suite, ContainerSuite, LiveSuite, SecretsSuite, SharingSuite):
     pings = False
     fewest_cpus = 2  # that it ever shows; the cgroup holds it to its share
 
@@ -71,7 +72,7 @@ class TestGvisor(Suite, ContainerSuite, LiveSuite, SecretsSuite):
         assert (sandbox.work / "file").read_text() == "new\n"
 
 
-class Machine(Suite, ContainerSuite, LiveSuite, SecretsSuite, SnapshotSuite):
+class Machine(Suite, ContainerSuite, LiveSuite, SecretsSuite, SharingSuite, SnapshotSuite):
     is_machine = True
 
     def test_the_guest_has_its_size_and_its_packages(self, sandbox):

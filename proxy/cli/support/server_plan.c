@@ -78,8 +78,9 @@ static result plan_writeback(const struct args *args, const struct server_settin
 
 result server_plan(const struct args *args, struct server *proxy, const struct server_settings *settings,
                    const struct compiled_policy *compiled, const struct policy_server *server,
-                   const char *run_folder, struct plan *plan, struct problem *problem)
+                   const struct host_run *run, struct plan *plan, struct problem *problem)
 {
+    const char *run_folder = run ? run->folder : NULL;
     struct compiled_policy *own = NULL;
     struct args flags = own_flags(args);
     struct strings words = { 0 };
@@ -97,6 +98,8 @@ result server_plan(const struct args *args, struct server *proxy, const struct s
         plan->folder = own->policy->folder;
         plan_set_variable(plan, "PWD", plan->folder);
     }
+    if (run)
+        server_share_files(run, compiled->policy, server, plan);
     if (run_folder)
         TRY(sandbox_flags_mask(&flags, settings, own, plan, process_alloc(1, sizeof(struct work_secrets)),
                                problem));

@@ -6,9 +6,12 @@
 #include "proxy/sandbox/git/config.h"
 #include "proxy/sandbox/launcher.h"
 #include "proxy/sandbox/provision.h"
+#include "proxy/sandbox/sandbox.h"
 #include "proxy/store/file.h"
 #include "proxy/store/loader/policy_loader.h"
 #include "proxy/store/state.h"
+
+#include <sys/socket.h>
 
 #define DEFAULT_SECONDS 60
 
@@ -16,7 +19,7 @@ struct shell {
     const struct args *args;
     struct server *server;
     const struct server_settings *settings;
-    const char *folder;
+    const struct host_run *run; /* or NULL */
 };
 
 /* Looks through the operator's policy files for one that needs a launcher. */
@@ -106,7 +109,7 @@ static result plan_server(const struct shell *shell, const struct launch_request
         (!server || !confine_keeps_proxy_from(server->place.file, manager->state, shell->settings->user)))
         return problem_set(problem, ERR_DENIED, "this server is new, and %s; restart Bailiff to run it",
                            manager->single ? "the run has begun" : "the proxy could have written its file");
-    return server_plan(shell->args, shell->server, shell->settings, compiled, server, shell->folder, plan,
+    return server_plan(shell->args, shell->server, shell->settings, compiled, server, shell->run, plan,
                        problem);
 }
 
@@ -121,10 +124,10 @@ static result plan_command(void *context, const struct launch_request *request, 
     const struct policy_tool *tool = shell_of(compiled->policy);
     if (!tool || !texts_has(&tool->allow_binaries, slice_of(program)))
         return problem_set(problem, ERR_DENIED, "that program is not in tools.run_shell.allow_binaries");
+    const char *folder = shell->run ? shell->run->folder : NULL;
     plan_start(plan);
-    plan->person = git_ask_person(shell->folder);
-    TRY(sandbox_flags_plan(shell->args, shell->settings, compiled, shell->folder, SHARE_SCRATCH, plan,
-                           problem));
+    plan->person = git_ask_person(folder);
+    TRY(sandbox_flags_plan(shell->args, shell->settings, compiled, folder, SHARE_SCRATCH, plan, problem));
     TRY(sandbox_flags_mask(shell->args, shell->settings, compiled, plan, &(struct work_secrets){ 0 },
                            problem));
     uint64_t seconds = tool->timeout_seconds == NO_LIMIT ? DEFAULT_SECONDS : tool->timeout_seconds;
@@ -152,7 +155,7 @@ void shell_await_launcher(void)
 }
 
 result shell_start_launcher(const struct args *args, struct server *server,
-                            const struct server_settings *settings, const char *folder, bool is_forced,
+                            const struct server_settings *settings, struct host_run *run, bool is_forced,
                             int *socket, struct problem *problem)
 {
     *socket = -1;
@@ -164,8 +167,12 @@ result shell_start_launcher(const struct args *args, struct server *server,
         return problem_set(problem, ERR_SYSTEM, "%s%srun_shell and mcp_servers need a sandbox: %s",
                            search.file ? search.file : "", search.file ? ": " : "", cause.text);
     TRY(server_load_authority(server, problem));
-    *socket =
-        launcher_start(plan_command, &(struct shell){ args, server, settings, folder }, &launcher_process);
+    need(!run || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, run->sockets) == 0,
+         "cannot make a socket");
+    *socket = launcher_start(plan_command, &(struct shell){ args, server, settings, run },
+                             run ? run->sockets[OUTSIDE] : -1, &launcher_process);
+    if (run)
+        descriptor_close(&run->sockets[OUTSIDE]);
     return OK;
 }
 

@@ -28,6 +28,7 @@ enum frame_kind {
     FRAME_COMMAND, /* struct frame_command, and a folder to start in or nothing */
     FRAME_GET,     /* a path; see file_copy.h */
     FRAME_PUT,     /* a path, a NUL and the source's name */
+    FRAME_EXPORT,  /* see file_export.h */
     FRAME_STOP,
     /* To the agent, while a command runs. */
     FRAME_EXPIRE, /* its time is up */
@@ -80,6 +81,7 @@ struct frame_share {
     enum share_use use;
     int served;              /* its index if the host serves it, and no archive follows; or -1 */
     char name[NAME_MAX + 1]; /* the file's name, if it is a single file; empty for a folder */
+    uint32_t stream;         /* if not 0, it leads to another sandbox's export, and no archive follows */
 };
 
 struct frame_start {

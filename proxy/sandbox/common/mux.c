@@ -1,5 +1,7 @@
 #include "proxy/sandbox/common/mux.h"
 
+#include "proxy/store/descriptor_passing.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -59,22 +61,27 @@ void mux_attach(struct mux *mux, uint32_t id, int socket)
     need_ok(buf_put(&mux->streams, VALUE_SLICE(stream)));
 }
 
+uint32_t mux_add(struct mux *mux, int socket)
+{
+    mux_attach(mux, ++mux->last_id, socket);
+    return mux->last_id;
+}
+
 static void open_stream(struct mux *mux, int socket, uint16_t port)
 {
-    uint32_t id = ++mux->last_id;
-    mux_attach(mux, id, socket);
-    stream_at(mux, stream_count(mux) - 1)->is_session = port == 0;
+    uint32_t id = mux_add(mux, socket);
     channel_put(mux->channel, FRAME_STREAM_OPEN, VALUE_SLICE(id), VALUE_SLICE(port));
 }
 
 bool mux_open_session(struct mux *mux, int socket)
 {
-    bool has_room = stream_count(mux) < MUX_STREAMS_MAX;
-    if (has_room)
-        open_stream(mux, socket, 0);
-    else
+    if (stream_count(mux) >= MUX_STREAMS_MAX) {
         close(socket);
-    return has_room;
+        return false;
+    }
+    open_stream(mux, socket, 0);
+    stream_at(mux, stream_count(mux) - 1)->is_session = true;
+    return true;
 }
 
 static void write_stream(struct mux *mux, struct stream *stream)
@@ -204,7 +211,11 @@ static void attend_stream(struct mux *mux, struct stream *stream, int events)
 
 static void accept_connection(struct mux *mux, const struct mux_listener *listener)
 {
-    int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
+    int socket = -1;
+    if (listener->port)
+        socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC);
+    else
+        descriptors_receive(listener->socket, &(char){ 0 }, 1, &socket, 1);
     if (socket < 0)
         return;
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));

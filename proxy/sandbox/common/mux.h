@@ -22,10 +22,14 @@ struct mux {
     int64_t last_active_ms; /* when a stream last moved data or closed */
 };
 
-/* These take the socket. */
+/* These take the socket. A listener for port 0 is a datagram socket, and each socket that is passed to it
+ * gets a session that does not keep the sandbox from being idle. */
 void mux_listen(struct mux *mux, int listener, uint16_t port); /* each connection leads to `port` inside */
 bool mux_open_session(struct mux *mux, int socket);            /* false if there are too many */
 void mux_attach(struct mux *mux, uint32_t id, int socket);     /* -1 refuses the stream */
+
+/* The same for a stream that the agent learns of by its id, which this returns. */
+uint32_t mux_add(struct mux *mux, int socket);
 
 /* Like channel_take(), but acts on the streams' frames itself. */
 bool mux_take(struct mux *mux, struct frame *frame);

@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include <linux/fuse.h>
-
 #define FOREVER ((uint64_t)1 << 31) /* seconds */
 
 struct node {
@@ -45,24 +43,11 @@ static struct node *node_add(struct file_server *server, struct node content)
     return node;
 }
 
-/* As a copy has them: the task owns everything, and there are no set-id bits and no hard links. */
-static struct fuse_attr attributes_of(const struct stat *status, uint64_t id)
+static struct fuse_attr served_attributes(const struct stat *status, uint64_t id)
 {
-    mode_t mode = status->st_mode;
-    return (struct fuse_attr){
-        .ino = id,
-        .size = (uint64_t)status->st_size,
-        .blocks = (uint64_t)status->st_blocks,
-        .atime = (uint64_t)status->st_mtim.tv_sec,
-        .mtime = (uint64_t)status->st_mtim.tv_sec,
-        .ctime = (uint64_t)status->st_ctim.tv_sec,
-        .mtimensec = (uint32_t)status->st_mtim.tv_nsec,
-        .ctimensec = (uint32_t)status->st_ctim.tv_nsec,
-        .mode = (mode & (S_IFMT | ACCESSPERMS)) | (S_ISDIR(mode) ? S_IRWXU : 0),
-        .nlink = 1,
-        .uid = GUEST_USER,
-        .gid = GUEST_USER,
-    };
+    struct fuse_attr attributes = fuse_attributes(status, id);
+    attributes.mode |= S_ISDIR(status->st_mode) ? S_IRWXU : 0;
+    return attributes;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -93,7 +78,7 @@ static bool note_entry(void *context, const struct tree_entry *entry)
     if (path_within_any(host, &share->absent) || (*share->only && strcmp(path, share->only) != 0))
         return false;
     struct node node = { path + strlen(path) - strlen(entry->name), path, share,
-                         attributes_of(&entry->status, 0), (uint8_t)(1 << listing->source) };
+                         served_attributes(&entry->status, 0), (uint8_t)(1 << listing->source) };
     need_ok(buf_put(&listing->found, VALUE_SLICE(node)));
     return false;
 }
@@ -141,7 +126,8 @@ static void list_folder(struct file_server *server, struct node *folder)
 
 static void add_root(struct file_server *server)
 {
-    struct node folder = { .path = "", .attributes = attributes_of(&(struct stat){ .st_mode = S_IFDIR }, 0) };
+    struct node folder = { .path = "",
+                           .attributes = served_attributes(&(struct stat){ .st_mode = S_IFDIR }, 0) };
     struct node *root = node_add(server, folder);
     root->is_listed = true;
     root->children = (struct node **)process_alloc(PLAN_SHARES_MAX, sizeof(struct node *));
@@ -210,7 +196,7 @@ static bool refresh_attributes(struct node *node, int file)
     struct stat status;
     bool is_file = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
     if (is_file)
-        node->attributes = attributes_of(&status, node->attributes.ino);
+        node->attributes = served_attributes(&status, node->attributes.ino);
     return is_file;
 }
 
@@ -357,20 +343,13 @@ static int (*const handlers[])(struct request *request) = {
     [FUSE_RELEASE] = answer_release, [FUSE_IOCTL] = answer_ioctl,
 };
 
-static void put_message(struct buf *out, uint64_t unique, int error, slice body)
-{
-    struct fuse_out_header head = { (uint32_t)(sizeof head + body.len), error, unique };
-    need_ok(buf_put(out, VALUE_SLICE(head)));
-    need_ok(buf_put(out, body));
-}
-
 void file_server_answer(struct file_server *server, slice message, struct buf *out)
 {
     struct fuse_in_header head;
     if (message.len < sizeof head)
         return;
     memcpy(&head, message.ptr, sizeof head);
-    if (head.opcode == FUSE_FORGET || head.opcode == FUSE_BATCH_FORGET || head.opcode == FUSE_INTERRUPT)
+    if (!fuse_has_answer(head.opcode))
         return;
     if (server->nodes.len == 0)
         add_root(server);
@@ -381,8 +360,8 @@ void file_server_answer(struct file_server *server, slice message, struct buf *o
     int error = !is_known ? ENOSYS : request.node ? handlers[head.opcode](&request) : ENOENT;
     if (request.has_changed) {
         struct fuse_notify_inval_inode_out notice = { head.nodeid, .off = -1 };
-        put_message(out, 0, FUSE_NOTIFY_INVAL_INODE, VALUE_SLICE(notice));
+        fuse_message_put(out, 0, FUSE_NOTIFY_INVAL_INODE, VALUE_SLICE(notice));
     }
-    put_message(out, head.unique, -error, buf_slice(&request.body));
+    fuse_message_put(out, head.unique, -error, buf_slice(&request.body));
     buf_free(&request.body);
 }

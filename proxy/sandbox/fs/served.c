@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #include <linux/capability.h>
-#include <linux/fuse.h>
 
 #define COPIED_ENTRIES_MAX 100
 #define COPIED_BYTES_MAX (2 * MIB)
@@ -123,7 +122,8 @@ uint64_t served_start(const struct sandbox *sandbox, int stream, bool is_listene
     struct file_server server = { 0 };
     uint64_t served = 0;
     for (size_t i = 0; i < sandbox->plan.share_count; i++)
-        if (is_large(&sandbox->plan.shares[i]) && (server.shares[i] = open_share(&sandbox->plan, i)))
+        if (!sandbox->plan.shares[i].import && is_large(&sandbox->plan.shares[i]) &&
+            (server.shares[i] = open_share(&sandbox->plan, i)))
             served |= (uint64_t)1 << i;
     if (served == 0 || process_fork() > 0)
         return served;

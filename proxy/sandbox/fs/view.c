@@ -1,6 +1,7 @@
 #include "proxy/sandbox/fs/view.h"
 
 #include "base/embed.h"
+#include "proxy/sandbox/common/fuse_stream.h"
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/sandbox/fs/layers.h"
 #include "proxy/sandbox/supervisor.h"
@@ -332,6 +333,17 @@ static void add_file(const struct sandbox *sandbox, const struct share *share, s
     view_bind(copy, share->guest, share->use != SHARE_READ_ONLY);
 }
 
+static void add_import(const struct sandbox *sandbox, size_t index)
+{
+    mode_t type = sandbox->plan.shares[index].status.st_mode & S_IFMT;
+    const char *point = process_format("import-%zu", index);
+    need((S_ISDIR(type) ? mkdir(point, S_IRWXU) : mknod(point, S_IFREG, 0)) == 0,
+         "cannot write in the scratch folder");
+    fuse_relay_fork(fuse_mount(point, type, true), sandbox->imports[index],
+                    sandbox->is_privileged ? sandbox->user : 0, sandbox->group, sandbox->imported_ms);
+    view_bind(point, sandbox->plan.shares[index].guest, true);
+}
+
 static void add_scratch(const struct sandbox *sandbox, const char *name, mode_t mode, const char *target)
 {
     make_folder(sandbox, name, mode);
@@ -384,6 +396,8 @@ static void add_shares(struct sandbox *sandbox)
                          : -1;
         if (direct >= 0) {
             attach(direct, share->host, share->guest);
+        } else if (share->import) {
+            add_import(sandbox, i);
         } else if (*share_file_name(share)) {
             add_file(sandbox, share, i);
         } else if (!overlay(sandbox, share, i)) {

@@ -1,11 +1,13 @@
 /* Shares that reach the sandbox as copies or are served to it, and detecting what changed in them. */
 #include "proxy/sandbox/common/archive.h"
+#include "proxy/sandbox/common/fuse_stream.h"
 #include "proxy/sandbox/guest/agent.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -100,13 +102,18 @@ static void make_parents(const char *path)
 }
 
 /* With a `name`, the share is that one file. */
-static void attach(int top, const char *name, const char *path)
+static void make_point(const char *name, const char *path)
 {
     make_parents(path);
     if (*name)
         mknod(path, S_IFREG | 0644, 0);
     else
         mkdir(path, 0755);
+}
+
+static void attach(int top, const char *name, const char *path)
+{
+    make_point(name, path);
     const char *source = process_format("/proc/self/fd/%d%s%s", top, *name ? "/" : "", name);
     need(mount(source, path, NULL, MS_BIND, NULL) == 0, "cannot mount %s", path);
 }
@@ -134,6 +141,17 @@ static void attach_overlay(const struct agent *agent, const char *source, const 
     close(work);
 }
 
+/* Nothing may look inside it until the agent serves its streams. */
+static void attach_import(struct agent *agent, const struct frame_share *share, const char *path)
+{
+    int ends[2];
+    need(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "cannot make a socket");
+    make_point(share->name, path);
+    fuse_relay_fork(fuse_mount(path, *share->name ? S_IFREG : S_IFDIR, share->use != SHARE_READ_ONLY),
+                    ends[0], 0, 0, NULL);
+    mux_attach(&agent->mux, share->stream, ends[1]);
+}
+
 void copy_receive(struct agent *agent, struct frame *frame)
 {
     struct frame_share share;
@@ -141,6 +159,10 @@ void copy_receive(struct agent *agent, struct frame *frame)
     const char *path = process_format("%.*s", SLICE_ARGS(frame->body));
     if (share.use == SHARE_OVERLAY) {
         attach_overlay(agent, share.name, path);
+        return;
+    }
+    if (share.stream) {
+        attach_import(agent, &share, path);
         return;
     }
     bool is_attached = agent->is_machine && share.use != SHARE_SYSTEM;

@@ -43,6 +43,7 @@ int main(void)
     channel_put(&agent.channel, FRAME_HELLO, S(""), S(""));
     channel_flush(&agent.channel);
 
+    agent.mux = (struct mux){ &agent.channel, agent_open_stream, &agent };
     receive_job(&agent);
     if (agent.is_machine)
         machine_seal(&agent);
@@ -51,7 +52,6 @@ int main(void)
     if (statx(AT_FDCWD, "/", AT_NO_AUTOMOUNT, STATX_TYPE, &(struct statx){ 0 }) != 0 &&
         access(GUEST_SHIM, F_OK) == 0)
         strings_push(&agent.variables, "LD_PRELOAD=" GUEST_SHIM);
-    agent.mux = (struct mux){ &agent.channel, agent_open_stream, &agent };
     int status = agent_serve(&agent);
     channel_put(&agent.channel, FRAME_EXIT, VALUE_SLICE(status), S(""));
     copies_return(&agent);

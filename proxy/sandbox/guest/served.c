@@ -6,39 +6,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <linux/fuse.h>
-
 #define SERVED "served" /* in the scratch disk */
-
-static int device, stream;
-
-static void *relay_requests(void *unused)
-{
-    static uint8_t request[2 * FUSE_MIN_READ_BUFFER];
-    for (;;) {
-        ssize_t len = read(device, request, sizeof request);
-        need(len > 0 ? write_all(stream, slice_at(request, (size_t)len)) : errno != ENODEV,
-             "cannot ask the host for a file");
-    }
-    return unused;
-}
-
-static void *relay_answers(void *unused)
-{
-    static uint8_t answer[sizeof(struct fuse_out_header) + SERVED_READ_BYTES];
-    for (size_t len; (len = fuse_message_read(stream, answer, sizeof answer)) > 0;)
-        need(write(device, answer, len) > 0 || errno == ENOENT, /* nobody waits for it any more */
-             "cannot take the host's answer");
-    die("the host no longer serves the task's files");
-    return unused;
-}
 
 static const char *path_in(int folder, const char *name)
 {
@@ -47,22 +20,10 @@ static const char *path_in(int folder, const char *name)
 
 static void mount_served(const struct agent *agent)
 {
-    stream = machine_open_stream(STREAM_FILES);
-    device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-    need(mount("host", path_in(agent->scratch, SERVED), "fuse", MS_RDONLY | MS_NOSUID | MS_NODEV,
-               process_format("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=%zu", device,
-                              SERVED_READ_BYTES)) == 0,
-         "cannot mount the host's files");
+    int stream = machine_open_stream(STREAM_FILES);
+    fuse_relay_start(fuse_mount(path_in(agent->scratch, SERVED), S_IFDIR, false), stream);
     /* Or a folder with a long path could not be renamed. */
     setting_write("/sys/module/overlay/parameters/redirect_max", "4096");
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    pthread_t thread;
-    need(pthread_create(&thread, NULL, relay_requests, NULL) == 0 &&
-             pthread_create(&thread, NULL, relay_answers, NULL) == 0,
-         "cannot start a thread");
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 struct overlay served_mount(const struct agent *agent, unsigned index, int folder)

@@ -1,6 +1,8 @@
 /* Serves the launcher's requests once the sandbox is set up. A sandbox for one command gets it on the channel
  * itself. One that stays gets a stream for each request, and forks a session that serves it the same way. */
 #include "proxy/sandbox/common/file_copy.h"
+#include "proxy/sandbox/common/file_export.h"
+#include "proxy/sandbox/common/fuse_stream.h"
 #include "proxy/sandbox/guest/agent.h"
 #include "proxy/sandbox/network/sockets.h"
 
@@ -9,10 +11,12 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define REFUSAL_MS 20 /* on loopback a refusal comes at once; a longer wait means a full backlog */
+#define INHERITED_MAX 512 /* above any descriptor that the agent holds, apart from its streams */
+#define REFUSAL_MS 20     /* on loopback a refusal comes at once; a longer wait means a full backlog */
 
 static void set_variable(struct strings *variables, const char *setting)
 {
@@ -48,6 +52,32 @@ static _Noreturn void copy_files(struct agent *agent, const struct frame *frame)
     _exit(has_failed);
 }
 
+/* With the task's rights. It must not keep the pipes of the agent's command open. */
+static _Noreturn void export_files(struct agent *agent, struct frame *frame)
+{
+    static uint8_t request[FUSE_MESSAGE_BYTES];
+    for (int descriptor = STDERR_FILENO + 1; descriptor < INHERITED_MAX; descriptor++)
+        close(descriptor);
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+    if (agent->is_machine && !agent->start.as_root)
+        process_become(GUEST_USER, GUEST_USER);
+    umask(0); /* the client has applied its own */
+    struct frame_export grant;
+    struct file_export server;
+    bool is_open = frame_pull(frame, &grant, sizeof grant) && file_export_open(&server, grant, frame->body);
+    copy_put_result(&agent->channel, is_open ? "" : strerror(errno));
+    fcntl(STDIN_FILENO, F_SETFL, 0);
+    struct buf out = { 0 };
+    for (size_t len; is_open && (len = fuse_message_read(STDIN_FILENO, request, sizeof request)) > 0;) {
+        file_export_answer(&server, slice_at(request, len), &out);
+        is_open = write_all(STDIN_FILENO, buf_slice(&out));
+        buf_truncate(&out, 0);
+    }
+    _exit(0);
+}
+
 static int run_command(struct agent *agent, struct frame *frame)
 {
     struct frame_command job;
@@ -74,6 +104,8 @@ static int obey(struct agent *agent, struct frame *frame)
         set_variable(&agent->variables, process_copy(frame->body));
     else if (frame->kind == FRAME_GET || frame->kind == FRAME_PUT)
         copy_files(agent, frame);
+    else if (frame->kind == FRAME_EXPORT)
+        export_files(agent, frame);
     return -1;
 }
 
@@ -117,7 +149,8 @@ static int start_session(struct agent *agent)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
-    signal(SIGCHLD, SIG_IGN); /* reaps sessions, and the processes that they leave */
+    if (agent->arguments.count == 0) /* or else the agent runs a command, and reaps as it waits for that */
+        signal(SIGCHLD, SIG_IGN);    /* reaps sessions, and the processes that they leave */
     if (fork() == 0) {
         close(ends[0]);
         become_session(agent, ends[1]);

@@ -105,8 +105,12 @@ static void list_files(struct secret_search *search)
     for (const struct share *share = plan->shares; share < plan->shares + plan->share_count; share++) {
         bool is_git_dir = slice_equal(slice_of(share->host), slice_of(plan->repository.common_dir)) ||
                           slice_ends(slice_of(share->host), S("/.git"));
-        if (S_ISDIR(share->status.st_mode) && (share->use != SHARE_READ_ONLY || is_git_dir))
+        if (share->import || (share->use == SHARE_READ_ONLY && !share->is_masked && !is_git_dir))
+            continue;
+        if (S_ISDIR(share->status.st_mode))
             key_paths_find(share->host, is_git_dir, &found);
+        else if (!is_git_dir)
+            key_paths_find_beside(share->host, &found);
     }
     for (size_t i = 0; i < found.locked.count; i++)
         hide_if_own(plan, found.locked.items[i]);

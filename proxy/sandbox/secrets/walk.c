@@ -124,7 +124,8 @@ static void add_subfolder(struct walker *walker, const struct folder *parent, in
 
 static void read_folder(struct walker *walker, const struct folder *folder)
 {
-    CLEANUP(descriptor_close) int opened = tree_open(AT_FDCWD, (const char *)folder->path.ptr);
+    CLEANUP(descriptor_close) int opened =
+        tree_open(AT_FDCWD, folder->path.len ? (const char *)folder->path.ptr : "/");
     if (opened < 0 && errno == EACCES)
         need_ok(buf_put(&walker->locked, slice_at(folder, sizeof *folder)));
     if (opened < 0)
@@ -192,6 +193,19 @@ static void collect(struct walker *walker, struct key_paths *found)
     buf_free(&walker->files);
     buf_free(&walker->locked);
     buf_free(&walker->subfolders);
+}
+
+void key_paths_find_beside(const char *file, struct key_paths *found)
+{
+    key_files_load();
+    struct walker walker = { 0 };
+    size_t len = (size_t)(strrchr(file, '/') - file);
+    slice path = { (const uint8_t *)process_copy(slice_at(file, len)), len };
+    const char *git_dir = strstr(file, ".git/");
+    read_folder(&walker, &(struct folder){ path, git_dir ? (size_t)(git_dir - file) + strlen(".git") : 0 });
+    buf_truncate(&walker.locked, 0);
+    collect(&walker, found);
+    arena_free(&walker.paths);
 }
 
 void key_paths_find(const char *top, bool top_is_git_dir, struct key_paths *found)

@@ -17,3 +17,6 @@ struct key_paths {
 };
 
 void key_paths_find(const char *top, bool top_is_git_dir, struct key_paths *found);
+
+/* Those in the folder of `file` alone. A neighbour, such as a link or a public key, may show what it is. */
+void key_paths_find_beside(const char *file, struct key_paths *found);

@@ -70,7 +70,7 @@ TEST(commands_run_in_sandboxes_of_the_task)
     settings.log.path = process_format("%s/log", folder);
     struct server *server;
     CHECK_OK(server_open(&settings, &server, NULL));
-    int socket = launcher_start(plan_any_but_curl, NULL, &(pid_t){ 0 });
+    int socket = launcher_start(plan_any_but_curl, NULL, -1, &(pid_t){ 0 });
     CHECK_OK(server_start(server, NULL, NULL));
     struct launches *launches;
     CHECK_OK(launches_open(server, socket, &launches));
