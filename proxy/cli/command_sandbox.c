@@ -137,21 +137,23 @@ static result copy_out(struct channel *session, const char *path, const char *ta
         problem);
 }
 
-/* A file that is named by itself is copied as it is, as --mount would show it. */
 static result find_masks(const struct args *args, int folder, const char *id, struct copy_mask **out,
                          struct problem *problem)
 {
     struct strings given = flag_values(args, "expose"), exposed = { 0 };
     char top[PATH_MAX], real[PATH_MAX];
-    if (!realpath(process_format("%s/", args->operands[1]), top))
-        return OK;
+    const char *source = args->operands[1], *name = file_copy_name(source);
+    if (!realpath(source, top))
+        return system_failed(source, problem);
+    const char *parent = process_format("%.*s.", (int)(strlen(source) - strlen(name)), source);
+    const char *named = realpath(parent, real) ? path_absolute(name, real) : top;
     for (size_t i = 0; i < given.count; i++) {
         const char *path = given.items[i];
         if (!(realpath(path, real) && path_within(real, top)) && !realpath(path_absolute(path, top), real))
             return system_failed(process_format("--expose %s", path), problem);
         strings_push(&exposed, process_format("%s", real));
     }
-    return live_masks_ask(folder, id, top, &exposed, out, problem);
+    return live_masks_ask(folder, id, top, named, &exposed, out, problem);
 }
 
 static result copy_in(const struct args *args, int folder, const char *id, struct channel *session,

@@ -1,5 +1,6 @@
-/* The question is FRAME_GET with a byte that says whether --expose is given, and the folder. The answer is
- * FRAME_RESULT and an archive, which holds each masked file and marks each hidden path as removed. */
+/* The question is FRAME_GET with a byte that says whether --expose is given, the source's real path, a NUL,
+ * and the path that it was named by. The answer is FRAME_RESULT and an archive, which holds each masked file
+ * and marks each hidden path as removed. */
 #include "proxy/sandbox/live_masks.h"
 
 #include "proxy/sandbox/live_registry.h"
@@ -10,8 +11,8 @@
 
 #include <fcntl.h>
 
-static result mask_folder(struct plan *plan, const struct compiled_policy *compiled, const char *top,
-                          bool exposes, struct problem *problem)
+static result mask_source(struct plan *plan, const struct compiled_policy *compiled, const char *top,
+                          const char *named, bool exposes, struct problem *problem)
 {
     const struct policy *baseline = compiled->policy->baseline;
     if (exposes && !baseline_permits(baseline, MAY_EXPOSE))
@@ -26,6 +27,8 @@ static result mask_folder(struct plan *plan, const struct compiled_policy *compi
     plan->substitutes = NULL;
     if (stat(top, &plan->shares[0].status) != 0)
         return system_failed(top, problem);
+    if (!S_ISDIR(plan->shares[0].status.st_mode) && strcmp(named, top) != 0)
+        plan->shares[plan->share_count++] = (struct share){ named, named, SHARE_RETURNS };
     struct digest key;
     TRY(state_key(plan->writeback.state, STATE_KEY_PLACEHOLDERS, &key, problem));
     return work_secrets_mask(plan, compiled, &key, &(struct strings){ 0 }, &(struct work_secrets){ 0 },
@@ -39,8 +42,8 @@ void live_masks_answer(struct channel *channel, struct plan *plan, const struct 
     uint8_t exposes;
     if (!channel_await(channel, &frame) || !frame_pull(&frame, &exposes, sizeof exposes))
         return;
-    const char *top = process_copy(frame.body);
-    bool has_failed = failed(mask_folder(plan, compiled, top, exposes, &problem));
+    const char *top = process_copy(slice_split(&frame.body, '\0'));
+    bool has_failed = failed(mask_source(plan, compiled, top, process_copy(frame.body), exposes, &problem));
     copy_put_result(channel, has_failed ? problem.text : "");
     if (has_failed)
         return;
@@ -83,25 +86,28 @@ static result read_masks(struct channel *channel, const char *top, const struct 
             return problem_set(problem, ERR_SYSTEM, "the copy was cut short");
         if (!mask->is_hidden && path_within_any(mask->path, exposed))
             continue;
+        const char *shown = strcmp(mask->path, top) == 0 ? file_copy_name(top) : path_below(mask->path, top);
         mask->path = path_below(mask->path, top);
         mask->next = *out;
         *out = mask;
         if (mask->is_hidden)
-            print_notice("left out %s: it is hidden from the task", mask->path);
+            print_notice("left out %s: it is hidden from the task", shown);
         else
-            strings_push(&secrets.masked, mask->path);
+            strings_push(&secrets.masked, shown);
     }
     work_secrets_report(&secrets);
     return OK;
 }
 
-result live_masks_ask(int folder, const char *id, const char *top, const struct strings *exposed,
-                      struct copy_mask **out, struct problem *problem)
+result live_masks_ask(int folder, const char *id, const char *top, const char *named,
+                      const struct strings *exposed, struct copy_mask **out, struct problem *problem)
 {
     struct channel channel;
     TRY(live_connect(folder, id, LIVE_MASKS, &channel, problem));
     uint8_t exposes = exposed->count > 0;
-    channel_put(&channel, FRAME_GET, VALUE_SLICE(exposes), slice_of(top));
+    CLEANUP(buf_free) struct buf paths = { 0 };
+    need_ok(buf_format(&paths, "%s%c%s", top, '\0', named));
+    channel_put(&channel, FRAME_GET, VALUE_SLICE(exposes), buf_slice(&paths));
     channel_flush(&channel);
     result outcome = read_masks(&channel, top, exposed, out, problem);
     channel_close(&channel);

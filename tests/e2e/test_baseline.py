@@ -133,5 +133,7 @@ def test_a_copy_exposes_secrets_only_if_the_baseline_permits(sandbox, baseline, 
     assert sandbox.live("cp", app, f"{name}:/tmp/masked").returncode == 0
     done = sandbox.live("cp", "--expose", ".env", app, f"{name}:/tmp/exposed")
     assert done.returncode == 0 if may else done.returncode == 1 and "tasks_may: [expose]" in done.stderr
-    seen = sandbox.live("exec", name, "--", "cat", "/tmp/masked/.env", "/tmp/exposed/.env").stdout
-    assert seen.startswith("TOKEN=") and seen.count(token) == len(may)
+    done = sandbox.live("cp", "--expose", app / ".env", app / ".env", f"{name}:/tmp/alone")
+    assert done.returncode == 0 if may else done.returncode == 1 and "tasks_may: [expose]" in done.stderr
+    seen = sandbox.live("exec", name, "cat", "/tmp/masked/.env", "/tmp/exposed/.env", "/tmp/alone").stdout
+    assert seen.startswith("TOKEN=") and seen.count(token) == 2 * len(may)

@@ -11,6 +11,7 @@ from harness import fresh_github_token
 from harness.live_suite import ECHO_SERVER, START_SERVER, LiveSuite, echoed
 from harness.sandbox import descendants, is_running
 from harness.sandbox_suite import write
+from harness.secrets_suite import fresh_password
 from harness.waiting import wait_until
 
 
@@ -84,8 +85,30 @@ def test_a_copied_folder_is_masked_as_a_work_folder_is_and_no_placeholder_replac
         assert done.returncode == 0 and done.stderr.count("holds secrets") == 1
         assert {path: (app / path).read_text() for path in files} == {**files, "id_list": "new\n"}
         assert (app / ".env.task").read_text() == masked
-    assert sandbox.live("cp", app / ".env", f"{name}:/tmp/named").returncode == 0
-    assert sandbox.live("exec", name, "cat", "/tmp/named").stdout == files[".env"]
+
+
+def test_a_file_that_is_named_alone_is_masked_or_hidden_too(sandbox):
+    app, password, token = sandbox.home / "app", fresh_password(), fresh_github_token()
+    files = {".env": f"PASSWORD={password}\n", "vault/prod.txt": f"PASSWORD={password}\n", "plain": "a=b\n",
+             ".git/config": f"[remote \"a\"]\nurl = https://ada:{password}@a.test/\n", "token": token}
+    write(app, files)
+    (app / ".env.prod").symlink_to("vault/prod.txt")
+    credential = {"name": "TOKEN", "from": {"file": str(app / "token")}, "hosts": ["ok.test"]}
+    name = sandbox.allow("ok.test", credentials=[credential]).create("--mount", f"{app}/.env:/env:rw")["id"]
+
+    def copied(*words):
+        done = sandbox.live("cp", *words, f"{name}:/tmp/copy", cwd=app)
+        assert done.returncode == 0, done.stderr
+        return sandbox.live("exec", name, "cat", "/tmp/copy").stdout, done.stderr
+
+    for path in ".env", ".env.prod", app / ".git/config":
+        seen, said = copied(path)
+        assert len(seen) == len((app / path).read_text()) and password not in seen and "masked" in said
+        assert copied("--expose", path, path) == ((app / path).read_text(), "")
+    assert copied("plain") == ("a=b\n", "")
+    assert sandbox.live("exec", name, "cat", "/env").stdout == copied(".env")[0]
+    for flags in [], ["--expose", app / "token"]:
+        assert "no task sees" in sandbox.live("cp", *flags, app / "token", f"{name}:/tmp").stderr
 
 
 def test_a_copy_out_gives_git_no_command_in_a_folder_of_any_name(sandbox):

@@ -87,7 +87,9 @@ result file_copy_send(struct channel *channel, const char *path, const struct co
     copy_put_result(channel, failed(walk.outcome) ? problem->text : "");
     TRY(walk.outcome);
     int folder = S_ISDIR(top.status.st_mode) ? tree_open(AT_FDCWD, real) : AT_FDCWD;
-    if (folder == -1 || !archive_put_entry(channel, &top))
+    if (folder == AT_FDCWD && masks)
+        archive_put_file(channel, COPY_ITEM, top.status.st_mode, masks->content);
+    else if (folder == -1 || !archive_put_entry(channel, &top))
         walk.outcome = path_failed(path, problem);
     if (folder >= 0) {
         tree_walk(folder, &(struct tree_visitor){ send_entry, .missed = note_failure, .context = &walk });

@@ -8,9 +8,9 @@
 void copy_put_result(struct channel *channel, const char *failure); /* "" for success */
 MUST_USE result copy_await_result(struct channel *channel, struct problem *problem);
 
-/* A file in a copied folder that is sent with other content, or a file or folder that is not sent. */
+/* A file that is sent with other content, or a file or folder that is not sent. */
 struct copy_mask {
-    const char *path; /* within the folder */
+    const char *path; /* within the copied folder; "" for a copied file */
     bool is_hidden;
     slice content;
     struct copy_mask *next;
