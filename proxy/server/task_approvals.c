@@ -9,9 +9,9 @@
 
 struct call_list {
     json_t *calls;
-    const char *nonce; /* of the one call to list, or "" for all */
-    slice sources;
-    const char *action_nonce; /* for declining */ /* what has tainted the task whose calls are being listed */
+    const char *nonce;        /* of the one call to list, or "" for all */
+    slice sources;            /* what has tainted the task whose calls are being listed */
+    const char *action_nonce; /* for declining */
 };
 
 static void add_text(json_t *entry, const char *key, slice text)
