@@ -139,6 +139,13 @@ def test_a_policy_with_no_egress_has_no_network(sandbox):
     assert sandbox.allow("ok.test").shell(script).stdout != "0\n"
 
 
+def test_the_summary_says_why_an_allowed_request_failed(sandbox, tls_origin):
+    at = sandbox.flags.index("--upstream-ca")
+    del sandbox.flags[at:at + 2]
+    done = sandbox.allow(tls_origin).run("curl", "-sf", tls_origin.url, tls_origin.url)
+    assert "2 failed, the first: cannot set up TLS" in done.stderr and "--upstream-ca" in done.stderr
+
+
 def test_allow_adds_to_the_policy_of_a_run(sandbox):
     sandbox.allow(egress={"allow": ["own.test"], "deny": ["denied.test"]})
     script = 'for host in own added denied other; do getent hosts $host.test > /dev/null && echo $host; done'

@@ -81,6 +81,15 @@ static void print_suspicion(const struct summary *summary)
                  summary->is_tainted ? "; the task was tainted" : "");
 }
 
+/* Most clients show only the status, and not the cause in its body. */
+static void note_failure(struct summary *summary, const struct event *event)
+{
+    if (event->reason != REASON_UPSTREAM_ERROR || event->status < 500 || summary->failure_count++ > 0)
+        return;
+    summary->failure = arena_format(&summary->arena, "%.*s%s%.*s", SLICE_ARGS(event->message),
+                                    event->advice.len ? "; " : "", SLICE_ARGS(event->advice));
+}
+
 static void note_redacted(struct summary *summary, slice pattern)
 {
     for (size_t i = 0; i < summary->redacted_count; i++)
@@ -103,6 +112,7 @@ void summary_observe(void *context, const struct event *event)
 {
     struct summary *summary = context;
     note_suspicion(summary, event);
+    note_failure(summary, event);
     for (size_t i = 0; event->decision == EVENT_REDACT && i < event->finding_count; i++)
         note_redacted(summary, event->findings[i].pattern);
     if (event->action == EVENT_TASK_ENDED && !summary->ending)
@@ -165,6 +175,9 @@ void summary_finish(struct summary *summary, const char *log)
     }
     if (unlisted)
         print_notice("%4" PRIu64 " x others", unlisted);
+    if (summary->failure)
+        print_notice("%" PRIu64 " failed%s: %s", summary->failure_count,
+                     summary->failure_count > 1 ? ", the first" : "", summary->failure);
     if (summary->redacted_count)
         print_redacted(summary);
     if (summary->suspicion)
@@ -173,7 +186,7 @@ void summary_finish(struct summary *summary, const char *log)
         print_notice("%s", summary->advice);
     if (summary->ending)
         print_notice("%s", summary->ending);
-    if (summary->line_count || summary->redacted_count || summary->suspicion)
+    if (summary->line_count || summary->failure || summary->redacted_count || summary->suspicion)
         print_notice("the log is %s", log);
     arena_free(&summary->arena);
 }

@@ -18,6 +18,8 @@ struct summary {
     const char *suspicion; /* the first suspected injection, or NULL */
     uint64_t suspicion_count;
     bool is_tainted;
+    const char *failure; /* the first allowed request that Bailiff could not complete, or NULL */
+    uint64_t failure_count;
     const char *redacted[SUMMARY_LINES]; /* the patterns of the first kinds of secret */
     size_t redacted_count;
     struct arena arena;
