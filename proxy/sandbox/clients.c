@@ -104,9 +104,13 @@ static void add_to_image_stores(struct plan *plan, slice bundle)
 {
     struct strings places = { 0 };
     strings_add_lines(&places, ca_places());
-    for (size_t i = 0; i < places.count; i++)
-        if (container_has(plan->container, path_absolute("..", places.items[i])))
-            plan_add_file(plan, places.items[i] + 1, 0644, bundle);
+    for (size_t i = 0; i < places.count; i++) {
+        const char *path = places.items[i];
+        bool may_be_installed =
+            plan_has_writable_container(plan) && slice_ends(slice_of(path), S("/bailiff.crt"));
+        if (container_has(plan->container, path_absolute(may_be_installed ? "../.." : "..", path)))
+            plan_add_file(plan, path + 1, 0644, bundle);
+    }
 }
 
 result clients_add_trust(struct plan *plan, const struct compiled_policy *compiled, struct keyring *keyring,

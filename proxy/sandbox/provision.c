@@ -107,6 +107,10 @@ static void add_basics(struct plan *plan)
     add_text(plan, "/etc/hosts", "127.0.0.1 localhost bailiff\n::1 localhost\n");
     add_text(plan, "/etc/resolv.conf", "nameserver " GATEWAY_ADDRESS "\n");
     add_text(plan, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+    /* apt downloads as another user, which only a virtual machine has. */
+    if (plan_has_writable_container(plan) && !plan->backend->is_machine &&
+        container_has(plan->container, "/etc/apt/apt.conf.d"))
+        add_text(plan, "/etc/apt/apt.conf.d/99bailiff", "APT::Sandbox::User \"root\";\n");
 }
 
 static bool has_toolchains(const struct plan *plan)

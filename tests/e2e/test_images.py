@@ -5,19 +5,30 @@ import json
 import os
 import secrets
 import shutil
+from pathlib import Path
 
 import pytest
 
 from harness import bailiff
 from harness.container_suite import ContainerSuite, in_image
-from harness.containers import Image, Registry, busybox, link, program
+from harness.containers import Image, Registry, busybox, folder, link, program, with_libraries
 from harness.http import Response
 
 STRANGER = 61234
+DPKG = Path("/usr/share/dpkg")
 
 
 class TestNamespace(ContainerSuite):
-    pass
+    def test_root_can_do_what_installing_a_package_needs(self, sandbox):
+        """Laid out as Debian's slim image is, which has apt but no certificates."""
+        image = Image({**busybox(), **with_libraries("/usr/bin/apt-config"), "etc/apt/apt.conf.d": folder(),
+                       "usr/local/share": folder(), "var/lib/dpkg/status": "",
+                       **{f"usr/share/dpkg/{name}": (DPKG / name).read_bytes()
+                          for name in ("cputable", "tupletable")}})
+        done = in_image(sandbox, image, "--as-root").allow("ok.test").shell("""
+            apt-config shell USER APT::Sandbox::User; busybox chown 0:101 /var/lib/dpkg/status
+            grep -qxFf $SSL_CERT_FILE /usr/local/share/ca-certificates/bailiff.crt""")
+        assert done.stdout == "USER='root'\n"
 
 
 class TestWithoutRoot:
@@ -157,8 +168,8 @@ def test_prune_keeps_what_is_in_use_and_the_default_guest_image(sandbox, registr
     for name in idle.publish(registry, "idle"), named.publish(registry, "named"):
         image_command(sandbox, "pull", name)
     cache = sandbox.home / ".cache/bailiff"
-    for folder in "images/plain", "images/0123", "snapshots/qemu-0123":
-        (cache / folder).mkdir(parents=True)
+    for place in "images/plain", "images/0123", "snapshots/qemu-0123":
+        (cache / place).mkdir(parents=True)
     assert f"{named.digest[7:19]}  " in image_command(sandbox, "list").stdout
 
     assert image_command(sandbox, "prune", name, "oci:absent").returncode == 2 and len(listed(sandbox)) == 6

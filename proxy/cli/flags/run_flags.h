@@ -18,7 +18,7 @@
     { "timeout", "SECONDS", "Stop the task after this long, if the policy has not by then" }, \
     { "review", NULL, "Keep the changes staged until 'bailiff changes apply'" }, \
     WRITEBACK_FLAGS, \
-    { "as-root", NULL, "Be root inside the sandbox, as for apt in a virtual machine" }, \
+    { "as-root", NULL, "Be root inside the sandbox, as for apt in an image or a virtual machine" }, \
     { "no-snapshot", NULL, "Boot a virtual machine, rather than restore a saved one" }, \
     { "publish", "[ADDR:]PORT:PORT", "Reach a port of the sandbox from the host; on loopback by default", true }, \
     { "json", NULL, "Print the result as JSON, with the command's output in it" }

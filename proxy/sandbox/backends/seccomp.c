@@ -242,11 +242,21 @@ int filter_for_task(const struct sandbox *sandbox)
     return file;
 }
 
+/* The namespace has one user, so no file can get another owner. Package installers and tar stop if root's
+ * attempt fails. */
+static void ignore_owners(scmp_filter_ctx filter)
+{
+    for (const char *const *call = WORDS("chown", "fchown", "lchown", "fchownat"); *call; call++)
+        add_rule(filter, SCMP_ACT_ERRNO(0), *call);
+}
+
 static bool load(const struct plan *plan, bool narrows_kernel, int helper)
 {
     scmp_filter_ctx filter = new_filter();
     for (size_t i = 0; narrows_kernel && i < COUNT_OF(refused_calls); i++)
         add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), refused_calls[i]);
+    if (narrows_kernel && plan->as_root)
+        ignore_owners(filter);
     if (writes_to_host(plan))
         refuse_set_id(filter);
     /* This is the only socket family that a network namespace does not confine. */
