@@ -174,7 +174,7 @@ static void send_request(struct launch *launch)
                    descriptors_send(launch->launches->socket, buf_slice(&launch->request), &ends[1], 1);
     close(ends[1]);
     if (!is_sent)
-        fail(launch, "the sandbox's launcher does not answer");
+        fail(launch, "the sandbox's launcher does not answer; restart Bailiff if that lasts");
 }
 
 static struct launch *next_waiting(struct launches *launches)

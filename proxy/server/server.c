@@ -10,6 +10,7 @@
 #include "proxy/server/launches.h"
 #include "proxy/server/secrets/cache.h"
 #include "proxy/store/clock.h"
+#include "proxy/store/monitor_client.h"
 #include "proxy/store/processors.h"
 #include "proxy/tools/converter.h"
 #include "proxy/tools/stdio/stdio.h"
@@ -56,7 +57,7 @@ struct server {
         SERVER_DRAINING,
         SERVER_STOPPED
     } stage;
-    bool task_manager_started, has_lost_key_holder;
+    bool task_manager_started, has_lost_helper;
     bool has_drained, has_ended_streams, has_failed_take_over;
     struct key_holder *own_key_holder; /* or NULL */
     struct converter *own_converter;   /* or NULL */
@@ -286,9 +287,20 @@ static void on_drained(uv_async_t *handle)
     stop_if_drained(server);
 }
 
+static void stop_without(struct server *server, const char *helper)
+{
+    server->has_lost_helper = true;
+    fprintf(stderr, "bailiff: %s has ended, so the proxy stops\n", helper);
+    server_stop(server, server->settings.manager.single);
+}
+
+/* Without its monitor, a server would keep policies that its operator has since tightened. */
 static void on_log_check(uv_timer_t *timer)
 {
-    log_check_stall(CONTAINER_OF(timer, struct server, log_check)->shared.log);
+    struct server *server = CONTAINER_OF(timer, struct server, log_check);
+    log_check_stall(server->shared.log);
+    if (server->stage == SERVER_SERVING && !server->settings.manager.single && monitor_has_ended())
+        stop_without(server, "the monitor process, bailiff-keeper,");
 }
 
 static void record_on_worker(struct worker *worker, const struct event *event)
@@ -326,9 +338,7 @@ static void on_key_holder_ended(uv_poll_t *watch, int status, int events)
     (void)status, (void)events;
     struct server *server = CONTAINER_OF(watch, struct server, key_holder_watch);
     uv_poll_stop(watch);
-    server->has_lost_key_holder = true;
-    fputs("bailiff: the key holder has ended, so the proxy stops\n", stderr);
-    server_stop(server, server->settings.manager.single);
+    stop_without(server, "the key holder");
 }
 
 static result watch_key_holder(struct server *server, struct problem *problem)
@@ -568,7 +578,7 @@ result server_free(struct server *server)
     keyring_free(server->shared.keyring);
     key_holder_stop(server->own_key_holder);
     converter_stop(server->own_converter);
-    if (server->has_lost_key_holder)
+    if (server->has_lost_helper)
         outcome = FAIL(ERR_SYSTEM);
     metrics_free(server->metrics);
     memory_free(server->shared.workers);

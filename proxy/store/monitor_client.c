@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/inotify.h>
@@ -23,6 +24,12 @@ void monitor_connect(int socket)
 {
     reads = NULL;
     monitor = socket;
+}
+
+bool monitor_has_ended(void)
+{
+    struct pollfd watched = { monitor };
+    return poll(&watched, 1, 0) == 1 && (watched.revents & POLLHUP);
 }
 
 result monitor_send(int socket, void *message, size_t size, int descriptor)

@@ -21,6 +21,8 @@ int monitor_rename(const char *from, const char *to);
 int monitor_link(const char *from, const char *to);
 int monitor_unlink(const char *path);
 
+bool monitor_has_ended(void); /* false if there never was one */
+
 struct policy;
 
 /* Called by `task add` before it hands a policy to a running proxy: allows that proxy's monitor to read the

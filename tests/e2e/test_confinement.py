@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BAILIFF, bailiff, fresh_github_token, run, wait_until
+from harness import BAILIFF, PATIENCE, bailiff, fresh_github_token, run, wait_until
 from harness.helpers import descriptor_kinds, helper_of, threads_of
 from harness.proxy import write_policy
 from harness.sandbox import is_running
@@ -117,6 +117,13 @@ def test_the_monitor_is_confined_and_ends_with_the_proxy(proxy, origin):
     assert int(threads_of(monitor)[0]["CapPrm"], 16) == 1 << 1  # CAP_DAC_OVERRIDE
     proxy.kill()
     wait_until(lambda: not is_running(monitor), "the monitor to end")
+
+
+@needs_root
+def test_a_server_stops_once_it_has_no_monitor_to_read_its_policies(proxy, origin):
+    os.kill(helper_of(proxy.allow(origin).process.pid, "bailiff-keeper"), signal.SIGKILL)
+    assert proxy.process.wait(PATIENCE) == 2 and "bailiff-keeper, has ended" in proxy.stderr
+    proxy.kill()
 
 
 @needs_root
