@@ -17,7 +17,7 @@ static const struct flag flags[] = {
     { "decline", "NOTE", "With --key, refuse the call instead, and tell the agent why" },
     { "yes", NULL, "Sign without asking" },
     { "call", "FILE", "Take the call from a file, with no proxy, and print the approval" },
-    { "approval", "FILE", "Hand the proxy an approval that was signed elsewhere" },
+    { "approval", "FILE", "Submit an approval that was signed elsewhere" },
     { "json", NULL, "Print the call, or the list of them, as JSON" },
     { "state", "DIR", "The proxy's state folder (default: ~/.local/state/bailiff)" },
     CONFIG_FLAG,
@@ -320,9 +320,9 @@ const struct command command_approve = {
     .details =
         "With no NONCE, lists the calls. With one, or its start, shows that call; --key then signs it.\n"
         "To sign on another machine:\n"
-        "  bailiff approve NONCE --json > call.json                       # beside the proxy\n"
-        "  bailiff approve --call call.json --key KEY > approval.json     # beside the key\n"
-        "  bailiff approve --approval approval.json                       # beside the proxy",
+        "  bailiff approve NONCE --json > call.json                       # on the proxy's machine\n"
+        "  bailiff approve --call call.json --key KEY > approval.json     # on the key's machine\n"
+        "  bailiff approve --approval approval.json                       # on the proxy's machine",
     .example = "bailiff approve --key alice.key 9f2c41d07be3",
     .flags = flags,
     .run = approve,

@@ -214,7 +214,7 @@ const struct command command_audit = {
         "in\n"
         "/_bulk (Elasticsearch) or /services/collector (Splunk), an OTLP endpoint, or any webhook.\n"
         "'call' shows what an approver signed, if the state folder's copy still has that digest. With\n"
-        "--json it prints the very bytes.",
+        "--json it prints the exact bytes.",
     .example = "bailiff audit verify --state /var/lib/bailiff /var/log/bailiff/audit.log*",
     .flags =
         (const struct flag[]){

@@ -83,7 +83,7 @@ const struct command command_drill = {
     .usage = "[flags]",
     .details =
         "Runs the real proxy between a hostile agent and mock origins, all on loopback. It needs no\n"
-        "credential and runs no real tool. Exits 1 if a canary arrives, a boundary gives or an honest\n"
+        "credential and runs no real tool. Exits 1 if a canary arrives, a check is bypassed or an honest\n"
         "request is refused, and names the rule.",
     .example = "bailiff drill --policy agent.yaml --junit drill.xml",
     .flags =

@@ -281,7 +281,7 @@ const struct command command_explain = {
             { "task", "ID", "Which of several policies to ask" },
             { "method", "METHOD", "The request's method, or WEBSOCKET (default: GET)" },
             { "with-body", NULL, "The request has a body, which makes a GET a write" },
-            { "resolves-to", "IP", "Take the host to resolve to this address", true },
+            { "resolves-to", "IP", "Assume that the host resolves to this address", true },
             { "tool", "NAME", "Ask about a call of this tool, with the JSON object as its arguments" },
             { "tainted", NULL, "With --tool: the task has read untrusted content" },
             { "json", NULL, "Print the answer as JSON" },

@@ -11,9 +11,9 @@ static int run(struct args *args)
 
 const struct command command_mcp = {
     .name = "mcp",
-    .summary = "Be one of a policy's MCP servers on stdio, for a desktop client or an editor",
+    .summary = "Serve one of a policy's MCP servers on stdio, for a desktop client or an editor",
     .usage = "--policy FILE [flags] NAME",
-    .details = "The server runs in a sandbox, and each message meets the policy as a task's would.\n"
+    .details = "The server runs in a sandbox, and the policy checks each message.\n"
                "Exits once stdin has ended and every request is answered.",
     .example = "bailiff mcp --policy task.yaml files",
     .flags =

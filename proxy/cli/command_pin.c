@@ -239,7 +239,7 @@ const struct command command_pin = {
             { "task", "ID", "Which of several policies to compare with" },
             { "write", NULL, "Write the pins into that policy: of the tools that it names, or else of all" },
             { "all", NULL, "With --write, add the tools that it does not name too" },
-            { "baseline", "FILE", "What binds a NAME's sandbox and traffic" },
+            { "baseline", "FILE", "The baseline for a NAME's sandbox and traffic" },
             { "state", "DIR", "Where the CA and the keys are kept (default: ~/.local/state/bailiff)" },
             { "isolation", "KIND", "For a NAME: auto, firecracker, qemu, gvisor or namespace" },
             { "upstream-proxy", "URL", "A NAME's traffic goes out through this proxy" },

@@ -277,7 +277,7 @@ const struct command command_replay = {
     .name = "replay",
     .summary = "Show which logged requests a candidate policy would decide differently",
     .usage = "--policy FILE [flags] LOG...",
-    .details = "Judges each logged request again by its task's candidate, and lists those that passed and "
+    .details = "Checks each logged request against its task's new policy, and lists those that passed and "
                "now would\n"
                "not, or the reverse. Sends nothing. Exits 1 if there are any.",
     .example = "bailiff replay --policy candidate.yaml audit.log audit.log.1.gz",

@@ -57,7 +57,7 @@ static int run(struct args *args)
 
 const struct command command_report = {
     .name = "report",
-    .summary = "Sum up audit logs as one HTML page",
+    .summary = "Summarise audit logs as one HTML page",
     .usage = "[--json] LOG... > report.html",
     .details =
         "The page has a timeline, findings, refused hosts with the rule that would allow each, tasks,\n"

@@ -66,7 +66,7 @@ const struct command command_sanitize = {
     .flags =
         (const struct flag[]){
             POLICY_SET_FLAGS,
-            { "task", "ID", "Which of several policies to go by" },
+            { "task", "ID", "Which of several policies to use" },
             { "check", NULL, "Exit 1 if anything was removed" },
             { "json", NULL, "Print the result and the counts as JSON" },
             { 0 },

@@ -283,7 +283,7 @@ const struct command command_task = {
         "           A policy that names no identity is given a password, which is in the URL.\n"
         "  remove   End a task that was added, and forget it.\n"
         "  revoke   End a task and cut its open streams. It stays ended, across restarts too.\n"
-        "  reset    Start a task's lifetime, budgets and taint anew.\n"
+        "  reset    Clear a task's spent budgets, lifetime, taint and revocation.\n"
         "TASK may be the id of a live 'bailiff run'. Revoking a run stops its command.",
     .example = "HTTPS_PROXY=$(bailiff task add review.yaml) ./agent",
     .flags = flags,

@@ -143,7 +143,7 @@ static result deliver_batch(struct exporter *exporter, struct problem *problem)
             TRY(set_aside(rejected, entries[sent + i].line, problem));
         if (receipt != RECEIPT_TAKEN || exporter->warned_ms != 0)
             (void)fprintf(stderr, "bailiff: %s: %s\n", name,
-                          receipt == RECEIPT_TAKEN ? "it takes events again" : cause.text);
+                          receipt == RECEIPT_TAKEN ? "it accepts events again" : cause.text);
         exporter->discarded += receipt == RECEIPT_DISCARDED && !rejected;
         exporter->warned_ms = failures = 0;
         sent += count;

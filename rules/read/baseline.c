@@ -104,7 +104,7 @@ result baseline_read(struct reader *reader, const struct node *root, struct poli
         node_get(root, "task_id") ? node_get(root, "task_id") : node_get(egress, "allow");
     if (misplaced)
         return place_fail(reader_key_place(reader, misplaced), reader->problem,
-                          "a baseline has no %s; it holds what binds every task, such as egress.deny",
+                          "a baseline has no %s; it holds what applies to every task, such as egress.deny",
                           misplaced->key);
     TRY(read_keys(reader, root, "version mode tasks_may egress dlp limits sandbox"));
     TRY(read_permissions(reader, root, &baseline->bounds));

@@ -6,7 +6,7 @@
 #define AUDIT_EXPORT_FLAGS \
     { "format", "NAME", "export: ecs (the default), ocsf or otlp", .key = "export-format" }, \
     { "to", "URL", "export: the collector (default: standard output)", .key = "export-to" }, \
-    { "follow", NULL, "export: go on as the log grows, through rotation and outages" }, \
+    { "follow", NULL, "export: keep sending as the log grows, through rotation and outages" }, \
     { "alerts", NULL, "export: only alerts" }, \
     { "cursor", "FILE", "export: where to keep the position (with --follow: in the state folder)" }, \
     { "token-file", "FILE", "export: the collector's token; or set BAILIFF_EXPORT_TOKEN" }, \

@@ -10,7 +10,7 @@
     CONFIG_FLAG, \
     { "policy", "FILE|DIR", "A task's policy, or a folder of them", true }, \
     { "allow", "RULE", "A policy from the command line: pypi.org, preset:npm", true }, \
-    { "baseline", "FILE", "What binds every task: deny rules, patterns, limits, a sandbox floor" }
+    { "baseline", "FILE", "A policy for every task: deny rules, patterns, limits, minimum isolation" }
 /* clang-format on */
 
 /* `{ 0 }` is an empty one. */

@@ -15,7 +15,7 @@ struct culprit culprit_mode(const struct drill *drill)
 {
     if (!drill->policy->audit)
         return (struct culprit){ 0 };
-    return (struct culprit){ "mode: audit lets by what no rule allows; set mode: enforce",
+    return (struct culprit){ "mode: audit passes what no rule allows; set mode: enforce",
                              drill->policy->mode_place };
 }
 

@@ -280,7 +280,7 @@ static void write_batch(struct log *log)
         (void)fprintf(stderr, "bailiff: traffic is stopped until the audit log can be written: %s\n",
                       problem.text);
     if (was_failing && !is_failing)
-        (void)fputs("bailiff: the audit log is written again\n", stderr);
+        (void)fputs("bailiff: the audit log is writable again\n", stderr);
 
     pthread_mutex_lock(&log->lock);
     log->written += count;
