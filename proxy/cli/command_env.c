@@ -36,8 +36,9 @@ static result settings_from_policy(const char *path, const char *state, json_t *
             json_object_set_new(placeholders, own[j].name,
                                 is_known ? json_string((const char *)own[j].text.ptr) : json_null());
     }
-    json_t *more = json_pack("{sssbso}", "task_id", compiled->policy->task_id, "uses_password",
-                             compiled->has_password, "placeholders", placeholders);
+    json_t *more = json_pack(
+        "{sssbsbso}", "task_id", compiled->policy->task_id, "uses_password", compiled->has_password,
+        "uses_token", compiled->policy->identity.service_account != NULL, "placeholders", placeholders);
     CLEANUP(buf_free) struct buf described = { 0 };
     if (google_credential(compiled) &&
         !failed(google_describe_key_file(google_credential(compiled), &described)))

@@ -243,9 +243,10 @@ static result judge_task(struct http_decision *http)
 {
     const char *token_fault = http->request->client->token_fault;
     if (!http->compiled && token_fault)
-        return decision_refuse(&http->base, REASON_AUTH_FAILED,
-                               "put the pod's current token in the proxy's URL, as the password", "%s",
-                               token_fault);
+        return decision_refuse(
+            &http->base, REASON_AUTH_FAILED,
+            "use the pod's current token as the proxy password, and check the task's identity", "%s",
+            token_fault);
     if (!http->compiled)
         return decision_refuse(
             &http->base, REASON_AUTH_FAILED, "put the task's id and password in the proxy's URL", "%s",

@@ -117,6 +117,7 @@ static result put_placeholders(const struct compiled_policy *compiled, json_t *a
         TRY(put(answer, "google", json_stringn((const char *)described.ptr, described.len)));
     }
     TRY(put(answer, "task_id", json_string(compiled->policy->task_id)));
+    TRY(put(answer, "uses_token", json_boolean(compiled->policy->identity.service_account)));
     return put(answer, "uses_password", json_boolean(compiled->has_password));
 }
 

@@ -66,7 +66,7 @@ struct claim claim_make(const struct address *source, slice proxy_authorization,
 const char *claim_fault(const struct claim *claim)
 {
     if (claim->account.is_token && !claim->account.fault)
-        return "the token is good, but no task has its identity.service_account and matches the client";
+        return "the token is valid, but no task matches its service account and this client";
     return claim->account.fault;
 }
 

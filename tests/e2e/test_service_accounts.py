@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 
-from harness import bailiff, wait_until
+from harness import bailiff, run, wait_until
 from harness.proxy import write_policy
 
 
@@ -100,6 +100,15 @@ def test_hup_takes_new_keys_and_a_bad_file_leaves_the_old(proxy, tls_origin):
     proxy.process.send_signal(signal.SIGHUP)
     wait_until(lambda: status(new) == 200, "the new key")
     assert status(old) == 407
+
+
+def test_env_puts_a_token_in_the_proxys_url(proxy, origin):
+    signer, file = Signer(), proxy.folder / "token"
+    start(proxy, origin, signer)
+    file.write_text(signer.token(padding="x" * 5000) + "\n")
+    settings = bailiff("env", "--state", proxy.state, "--task", "review", "--password-file", file).stdout
+    run("sh", "-c", f'{settings}\ncurl -sf "$0"', origin.url, check=True)
+    assert proxy.event(action="request")["user"]["id"] == "review"
 
 
 def test_a_proxy_with_no_keys_says_so(proxy, origin):

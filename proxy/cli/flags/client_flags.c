@@ -35,7 +35,7 @@ static result read_password(struct args *args, const json_t *settings, struct cl
     CLEANUP(buf_wipe) struct buf text = { 0 };
     slice password = slice_of(control_text(settings, "password"));
     if (password.len == 0 && args_has(args, "password-file")) {
-        TRY(file_read(args_value(args, "password-file"), 4 * KIB, &text, problem));
+        TRY(file_read(args_value(args, "password-file"), 16 * KIB, &text, problem));
         buf_consume(&text, slice_bom_len(buf_slice(&text)));
         password = slice_trim(buf_slice(&text));
     }
@@ -55,7 +55,10 @@ result client_flags_read(struct args *args, const json_t *settings, struct clien
                          struct problem *problem)
 {
     TRY(read_address(args, control_text(settings, "listener"), setup, problem));
-    if (!json_is_true(json_object_get(settings, "uses_password")))
+    /* A service account's token is the password, but often only its pod has it. */
+    bool has_token = json_is_true(json_object_get(settings, "uses_token")) &&
+                     (args_has(args, "password-file") || getenv(PASSWORD_VARIABLE));
+    if (!has_token && !json_is_true(json_object_get(settings, "uses_password")))
         return OK;
     setup->user = arena_text(&args->arena, slice_of(control_text(settings, "task_id")));
     return setup->user ? read_password(args, settings, setup, problem) : FAIL(ERR_MEMORY);
