@@ -254,6 +254,7 @@ def test_a_subscription_gets_its_notifications_under_its_own_id_and_ends_with_st
 
 @pytest.mark.parametrize("server, baseline, said", [
     ({"mock": {"command": ["no-such-program"]}}, "version: 1", "no-such-program: not found in the sandbox"),
+    ({"mock": {"command": ["echo", "Usage: mock DIR"]}}, "version: 1", "It last printed: Usage: mock DIR"),
     (mock(), "sandbox: {allow_mounts: [/srv]}", "is not within sandbox.allow_mounts"),
     ({"mock": {"command": "npx", "args": ["server"]}}, "version: 1", "put args after the program")])
 def test_a_server_that_cannot_start_says_why(tmp_path, server, baseline, said):
@@ -261,6 +262,18 @@ def test_a_server_that_cannot_start_says_why(tmp_path, server, baseline, said):
     done = bailiff("pin", "--policy", write_policy(tmp_path / "task.yaml", {"mcp_servers": server}), "mock",
                    "--baseline", tmp_path / "baseline.yaml", "--state", tmp_path / "state", *ISOLATION)
     assert done.returncode == 2 and said in done.stderr
+
+
+def test_a_banner_at_the_start_is_skipped_but_is_no_answer(proxy):
+    servers = mock()
+    servers["mock"]["command"][:0] = ["sh", "-c", 'echo "[env] loaded"; echo {}; exec "$@"', "sh"]
+    servers["http"] = {"command": ["sh", "-c", "echo Listening on 3000; sleep 600"]}
+    proxy.allow(flags=ISOLATION, mcp_servers=servers, tools=PINS)
+    assert text_of(Session(proxy).call("echo", "hi")) == "hi"
+    proxy.stop()
+    proxy.allow(flags=[*ISOLATION, "--connect-timeout", 1], mcp_servers=servers)
+    answer = proxy.post(URL.replace("mock", "http"), json.dumps(OPENING[0]), ACCEPT)
+    assert "Listening on 3000" in answer.text and "not a JSON-RPC message" in answer.text
 
 
 def test_a_rule_on_an_argument_holds_on_stdio(proxy):

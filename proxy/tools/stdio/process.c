@@ -9,7 +9,6 @@
 
 enum {
     ERRORS_KEPT = 600, /* the end of its stderr */
-    JUNK_SHOWN = 120,
 };
 
 /* Printable ASCII, with each run of anything else as one space. */
@@ -32,6 +31,7 @@ void stdio_process_stop(struct stdio_server *server)
     link_close(server->link, false);
     server->link = NULL;
     job_cancel(&server->turn);
+    deadline_cancel(&server->first_message);
     shutdown(server->streams.lifeline, SHUT_WR);
     close(server->streams.lifeline);
 }
@@ -55,6 +55,22 @@ void stdio_process_send(struct stdio_server *server, const struct envelope *mess
         scheduler_soon(&server->worker->scheduler, &server->turn);
 }
 
+static void give_up_on_junk(struct stdio_server *server)
+{
+    char cause[2 * STDIO_JUNK_SHOWN + sizeof AGAIN];
+    snprintf(cause, sizeof cause,
+             "was stopped: it printed \"%s\" on stdout, which is not a JSON-RPC message" AGAIN, server->junk);
+    give_up(server, cause);
+}
+
+static void on_no_first_message(struct deadline *deadline)
+{
+    struct stdio_server *server = CONTAINER_OF(deadline, struct stdio_server, first_message);
+    give_up_on_junk(server);
+    session_advance(server);
+}
+
+/* Many servers and their wrappers print a banner as they start, and the official SDKs' clients skip it. */
 static void take_line(struct stdio_server *server, slice line)
 {
     struct envelope message;
@@ -62,14 +78,16 @@ static void take_line(struct stdio_server *server, slice line)
     if (line.len == 0)
         return;
     if (!failed(envelope_read(line, &message))) {
+        server->has_spoken = true;
+        deadline_cancel(&server->first_message);
         session_take(server, &message);
         return;
     }
-    char shown[JUNK_SHOWN], cause[2 * JUNK_SHOWN + sizeof AGAIN];
-    quote(line, shown, sizeof shown);
-    snprintf(cause, sizeof cause,
-             "was stopped: it printed \"%s\" on stdout, which is not a JSON-RPC message" AGAIN, shown);
-    give_up(server, cause);
+    quote(line, server->junk, sizeof server->junk);
+    if (server->has_spoken || slice_contains(line, S("\"jsonrpc\"")))
+        give_up_on_junk(server);
+    else
+        deadline_set(&server->worker->scheduler, &server->first_message, WAIT_DIAL);
 }
 
 static void take_lines(struct stdio_server *server)
@@ -80,7 +98,7 @@ static void take_lines(struct stdio_server *server)
         size_t len = end == NOT_FOUND ? in.len : server->searched + end;
         server->searched = end == NOT_FOUND ? len : 0;
         if (len > MCP_MESSAGE_MAX_BYTES) {
-            char cause[JUNK_SHOWN];
+            char cause[STDIO_JUNK_SHOWN];
             snprintf(cause, sizeof cause, "was stopped: it printed a line of over %zu MiB" AGAIN,
                      MCP_MESSAGE_MAX_BYTES / MIB);
             give_up(server, cause);
@@ -125,7 +143,11 @@ static void on_ended(struct job *job)
         has_more = link_receive(server->link) && server->link->in.len > before;
         take_lines(server);
     }
-    give_up(server, server->ending.text);
+    char *cause = server->ending.text;
+    if (server->junk[0] && !server->has_spoken)
+        snprintf(cause + strlen(cause), sizeof server->ending.text - strlen(cause), ". It last printed: %s",
+                 server->junk);
+    give_up(server, cause);
     server->stage = PROCESS_NONE;
     session_advance(server);
     stdio_server_free_if_done(server);
@@ -170,7 +192,9 @@ void stdio_process_start(struct stdio_server *server)
     server->started.run = on_started;
     server->turn.run = on_turn;
     server->ended.run = on_ended;
-    server->has_served = false;
+    server->first_message.expire = on_no_first_message;
+    server->has_served = server->has_spoken = false;
+    server->junk[0] = '\0';
     if (!launches || server->worker->is_draining)
         session_reset(server, "cannot be started: the proxy is stopping, or has no launcher", true);
     else if (failed(shared->submit_launch(launches, &spec)))

@@ -7,6 +7,7 @@
 #include "rules/policy.h"
 
 #define STDIO_ID_BYTES 48
+#define STDIO_JUNK_SHOWN 120
 
 struct stdio_call;
 
@@ -73,9 +74,12 @@ struct stdio_server {
     struct job started, turn, ended;
     struct launch_streams streams;
     struct link *link;
-    size_t searched;       /* bytes of the link's input that hold no line end */
-    struct problem ending; /* written on the main loop, before `ended` is posted */
-    bool has_served;       /* some request has got as far as this process */
+    size_t searched;               /* bytes of the link's input that hold no line end */
+    struct problem ending;         /* written on the main loop, before `ended` is posted */
+    bool has_served;               /* some request has got as far as this process */
+    bool has_spoken;               /* it has printed a JSON-RPC message */
+    char junk[STDIO_JUNK_SHOWN];   /* the start of its last line that was not one, or empty */
+    struct deadline first_message; /* runs from each such line, until it has spoken */
 
     /* session.c */
     struct list waiting, open, listeners; /* of calls */
