@@ -106,7 +106,7 @@ static void keep_only_shares(const struct file_server *server, int stream)
 
 static _Noreturn void serve(struct file_server *server, int stream)
 {
-    static uint8_t request[2 * FUSE_MIN_READ_BUFFER]; /* as the guest's, which a batch of forgets fills */
+    static uint8_t request[FUSE_MESSAGE_BYTES]; /* as the guest's, which a batch of forgets fills */
     struct buf out = { 0 };
     for (size_t len; (len = fuse_message_read(stream, request, sizeof request)) > 0;) {
         file_server_answer(server, slice_at(request, len), &out);
