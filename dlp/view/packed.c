@@ -202,12 +202,19 @@ static result try_kinds(struct view *view, uint64_t offset, bool is_leading, enu
     return search_charge(view->search, WORK_PER_GUESS);
 }
 
+/* A window around an escape may start at any byte. */
+static bool starts_like_a_file(const struct view *view)
+{
+    return view->source != VIEW_ESCAPES || (view->start == 0 && starts_like_a_file(view->parent));
+}
+
 /* Looks for magics until a decoder opens or the bytes run out. */
 static result seek(struct view *view)
 {
     uint64_t limit = offset_before(view_end(view), view->has_ended ? 0 : 2, 0); /* the sieve reads three */
     while (!view->packed.layer && view->magic_cursor < limit) {
-        uint64_t leading = view->magic_cursor == 0 ? 0 : containers_next_member(view);
+        uint64_t leading =
+            view->magic_cursor == 0 && starts_like_a_file(view) ? 0 : containers_next_member(view);
         view->magic_cursor += alphabets.kernels.seek(&alphabets.magics, view_at(view, view->magic_cursor),
                                                      size_min(limit, leading) - view->magic_cursor);
         if (view->magic_cursor == limit)

@@ -182,3 +182,15 @@ TEST(the_kernels_stop_at_each_zlib_header_and_no_other_pair)
     }
     CHECK_NUMBER(count, 32);
 }
+
+/* A window opens some way before its escape, and one of these starts at the signature. */
+TEST(a_signature_at_the_start_of_a_window_starts_no_file)
+{
+    for (int gap = 1; gap < 200; gap++) {
+        check_case("gap %d", gap);
+        CLEANUP(buf_free) struct buf body = { 0 };
+        CHECK_OK(buf_format(&body, "some text \x1f\x9d\x90%*s\u200b", gap, ""));
+        CLEANUP(trial_free) struct trial trial = trial_even(PLAIN, buf_slice(&body), SIZE_MAX);
+        CHECK_NUMBER(trial.code, ERR_NONE);
+    }
+}
