@@ -25,27 +25,28 @@ static const char *const role_names[ROLE_COUNT] = {
 };
 
 /* Protocol buffers take snake and camel case alike, and Go's reader folds case, even of U+017F and U+212A. */
-static slice fold_key(slice key, uint8_t room[KEY_BYTES])
+static inline slice fold_key(slice key, uint8_t room[KEY_BYTES], size_t *hash)
 {
     size_t len = 0;
     for (size_t i = 0; i < key.len && len < KEY_BYTES; i++) {
-        if (ascii_is_alnum(key.ptr[i]))
-            room[len++] = ascii_lower(key.ptr[i]);
-        else if (slice_starts(slice_skip(key, i), S("\xC5\xBF")))
-            room[len++] = 's';
-        else if (slice_starts(slice_skip(key, i), S("\xE2\x84\xAA")))
-            room[len++] = 'k';
+        uint8_t byte = key.ptr[i];
+        if (byte >= 0x80 && slice_starts(slice_skip(key, i), S("\xC5\xBF")))
+            byte = 's';
+        else if (byte >= 0x80 && slice_starts(slice_skip(key, i), S("\xE2\x84\xAA")))
+            byte = 'k';
+        if (ascii_is_alnum(byte))
+            *hash = *hash * 31 + (room[len++] = ascii_lower(byte));
     }
     return slice_at(room, len);
 }
 
-static size_t slot_of(const struct model_fields *fields, slice folded)
+/* `*folded` lies in `room`. */
+static size_t slot_of(const struct model_fields *fields, slice key, uint8_t room[KEY_BYTES], slice *folded)
 {
-    size_t at = 0;
-    for (size_t i = 0; i < folded.len; i++)
-        at = at * 31 + folded.ptr[i];
-    at %= MODEL_KEY_SLOTS;
-    while (fields->slots[at].number && !slice_equal(fields->slots[at].text, folded))
+    size_t hash = 0;
+    *folded = fold_key(key, room, &hash);
+    size_t at = hash % MODEL_KEY_SLOTS;
+    while (fields->slots[at].number && !slice_equal(fields->slots[at].text, *folded))
         at = (at + 1) % MODEL_KEY_SLOTS;
     return at;
 }
@@ -53,14 +54,14 @@ static size_t slot_of(const struct model_fields *fields, slice folded)
 uint8_t model_key_number(const struct model_fields *fields, slice key)
 {
     uint8_t room[KEY_BYTES];
-    return fields->slots[slot_of(fields, fold_key(key, room))].number;
+    return fields->slots[slot_of(fields, key, room, &key)].number;
 }
 
 static result add_key(struct model_fields *fields, struct arena *arena, slice key, uint8_t *number)
 {
     uint8_t room[KEY_BYTES];
-    slice folded = fold_key(key, room);
-    struct model_key *slot = &fields->slots[slot_of(fields, folded)];
+    slice folded;
+    struct model_key *slot = &fields->slots[slot_of(fields, key, room, &folded)];
     if (slot->number == 0) {
         INVARIANT(fields->key_count + MODEL_KEY_TOP < UINT8_MAX && folded.len < KEY_BYTES);
         TRY(arena_copy(arena, folded, &slot->text));
@@ -126,8 +127,8 @@ const struct model_field *model_field_find(const struct model_fields *fields, ui
     for (const struct model_field *field = fields->by_key[key]; field; field = field->next) {
         if (field->parent != MODEL_KEY_OTHER && field->parent != parent)
             continue;
-        if (field->value.len == 0 ||
-            (value && slice_starts(*value, slice_take(field->value, 2)) && glob_match(field->value, *value)))
+        if (field->value.len == 0 || (value && value->len > 0 && value->ptr[0] == field->value.ptr[0] &&
+                                      glob_match(field->value, *value)))
             return field;
     }
     return NULL;

@@ -147,6 +147,7 @@ static result feed(struct filter *filter, slice data, struct buf *out)
     }
     if (body->conversation)
         return conversed(body, conversation_feed(body->conversation, data, out));
+    TRY(buf_reserve(out, data.len)); /* the scan clears it block by block, and each growth would copy */
     return scanned(body, scan_feed(body->scan, data, cleared_of(body, out)), out);
 }
 
