@@ -345,7 +345,7 @@ static bool read_on(struct readings *readings, const struct mask *mask, slice te
     const uint8_t *at = text.ptr + from.at;
     read_as(readings, mask, from, 1, *at);
     struct nested_escape next = read_character(slice_skip(text, from.at), SIZE_MAX);
-    if (next.is_cut || next.levels > 1)
+    if (next.is_cut || (next.levels > 1 && mask->has_escape))
         return false;
     if (next.levels > 0 && next.escape.out_len > 0)
         read_as(readings, mask, from, next.escape.len, next.escape.out[0]);

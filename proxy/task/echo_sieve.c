@@ -18,9 +18,17 @@ enum {
     FILTER_BITS_MAX = 1 << 18, /* to stay in the first-level cache */
 };
 
+/* The bits of `triples`: one for each opening escape, two for a first character and a break, and the rest
+ * for the forms in turn. */
+enum {
+    BEFORE_GAP = 1 << 8,
+    BEFORE_ESCAPE = 1 << 9,
+    FIRST_FORM_BIT = 10,
+};
+
 #define HEX_DIGITS "0-9A-Fa-f"
 
-/* NULL is any byte. */
+/* NULL is any byte. The backslash has the lowest bit. */
 static const char *const escapes[][3] = {
     { "\\", NULL, NULL },
     { "%", HEX_DIGITS, HEX_DIGITS },
@@ -42,7 +50,7 @@ static const char *const opening_escapes[][3] = {
 static struct {
     struct sieve escapes, opening_escapes;
     struct byte_class alphanumeric, hex, gaps;
-    bool may_follow_first[256]; /* it may be a break after a single character */
+    uint32_t triples[3][256]; /* before any form is added */
 } common;
 
 static void prepare_common(void)
@@ -57,8 +65,14 @@ static void prepare_common(void)
     byte_class_add(&common.hex, HEX_DIGITS);
     byte_class_add(&common.gaps, "\r\n");
     byte_class_add_byte(&common.gaps, 0);
-    for (size_t i = 0; i < 256; i++)
-        common.may_follow_first[i] = common.gaps.has[i] || escape_kind_by_lead[i];
+    for (size_t i = 0; i < 256; i++) {
+        for (size_t place = 0; place < 3; place++)
+            common.triples[place][i] = common.opening_escapes.buckets[place][i];
+        common.triples[1][i] |= common.gaps.has[i] || i == '\\' ? BEFORE_GAP
+                                : escape_kind_by_lead[i]        ? BEFORE_ESCAPE
+                                                                : 0;
+        common.triples[2][i] |= BEFORE_GAP | (common.escapes.buckets[1][i] > 1 ? BEFORE_ESCAPE : 0);
+    }
 }
 
 /* ---- The filter ---- */
@@ -99,23 +113,28 @@ static void add_piece(struct echo_sieve *sieve, slice piece, bool is_gram)
     }
 }
 
-static void add_member(struct echo_sieve *sieve, uint8_t byte, bool is_first)
+static void add_member(struct echo_sieve *sieve, uint8_t byte, size_t at, uint32_t form_bit)
 {
-    if (is_first)
+    if (at == 0)
         byte_class_add_byte(&sieve->firsts, byte);
-    sieve->has_non_ascii |= byte >= 0x80;
+    if (at < 3)
+        sieve->triples[at][byte] |= form_bit | (at == 0 ? BEFORE_GAP | BEFORE_ESCAPE : 0);
+    sieve->has_blocks &= byte < 0x80;
     byte_class_add_byte(&sieve->members, byte);
 }
 
 void echo_sieve_add(struct echo_sieve *sieve, slice form, bool ignores_case)
 {
     slice start = slice_take(form, sieve->stride + GRAM_BYTES - 1);
+    uint32_t bit = 1U << (FIRST_FORM_BIT + sieve->count++ % (32 - FIRST_FORM_BIT));
+    for (size_t i = 0; i < 256; i++)
+        sieve->triples[2][i] |= common.alphanumeric.has[i] ? 0 : bit;
     for (size_t at = 0; at < start.len; at++) {
         slice variants = variants_of(start.ptr + at);
         for (size_t i = 0; i < variants.len; i++)
-            add_member(sieve, variants.ptr[i], at == 0);
+            add_member(sieve, variants.ptr[i], at, bit);
         if (ignores_case && start.ptr[at] >= 'a' && start.ptr[at] <= 'z')
-            add_member(sieve, start.ptr[at] ^ (uint8_t)ECHO_ANY_CASE, at == 0);
+            add_member(sieve, start.ptr[at] ^ (uint8_t)ECHO_ANY_CASE, at, bit);
         if (at > 0 && at < ECHO_PREFIX_MAX)
             add_piece(sieve, slice_take(start, at + 1), false);
         if (at < sieve->stride)
@@ -136,7 +155,10 @@ result echo_sieve_new(size_t count, size_t shortest, struct echo_sieve **out)
     *out = memory_zeroed(1, sizeof **out + bits / 8);
     if (!*out)
         return FAIL(ERR_MEMORY);
+    size_t kinds = 0;
     (*out)->stride = stride;
+    (*out)->has_blocks = stride > 0 && kernels_runnable(&kinds) != kernels_fastest();
+    memcpy((*out)->triples, common.triples, sizeof common.triples);
     (*out)->last_word = (uint32_t)(bits / 64 - 1);
     return OK;
 }
@@ -231,13 +253,8 @@ static void map_block(const struct echo_sieve *sieve, struct block *block)
     kernels->classify(&common.hex, block->bytes, block->words, block->hex.words);
     kernels->classify(&alphabets.separator, block->bytes, block->words, block->separators.words);
     kernels->classify(&common.gaps, block->bytes, block->words, block->gaps.words);
-    if (sieve->has_non_ascii) {
-        memset(block->firsts.words, 0xff, sizeof block->firsts.words);
-        block->members = block->firsts;
-    } else {
-        kernels->classify(&sieve->firsts, block->bytes, block->words, block->firsts.words);
-        kernels->classify(&sieve->members, block->bytes, block->words, block->members.words);
-    }
+    kernels->classify(&sieve->firsts, block->bytes, block->words, block->firsts.words);
+    kernels->classify(&sieve->members, block->bytes, block->words, block->members.words);
     combine(block);
 }
 
@@ -282,10 +299,10 @@ static void look_up_breaks(const struct echo_sieve *sieve, struct block *block, 
     }
 }
 
-/* False if the block would read outside the text. */
+/* False if too little text is left for the kernels. */
 static bool sieve_block(const struct echo_sieve *sieve, slice text, size_t at, struct echo_search *search)
 {
-    if (at < GRAM_BYTES || text.len - at < 2 * 64 + KERNEL_PADDING || sieve->stride == 0)
+    if (text.len - at < 2 * 64 + KERNEL_PADDING || !sieve->has_blocks)
         return false;
     struct block block = { text.ptr + at, size_min((text.len - at - KERNEL_PADDING) / 64, ECHO_BLOCK_WORDS) };
     map_block(sieve, &block);
@@ -300,28 +317,38 @@ static bool sieve_block(const struct echo_sieve *sieve, slice text, size_t at, s
 
 /* ---- Any text ---- */
 
-/* For the places that no block covers. It reads three bytes. */
-static bool passes(const struct echo_sieve *sieve, const uint8_t *bytes)
+/* The forms' bits in `triples` fill up, but the filter does not. */
+static bool starts_form(const struct echo_sieve *sieve, const uint8_t *bytes)
 {
-    uint32_t prefix = (uint32_t)(bytes[0] << 8 | bytes[1]) | (uint16_t)ECHO_ANY_CASE;
-    return (sieve->firsts.has[bytes[0]] &
-            (common.may_follow_first[bytes[1]] | echo_sieve_has(sieve, prefix))) ||
-           sieve_passes(&common.opening_escapes, bytes);
+    uint32_t prefix = (uint32_t)(bytes[0] << 16 | bytes[1] << 8 | bytes[2]) | ECHO_ANY_CASE >> 8;
+    return echo_sieve_has(sieve, common.alphanumeric.has[bytes[2]] ? prefix : prefix >> 8);
+}
+
+/* The first place from `at` on that passes with three bytes before `end`, or else `end` - 2. */
+static size_t next_triple(const struct echo_sieve *sieve, const uint8_t *bytes, size_t at, size_t end)
+{
+    uint32_t after_one = 0, after_two = 0; /* the bits that the last byte, and the last two, have passed */
+#pragma GCC unroll 4
+    for (size_t i = at; i < end; i++) {
+        uint32_t passed = after_two & sieve->triples[2][bytes[i]];
+        if (passed && (passed % (1U << FIRST_FORM_BIT) || starts_form(sieve, bytes + i - 2)))
+            return i - 2;
+        after_two = after_one & sieve->triples[1][bytes[i]];
+        after_one = sieve->triples[0][bytes[i]];
+    }
+    return end - 2;
 }
 
 size_t echo_sieve_next(const struct echo_sieve *sieve, slice text, size_t at, struct echo_search *search)
 {
-    while (text.len - at > 2) {
-        if (at < search->end || sieve_block(sieve, text, at, search)) {
-            for (; search->next < search->count; search->next++)
-                if (search->start + search->offsets[search->next] >= at)
-                    return search->start + search->offsets[search->next];
-            at = search->end;
-        } else if (passes(sieve, text.ptr + at)) {
-            break;
-        } else {
-            at++;
-        }
+    if (at < GRAM_BYTES && text.len >= GRAM_BYTES + 2) { /* a block reads so far back */
+        at = next_triple(sieve, text.ptr, at, GRAM_BYTES + 2);
+        if (at < GRAM_BYTES)
+            return at;
     }
-    return at;
+    for (; at < search->end || sieve_block(sieve, text, at, search); at = search->end)
+        for (; search->next < search->count; search->next++)
+            if (search->start + search->offsets[search->next] >= at)
+                return search->start + search->offsets[search->next];
+    return text.len - at > 2 ? next_triple(sieve, text.ptr, at, text.len) : at;
 }

@@ -14,7 +14,15 @@ enum {
 struct echo_sieve {
     size_t stride;                     /* between samples; 0 if a form is too short to sample */
     struct byte_class firsts, members; /* of the forms' starts */
-    bool has_non_ascii;                /* among them, which `classify` does not take */
+
+    /* Not for a short form or one outside ASCII, nor with portable kernels, which are slower than `triples`.
+     */
+    bool has_blocks;
+
+    /* Outside blocks, an echo may start at three bytes only if their entries share a bit. */
+    uint32_t triples[3][256];
+    size_t count;
+
     uint32_t last_word;
     uint64_t filter[];
 };
