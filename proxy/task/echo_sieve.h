@@ -1,4 +1,4 @@
-/* Finds the places where an echo of a credential may start, at a cost that does not grow with the number of
+/* Finds the places where an echo of a credential may start, at a cost that grows little with the number of
  * credentials. It passes every such place, and few others. */
 #pragma once
 #include "dlp/match/kernels.h"
@@ -15,8 +15,7 @@ struct echo_sieve {
     size_t stride;                     /* between samples; 0 if a form is too short to sample */
     struct byte_class firsts, members; /* of the forms' starts */
 
-    /* Not for a short form or one outside ASCII, nor with portable kernels, which are slower than `triples`.
-     */
+    /* Not with a form that is short or outside ASCII, nor with portable kernels: `triples` is quicker. */
     bool has_blocks;
 
     /* Outside blocks, an echo may start at three bytes only if their entries share a bit. */
@@ -45,8 +44,7 @@ void echo_sieve_free(struct echo_sieve *sieve); /* wipes it; accepts NULL */
 /* In an echo, the form's '+' may be a space or '-', and its '/' may be '_'. */
 void echo_sieve_add(struct echo_sieve *sieve, slice form, bool ignores_case);
 
-/* Appends `byte` to `*prefix`, which starts as 0 and takes ECHO_PREFIX_MAX bytes. False if no form starts so.
- */
+/* Appends `byte` to `*prefix`, which starts as 0 and takes ECHO_PREFIX_MAX. False if no form starts so. */
 static inline bool echo_sieve_extends(const struct echo_sieve *sieve, uint32_t *prefix, uint8_t byte)
 {
     bool is_first = *prefix == 0;
