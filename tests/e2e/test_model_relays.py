@@ -233,7 +233,7 @@ def test_a_large_body_is_checked_to_its_end(proxy, api):
 def test_a_hosted_search_is_kept_to_the_providers_cache(proxy, api, dlp):
     proxy.allow(api.rule(dlp=dlp))
     search = {"type": "web_search", "external_web_access": False}
-    for text in ("short", "a long prompt " * 50000):
+    for text in ("short", "a long prompt " * 50000, "a spooled prompt " * 130000):
         for tool in ({"type": "web_search"}, {**search, "external_web_access": True}):
             body = json.dumps({"input": text, **tools(tool, tool), "stream": True}).encode()
             assert ask(proxy, api, body).status == 200
