@@ -227,6 +227,7 @@ def test_a_crash_in_mid_apply_can_be_undone_or_finished(sandbox, verb):
     (".cargo/config.toml", "", "a package manager's"), ("ops/other.yaml", "task_id: other", "a policy"),
     (".Claude/settings.json", "", "an editor's or agent's"), ("node_modules/x/.npmrc", "", None),
     (".claude/worktrees/fix/main.c", "", None), (".gemini/worktrees/fix/GEMINI.md", "", "an editor's"),
+    ("go/pkg/mod/x/.travis.yml", "", None), ("go/pkg/mod/x/CLAUDE.md", "", "an editor's"),
     ("deploy.yaml", "spec: {egress: []}", None)])
 def test_the_summary_names_files_that_will_run_or_steer_something(sandbox, path, content, what):
     done = sandbox.shell(f"mkdir -p $(dirname {path}); echo '{content}' > {path}")

@@ -146,6 +146,18 @@ def test_the_summary_says_why_an_allowed_request_failed(sandbox, tls_origin):
     assert "2 failed, the first: cannot set up TLS" in done.stderr and "--upstream-ca" in done.stderr
 
 
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_the_summary_names_a_policy_edit_that_was_not_loaded(sandbox, is_mended):
+    task = sandbox.allow("ok.test").begin("echo; read -r go")
+    task.stdout.readline()
+    write_policy(sandbox.policy, {"task_id": "job", "egres": {}})
+    sandbox.event(action="bad_policy")
+    if is_mended:
+        sandbox.allow("other.test").event(action="reload")
+    said = task.communicate("\n")[1]
+    assert said == "" if is_mended else "was not loaded" in said and '"egres"' in said
+
+
 def test_allow_adds_to_the_policy_of_a_run(sandbox):
     sandbox.allow(egress={"allow": ["own.test"], "deny": ["denied.test"]})
     script = 'for host in own added denied other; do getent hosts $host.test > /dev/null && echo $host; done'

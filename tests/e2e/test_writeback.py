@@ -198,3 +198,10 @@ def test_new_files_follow_the_users_umask(sandbox, mask):
     sandbox.shell("mkdir folder; touch folder/file", umask=mask)
     modes = [stat.S_IMODE((sandbox.work / name).stat().st_mode) for name in ("folder", "folder/file")]
     assert modes == [0o777 & ~mask, 0o666 & ~mask]
+
+
+def test_a_link_out_of_the_folder_that_the_task_only_made_again_is_no_change(sandbox):
+    (sandbox.work / "lib").symlink_to("../lib")
+    assert sandbox.shell("ln -sfn ../lib lib").stderr == ""
+    assert "leads out" in sandbox.shell("ln -sfn ../other lib").stderr
+    assert os.readlink(sandbox.work / "lib") == "../lib"

@@ -115,6 +115,9 @@ void summary_observe(void *context, const struct event *event)
     note_failure(summary, event);
     for (size_t i = 0; event->decision == EVENT_REDACT && i < event->finding_count; i++)
         note_redacted(summary, event->findings[i].pattern);
+    if (event->action == EVENT_BAD_POLICY || event->action == EVENT_RELOAD)
+        summary->bad_policy =
+            event->action == EVENT_RELOAD ? NULL : arena_text(&summary->arena, event->message);
     if (event->action == EVENT_TASK_ENDED && !summary->ending)
         summary->ending = arena_text(&summary->arena, event->message);
     if (event->advice.len > 0 && event->reason == REASON_NONE && !summary->advice)
@@ -184,6 +187,8 @@ void summary_finish(struct summary *summary, const char *log)
         print_suspicion(summary);
     if (summary->advice)
         print_notice("%s", summary->advice);
+    if (summary->bad_policy)
+        print_notice("an edit during the run was not loaded: %s", summary->bad_policy);
     if (summary->ending)
         print_notice("%s", summary->ending);
     if (summary->line_count || summary->failure || summary->redacted_count || summary->suspicion)

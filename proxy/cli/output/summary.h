@@ -13,9 +13,10 @@ struct summary {
     } lines[SUMMARY_LINES];
     size_t line_count;
     uint64_t refused, waived;
-    const char *advice;    /* the first on a request that was allowed, or NULL */
-    const char *ending;    /* why the task ended before its command, or NULL */
-    const char *suspicion; /* the first suspected injection, or NULL */
+    const char *advice;     /* the first on a request that was allowed, or NULL */
+    const char *ending;     /* why the task ended before its command, or NULL */
+    const char *bad_policy; /* why the policy's latest edit was not loaded, or NULL */
+    const char *suspicion;  /* the first suspected injection, or NULL */
     uint64_t suspicion_count;
     bool is_tainted;
     const char *failure; /* the first allowed request that Bailiff could not complete, or NULL */

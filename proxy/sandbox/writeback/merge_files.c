@@ -115,6 +115,7 @@ static bool is_safe(struct merge *merge, const struct tree_entry *entry)
         const char *target = process_copy(tree_read_link(entry->folder, entry->name));
         return link_stays_within(target, entry->depth, merge->target->folder) ||
                is_python(entry->name, target) ||
+               slice_equal(tree_read_link(merge->levels[entry->depth].host, entry->name), slice_of(target)) ||
                merge_leave_out(merge, "a link that leads out of the folder");
     }
     if (!S_ISREG(status->st_mode))

@@ -53,6 +53,12 @@ static bool is_in_package(const char *path)
            (strstr(path, "node_modules/") && !strstr(path, "node_modules/.bin/"));
 }
 
+/* Go's and Cargo's, which users mount to keep them between runs. */
+static bool is_in_download_cache(const char *path)
+{
+    return strstr(path, "/pkg/mod/") || strstr(path, "/.cargo/registry/");
+}
+
 /* Of a package's file, only the path up to the packages' folder counts. */
 bool notable_steers_agents(const char *path)
 {
@@ -90,7 +96,7 @@ static bool hides_a_command(const struct merge *merge, const char *path, const s
 void merge_note_if_notable(struct merge *merge, const char *path, const struct tree_entry *staged)
 {
     const char *inner = path_below(path, merge->target->folder);
-    if (is_in_package(inner))
+    if (is_in_package(inner) || (is_in_download_cache(path) && !notable_steers_agents(inner)))
         return;
     const char *what = look_up(in_checkout(inner));
     if (!what && staged && is_policy(staged))
