@@ -1,6 +1,8 @@
 """What comes back from a sandbox's work folder. BAILIFF_TEST_SEEDS=N tries more random changes."""
+import contextlib
 import os
 import random
+import sqlite3
 import stat
 
 import pytest
@@ -205,3 +207,25 @@ def test_a_link_out_of_the_folder_that_the_task_only_made_again_is_no_change(san
     assert sandbox.shell("ln -sfn ../lib lib").stderr == ""
     assert "leads out" in sandbox.shell("ln -sfn ../other lib").stderr
     assert os.readlink(sandbox.work / "lib") == "../lib"
+
+
+def test_a_host_program_loses_nothing_that_it_writes_to_an_open_file(sandbox):
+    work = sandbox.work
+    write(work, {"logs/closed": "old"})
+    with contextlib.closing(sqlite3.connect(work / "app.db", isolation_level=None)) as database, \
+            open(work / "logs/open", "w") as log:
+        database.executescript("pragma journal_mode=wal; create table t(x); insert into t values ('host')")
+        done = sandbox.shell("""rm -r logs; python3 -c "import sqlite3; d = sqlite3.connect('app.db')
+d.executescript('insert into t values (0)'); d.close()" """)
+        database.executescript("insert into t values ('later'); pragma wal_checkpoint(truncate)")
+        log.write("later")
+    assert "app.db (a program on the host has it open" in done.stderr and "1 change is staged" in done.stderr
+    assert (work / "logs/open").read_text() == "later" and not (work / "logs/closed").exists()
+
+    def rows(name):
+        with contextlib.closing(sqlite3.connect(work / name)) as reader:
+            return [row[0] for row in reader.execute("select x from t")]
+
+    assert rows("app.db") == ["host", "later"]
+    assert sandbox.changes("apply").returncode == 0
+    assert (rows("app.db"), rows("app.db.host")) == (["host", 0], ["host", "later"])

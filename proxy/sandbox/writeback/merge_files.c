@@ -202,6 +202,12 @@ static void add_file(struct merge *merge, const struct tree_entry *entry, const 
             merge_leave_out(merge, "its removal: it changed on the host meanwhile");
         return;
     }
+    if (!is_same && !level->git_dir_len &&
+        merge_is_in_use(merge, merge->path, level->host, entry->name, status)) {
+        if (!is_gone)
+            merge_hold(merge, merge->path, S(""));
+        return;
+    }
     if (conflicts && S_ISREG(task.mode) && merge_keeps_host_file(merge, entry, task))
         return;
     if (S_ISDIR(host.mode) && !empty_folder(merge, entry, &host))

@@ -38,7 +38,7 @@ static bool stays(struct removal *removal, const struct tree_entry *entry)
         merge_is_withheld(merge, path, NULL))
         return true;
     if (!merge_has_conflict(merge, path, entry->folder, entry->name, &entry->status))
-        return false;
+        return merge_is_in_use(merge, path, entry->folder, entry->name, &entry->status);
     merge_note(merge, NOTE_LEFT_OUT, "not brought back: %s (its removal: it changed on the host meanwhile)",
                shown);
     return true;
