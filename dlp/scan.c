@@ -9,8 +9,9 @@
 #define USUAL_EXPANSION 16    /* each byte sent adds so many to those, since a log packs that well */
 #define FIRST_BLOCK_EXTRA KIB /* more than text holds back, so the proxy's first 64 KiB clear sooner */
 #define RELEASE_BYTES (256 * KIB)
-#define STREAM_WORK 20000000 /* allowed to any stream, whatever its size */
-#define WORK_PER_BLOCK 10000 /* allowed for each block, however small */
+#define MAX_LAG_BYTES (128 * KIB) /* of a message's view behind the stream's; no verdict depends on it */
+#define STREAM_WORK 20000000      /* allowed to any stream, whatever its size */
+#define WORK_PER_BLOCK 10000      /* allowed for each block, however small */
 
 enum scan_state {
     SCAN_OPEN,
@@ -27,6 +28,8 @@ struct scan {
     /* The current message by itself. In `stream` its first word joins the last word of the message before,
      * which could hide a secret's edge, and an unfinished false start could hide a layer. */
     struct view *message;
+    bool message_lags; /* it is a copy of `stream`, and has searched nothing since: see skip_message() */
+    uint64_t decoded_at_copy; /* `search.decoded` then */
     bool reads_as_cut;
     struct buf waiting; /* input that does not yet fill a block */
     uint64_t received;  /* in blocks */
@@ -206,10 +209,15 @@ static result take_block(struct scan *scan, slice block)
     struct search *search = &scan->search;
     search->work_limit += (WORK_PER_BLOCK + block.len * WORK_PER_INPUT_BYTE) * (search->has_messages ? 2 : 1);
     search->decoded_as_input += block.len * USUAL_EXPANSION;
-    if (search->has_messages && !scan->message)
+    if (search->has_messages && !scan->message) {
         TRY(view_open_input(search, scan->received, &scan->message));
-    if (scan->message)
+        scan->message_lags = scan->received == 0; /* two empty views are copies */
+    }
+    if (scan->message) {
         TRY(view_append(scan->message, block));
+        scan->message_lags &= view_end(scan->message) - scan->message->seen <= MAX_LAG_BYTES;
+        scan->message->is_busy = !scan->message_lags;
+    }
     scan->received += block.len;
     TRY(view_append(scan->stream, block));
     return search->only_reports ? OK : buf_put(&scan->input.recent, block);
@@ -226,6 +234,32 @@ static result take_next(struct scan *scan, size_t len, slice *in)
     TRY(take_block(scan, slice_take(buf_slice(&scan->waiting), len)));
     buf_consume(&scan->waiting, len);
     return OK;
+}
+
+/* Whether the message's start no longer makes a difference between the two views. */
+static bool views_agree(const struct view *message, const struct view *stream)
+{
+    return view_is_flat(message) && message->base > 0 && message->start + message->base == stream->base &&
+           message->start + message->seen == stream->seen &&
+           message->start + message->magic_cursor == stream->magic_cursor &&
+           message->hits.len == stream->hits.len;
+}
+
+/* Once the views agree, they would find the same things up to the message's end. So the message's view only
+ * collects bytes, and is replaced by a copy of the stream's wherever that can be copied. At the end it
+ * searches what has come since the last copy. */
+static result skip_message(struct scan *scan)
+{
+    struct search *search = &scan->search;
+    if (!view_is_flat(scan->stream) || !(scan->message_lags || views_agree(scan->message, scan->stream)))
+        return OK;
+    if (scan->message_lags) /* the limit expects both views to decode each byte */
+        TRY(search_count_decoded(search, search->decoded - scan->decoded_at_copy));
+    scan->decoded_at_copy = search->decoded;
+    scan->message_lags = true;
+    view_free(scan->message);
+    scan->message = NULL;
+    return view_copy(scan->stream, &scan->message);
 }
 
 /* A refusal waits while a decoder has yet to name the member. A git pack's does so only at its end. */
@@ -254,6 +288,8 @@ static result search_blocks(struct scan *scan, slice *in)
             TRY(view_advance(scan->stream));
         if (search->is_refused && !awaits_member_name(scan))
             return FAIL(ERR_SECRET);
+        if (scan->message && scan->state == SCAN_OPEN && !is_searching(scan))
+            TRY(skip_message(scan));
     }
     return OK;
 }
@@ -311,8 +347,8 @@ static void end_message(struct scan *scan)
     scan->stream->is_busy = true;
 }
 
-/* A stream is known to have messages only when the first one ends. So that one is searched again by itself,
- * from the bytes that `stream` still keeps. */
+/* A body that pauses is known to have messages only when the first one ends. So that one is searched again by
+ * itself, from the bytes that `stream` still keeps. */
 static result reread_first_message(struct scan *scan)
 {
     struct search *search = &scan->search;

@@ -75,7 +75,8 @@ MUST_USE result scan_feed(struct scan *scan, slice in, struct buf *cleared); /* 
 MUST_USE result scan_resume(struct scan *scan, struct buf *cleared);
 
 /* The end of one message of a two-way stream, which has no Content-Encoding. It releases everything and keeps
- * the state, so the message that completes a split secret is refused. */
+ * the state, so the message that completes a split secret is refused. A caller that knows of messages in
+ * advance also calls it before the first, or an archive cut short in a long first message is not opened. */
 MUST_USE result scan_boundary(struct scan *scan, struct buf *cleared);
 
 /* The end of the stream. The verdict is in once it has succeeded and nothing is pending. */

@@ -56,6 +56,20 @@ result view_open(struct view *parent, enum view_source source, const char *layer
     return view_append(view, S(""));
 }
 
+bool view_is_flat(const struct view *view)
+{
+    return !view->children && !view->packed.layer && !view->containers;
+}
+
+result view_copy(const struct view *view, struct view **out)
+{
+    INVARIANT(view_is_flat(view) && !view->parent);
+    TRY(take_spare(view->search, out));
+    TRY(view_append(*out, buf_slice(&view->bytes)));
+    memcpy(*out, view, offsetof(struct view, bytes));
+    return buf_put(&(*out)->hits, buf_slice(&view->hits));
+}
+
 static size_t size_of(const struct buf *buf)
 {
     return buf->consumed + buf->len + buf->room;

@@ -174,6 +174,10 @@ static inline uint64_t offset_before(uint64_t offset, uint64_t distance, uint64_
 MUST_USE result view_open_input(struct search *search, uint64_t start, struct view **out);
 MUST_USE result view_open(struct view *parent, enum view_source source, const char *layer, uint64_t start,
                           struct view **out);
+
+/* Whether nothing is being decoded from it, so that its fields and buffers are its whole state. */
+bool view_is_flat(const struct view *view);
+MUST_USE result view_copy(const struct view *view, struct view **out); /* of a flat input view */
 void view_recycle(struct view *view); /* for view_free(): pools or frees one view's memory */
 void view_free_spares(struct scanner *scanner);
 

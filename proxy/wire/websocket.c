@@ -84,15 +84,15 @@ result websocket_put_masked(const struct websocket_frame *frame, uint64_t offset
                             struct buf *out)
 {
     TRY(buf_reserve(out, payload.len));
-    uint8_t *into = buf_end(out), turned[8];
+    uint8_t *into = buf_end(out), turned[16];
     for (size_t i = 0; i < sizeof turned; i++)
         turned[i] = frame->mask[(offset + i) % 4];
     size_t at = 0;
-    for (uint64_t word = 0, mask = 0; at + 8 <= payload.len; at += 8) {
-        memcpy(&word, payload.ptr + at, 8);
-        memcpy(&mask, turned, 8);
-        word ^= mask;
-        memcpy(into + at, &word, 8);
+    for (uint8_t part[sizeof turned]; at + sizeof part <= payload.len; at += sizeof part) {
+        memcpy(part, payload.ptr + at, sizeof part);
+        for (size_t i = 0; i < sizeof part; i++) /* one vector instruction */
+            part[i] ^= turned[i];
+        memcpy(into + at, part, sizeof part);
     }
     for (; at < payload.len; at++)
         into[at] = payload.ptr[at] ^ turned[at % 4];

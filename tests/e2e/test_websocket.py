@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import threading
+import zlib
 
 import pytest
 import websockets
@@ -126,6 +127,15 @@ def test_no_way_of_framing_a_secret_gets_it_by(proxy, echo):
         [frame(CLOSE, b"\x03\xe8 " + token.encode())],
     ]:
         assert closing(upgraded(proxy, echo).send(b"".join(frames)))[0] == 1008
+    assert echo.received == []
+
+
+def test_a_git_pack_that_the_first_message_cuts_short_is_opened(proxy, echo):
+    blob = f"token = {fresh_github_token()}\n".encode() + b"filler " * 9000 + os.urandom(300_000)
+    size = len(blob)
+    entry = bytes([0xb0 | size & 15, 0x80 | size >> 4 & 127, 0x80 | size >> 11 & 127, size >> 18])
+    pack = b"PACK" + struct.pack(">II", 2, 1) + entry + zlib.compress(blob)
+    assert closing(upgraded(proxy.allow(echo.rule), echo).send(frame(BINARY, pack[:-1000])))[0] == 1008
     assert echo.received == []
 
 

@@ -50,7 +50,8 @@ static result replace_scan(struct messages *messages, struct message_stream *str
     stream->scan = NULL;
     compiled_policy_release(stream->compiled);
     stream->compiled = compiled_policy_hold(gate_latest(messages->base.http));
-    return protocol_scan_new(&messages->base, S(""), &stream->scan);
+    TRY(protocol_scan_new(&messages->base, S(""), &stream->scan));
+    return scanned(messages, scan_boundary(stream->scan, &stream->held));
 }
 
 /* A stream may outlive many reloads. Each message is scanned under the latest, and a secret that is split

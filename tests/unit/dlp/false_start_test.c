@@ -104,6 +104,22 @@ TEST(a_layer_behind_an_unfinished_start_is_opened_before_its_message_leaves)
     }
 }
 
+TEST(so_is_one_at_the_end_of_a_long_message)
+{
+    for (size_t i = 0; i < 4 * COUNT_OF(swallowers); i++) {
+        CLEANUP(buf_free) struct buf body = { 0 };
+        put_prose(4 * SCAN_BLOCK_BYTES, &body);
+        buf_truncate(&body, 4 * SCAN_BLOCK_BYTES - check_random(600)); /* it may span two blocks */
+        CHECK_OK(buf_put(&body, swallowers[i / 4]));
+        put_wrapped_token(wrap_gzip, &body);
+        check_case("start %zu in %zu bytes", i / 4, body.len);
+        const slice messages[] = { S("hello"), buf_slice(&body) };
+        CLEANUP(trial_free) struct trial trial = trial_messages(PLAIN, messages, 2);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+        CHECK(trial.released.len < 4 * SCAN_BLOCK_BYTES);
+    }
+}
+
 TEST(so_is_one_that_spans_two_messages_in_a_stored_block)
 {
     CLEANUP(buf_free) struct buf body = { 0 };

@@ -84,6 +84,82 @@ TEST(the_message_that_completes_a_split_secret_is_refused)
     }
 }
 
+TEST(so_is_one_that_follows_or_is_a_long_message)
+{
+    for (size_t i = 0; i < 3 * COUNT_OF(layers); i++) {
+        CLEANUP(buf_free) struct buf leak = { 0 }, body = { 0 };
+        put_leak("github-token", 1, 0, &leak);
+        rewrap(layers[i / 3].wrap, &leak);
+        put_prose(3 * SCAN_BLOCK_BYTES, &body);
+        buf_truncate(&body, 3 * SCAN_BLOCK_BYTES - check_random(leak.len) - 1);
+        CHECK_OK(buf_put(&body, S("\n")));
+        size_t cut = body.len + check_random(leak.len + 1);
+        CHECK_OK(buf_put(&body, buf_slice(&leak)));
+        CHECK_OK(buf_put(&body, S("\n")));
+        put_prose(40 * KIB, &body);
+        check_case("%s (row %zu) cut at %zu", layers[i / 3].name, i / 3, cut);
+        const slice messages[] = { S("hello"), slice_take(buf_slice(&body), cut),
+                                   slice_skip(buf_slice(&body), cut) };
+        CLEANUP(trial_free) struct trial trial = trial_messages(PLAIN, messages, 3);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+        struct finding found;
+        CHECK_OK(scanner_check(trial_scanner(), patterns_builtin(), buf_slice(&trial.released), NULL, &found,
+                               NULL));
+    }
+}
+
+TEST(a_pack_that_a_long_message_cuts_short_is_opened_before_it_leaves)
+{
+    CLEANUP(buf_free) struct buf blob = { 0 }, body = { 0 };
+    put_prose(300, &blob);
+    put_token(&blob);
+    put_prose(60 * KIB, &blob);
+    put_noise(300 * KIB, &blob);
+    put_prose(40 * KIB, &body);
+    size_t start = body.len;
+    wrap_git_pack(buf_slice(&blob), &body);
+    const slice messages[] = { S("hello"), slice_take(buf_slice(&body), body.len - 1000) };
+    for (size_t first = 0; first < 2; first++) {
+        CLEANUP(trial_free) struct trial trial = trial_messages(PLAIN, messages + first, 2 - first);
+        CHECK_NUMBER(trial.code, ERR_SECRET);
+        CHECK(trial.released.len <= start + 5);
+    }
+}
+
+TEST(a_long_message_is_masked_as_a_body_is)
+{
+    CLEANUP(buf_free) struct buf body = { 0 };
+    while (body.len < 600 * KIB) {
+        CLEANUP(buf_free) struct buf leak = { 0 };
+        put_prose(check_random(20 * KIB), &body);
+        put_token(&leak);
+        if (check_random(2))
+            rewrap(wrap_base64, &leak);
+        CHECK_OK(buf_put(&body, buf_slice(&leak)));
+        CHECK_OK(buf_put(&body, S("\n")));
+    }
+    const slice messages[] = { S("hello\n"), buf_slice(&body) };
+    CLEANUP(trial_free) struct trial whole = trial_in_blocks(REDACT, messages[1], 64 * KIB);
+    CLEANUP(trial_free) struct trial apart = trial_messages(REDACT, messages, 2);
+    CHECK_NUMBER(apart.code, ERR_NONE);
+    CHECK_SLICE(slice_skip(buf_slice(&apart.released), messages[0].len), buf_slice(&whole.released));
+}
+
+TEST(the_limit_on_decoded_bytes_holds_in_the_middle_of_a_long_message)
+{
+    for (size_t len = 900 * KIB; len < 1200 * KIB; len += 200 * KIB) {
+        CLEANUP(buf_free) struct buf blanks = { 0 }, body = { 0 };
+        put_copies(S(" "), len, &blanks);
+        put_prose(60 * KIB, &body);
+        wrap_gzip(buf_slice(&blanks), &body);
+        put_prose(60 * KIB, &body);
+        const slice messages[] = { S("hello"), buf_slice(&body) };
+        CLEANUP(trial_free) struct trial trial =
+            trial_messages((struct scan_options){ .decoded_limit = MIB }, messages, 2);
+        CHECK_NUMBER(trial.code, len < MIB ? ERR_NONE : ERR_UNSCANNABLE);
+    }
+}
+
 TEST(a_message_is_not_read_as_the_rest_of_the_last_word_before_it)
 {
     CLEANUP(buf_free) struct buf body = { 0 };
@@ -94,6 +170,10 @@ TEST(a_message_is_not_read_as_the_rest_of_the_last_word_before_it)
     CHECK_NUMBER(joined.code, ERR_NONE);
     CHECK_NUMBER(apart.code, ERR_SECRET);
     CHECK_TEXT(buf_slice(&apart.released), "HELLO");
+    CHECK_OK(buf_put(&body, S("\n")));
+    put_prose(60 * KIB, &body);
+    CLEANUP(trial_free) struct trial longer = trial_cut(PLAIN, buf_slice(&body), 5, true);
+    CHECK_NUMBER(longer.code, ERR_SECRET);
 }
 
 TEST(a_secret_under_text_layers_in_any_order_is_found_and_clean_text_passes)

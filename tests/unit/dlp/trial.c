@@ -159,6 +159,22 @@ struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool
     return finish(&run);
 }
 
+struct trial trial_messages(struct scan_options options, const slice *messages, size_t count)
+{
+    struct run run;
+    start(&run, options, false);
+    for (size_t i = 0; i <= count; i++) {
+        for (slice rest = i > 0 ? messages[i - 1] : S(""); rest.len > 0;) {
+            slice part = slice_take(rest, 1 + check_random(64 * KIB));
+            feed(&run, part);
+            rest = slice_skip(rest, part.len);
+        }
+        if (!failed(run.outcome))
+            drain(&run, scan_boundary(run.scan, &run.trial.released));
+    }
+    return finish(&run);
+}
+
 bool trial_ran_out_of_work(const struct trial *trial)
 {
     return strstr(trial->cause.text, "limit on work");

@@ -31,6 +31,9 @@ struct trial trial_in_blocks(struct scan_options options, slice body, size_t siz
 /* Feeds `body` in two pieces. They are two blocks, or with `is_boundary` two messages. */
 struct trial trial_cut(struct scan_options options, slice body, size_t cut, bool is_boundary);
 
+/* Feeds messages as a two-way protocol does, in pieces of random sizes. */
+struct trial trial_messages(struct scan_options options, const slice *messages, size_t count);
+
 bool trial_ran_out_of_work(const struct trial *trial);
 void trial_free(struct trial *trial);
 
