@@ -44,6 +44,8 @@ struct git_objects {
     uint64_t seeds[KEY_WORDS];
     uint32_t queued; /* how many rows have entered the ready list or a bucket */
     uint32_t ready;
+    uint64_t entries_end; /* on the object spool; built objects follow */
+    bool has_id_deltas;
 
     /* The current object. */
     enum {
@@ -183,6 +185,8 @@ result git_objects_add(struct git_objects *objects, const struct git_entry *entr
                          .at = objects->object_spool.size - entry->size,
                          .size = entry->size,
                          .type = entry->type };
+    objects->entries_end = objects->object_spool.size;
+    objects->has_id_deltas |= entry->type == GIT_ID_DELTA;
     if (entry->type == GIT_ID_DELTA)
         memcpy(&row->base, entry->base_id, sizeof row->base);
     return entry->type >= GIT_OFFSET_DELTA ? count_delta(objects, row, problem) : OK;
@@ -264,7 +268,8 @@ static void name_object(struct git_objects *self, struct layer *layer, struct la
         id = hasher_finish(&self->sha256);
     struct key key;
     memcpy(&key, id.bytes, sizeof key);
-    release_deltas(self, key);
+    if (self->has_id_deltas)
+        release_deltas(self, key);
     release_deltas(self, offset_key(self->row->offset));
 
     char hex[9];
@@ -358,6 +363,15 @@ static result apply_instruction(struct git_objects *self, struct layer_step *ste
     return OK;
 }
 
+/* Deltas are built depth first, so the bases that are still needed form a stack, with that of the next ready
+ * delta on top. Dropping the rest keeps a chain of revisions in memory. */
+static uint64_t needed_end(const struct git_objects *self)
+{
+    uint32_t number = self->ready ? self->rows[self->ready - 1].base_row : 0;
+    const struct row *base = number ? &self->rows[number - 1] : NULL;
+    return size_max(self->entries_end, base ? base->at + base->size : 0);
+}
+
 static result build(struct git_objects *self, struct layer *layer, struct layer_step *step)
 {
     size_t made = 0;
@@ -374,7 +388,7 @@ static result build(struct git_objects *self, struct layer *layer, struct layer_
     if (built > self->built_size || (is_whole && built < self->built_size))
         return refuse_delta(step->problem);
     if (is_whole) {
-        self->row->at = self->built_at;
+        self->row->at = object_spool_erase(&self->object_spool, needed_end(self), self->built_at);
         self->row->size = built;
         name_object(self, layer, step);
     }

@@ -1,5 +1,5 @@
-/* A spool for many small pieces: appends are gathered and short reads cached, since each call of a spool is a
- * system call. Little data never reaches the spool. `{ .means = ... }` is empty. */
+/* A spool for many small pieces: the latest stay in memory and short reads are cached, since each call of a
+ * spool is a system call. `{ .resources = ... }` is empty. */
 #pragma once
 #include "dlp/layer.h"
 
@@ -14,8 +14,11 @@ struct object_spool {
     struct pages *pages;
 };
 
-/* ERR_MISSING if that takes a spool and there is no spooler. */
+/* ERR_MISSING if there is more than a little and no spooler. */
 MUST_USE result object_spool_append(struct object_spool *object_spool, slice bytes);
 MUST_USE result object_spool_read(struct object_spool *object_spool, uint64_t offset, uint8_t *out,
                                   size_t len);
+
+/* Removes as much of a range as is still in memory. Returns the new offset of the bytes that followed it. */
+uint64_t object_spool_erase(struct object_spool *object_spool, uint64_t from, uint64_t to);
 void object_spool_free(struct object_spool *object_spool); /* wipes its memory */

@@ -462,16 +462,16 @@ TEST(a_deltas_scattered_copies_count_as_decoded_bytes)
 {
     for (int is_far = 0; is_far <= 1; is_far++) {
         BYTES base = { 0 }, delta = { 0 }, body = { 0 };
-        put_copies(S(" "), 64 * KIB, &base);
-        CHECK_OK(buf_put(&delta, S("\x80\x80\4\x80\x10"))); /* from 64 KiB to 2 KiB */
+        put_copies(S(" "), 640 * KIB, &base);
+        CHECK_OK(buf_put(&delta, S("\x80\x80\x28\x80\x10"))); /* from 640 KiB to 2 KiB */
         put_copies(is_far ? S("\x90\1\x92\x80\1") : S("\x90\1\x92\1\1"), KIB, &delta);
         wrap_pack_header(2, &body);
         size_t start = body.len;
         wrap_pack_entry(GIT_BLOB, S(""), buf_slice(&base), &body);
-        wrap_pack_entry(GIT_OFFSET_DELTA, slice_at(&(uint8_t){ body.len - start }, 1), buf_slice(&delta),
-                        &body);
+        uint8_t distance[] = { 0x80 | ((body.len - start) / 128 - 1), (body.len - start) % 128 };
+        wrap_pack_entry(GIT_OFFSET_DELTA, slice_at(distance, 2), buf_slice(&delta), &body);
         put_copies(S("."), 60, &body);
-        check_verdict((struct scan_options){ .decoded_limit = 256 * KIB }, &body,
+        check_verdict((struct scan_options){ .decoded_limit = 832 * KIB }, &body,
                       is_far ? "decoded_bytes" : NULL);
     }
 }
