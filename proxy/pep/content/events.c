@@ -9,8 +9,22 @@ static bool is_printable(slice text)
     return true;
 }
 
-static result take_line(struct event_reader *reader, slice line, enum event_step *step)
+/* `value` is the end of `line`. Most events have one data line, whose buffer can serve as it is. */
+static result take_data(struct event_reader *reader, slice value)
 {
+    if (reader->data.ptr) {
+        TRY(buf_put(&reader->data, value));
+    } else {
+        buf_consume(&reader->line, reader->line.len - value.len);
+        reader->data = reader->line;
+        reader->line = (struct buf){ 0 };
+    }
+    return buf_put_byte(&reader->data, '\n');
+}
+
+static result take_line(struct event_reader *reader, enum event_step *step)
+{
+    slice line = buf_slice(&reader->line);
     if (!reader->is_started && slice_starts(line, S("\xEF\xBB\xBF")))
         line = slice_skip(line, 3);
     reader->is_started = true;
@@ -21,10 +35,8 @@ static result take_line(struct event_reader *reader, slice line, enum event_step
         *step = reader->is_whole ? EVENT_STEP_WHOLE : EVENT_STEP_COMMENT;
         return OK;
     }
-    if (slice_equal(name, S("data"))) {
-        TRY(buf_put(&reader->data, value));
-        return buf_put_byte(&reader->data, '\n');
-    }
+    if (slice_equal(name, S("data")))
+        return take_data(reader, value);
     bool is_type = slice_equal(name, S("event"));
     if (!(is_type || slice_equal(name, S("id")) || slice_equal(name, S("retry"))) || !is_printable(value))
         return OK;
@@ -51,7 +63,7 @@ result event_read(struct event_reader *reader, slice *in, enum event_step *step)
         TRY(buf_put(&reader->line, part));
         *in = slice_skip(*in, part.len + is_ended);
         if (is_ended) {
-            TRY(take_line(reader, buf_slice(&reader->line), step));
+            TRY(take_line(reader, step));
             buf_free(&reader->line);
         }
     }
