@@ -6,6 +6,8 @@
 #include "proxy/cli/sandbox/sandbox_command.h"
 #include "proxy/cli/support/run_result.h"
 #include "proxy/decision/denial.h"
+#include "proxy/pep/json/unicode.h"
+#include "proxy/pep/json/value.h"
 #include "proxy/sandbox/common/file_copy.h"
 #include "proxy/sandbox/stdio_relay.h"
 #include "proxy/wire/http1.h"
@@ -285,16 +287,29 @@ static size_t unfinished_len(slice bytes)
     return 0;
 }
 
+/* Without jansson, which takes several times as long over a string. */
+static result write_output(const char *name, slice bytes, struct buf *line)
+{
+    TRY(buf_format(line, "{\"%s\":", name));
+    TRY(value_write_unicode(&(struct value){ .kind = VALUE_STRING, .text = bytes }, line));
+    if (!unicode_is_valid(bytes)) {
+        TRY(buf_format(line, ",\"%s_base64\":\"", name));
+        TRY(base64_encode(bytes, line));
+        TRY(buf_put_byte(line, '"'));
+    }
+    return buf_put(line, S("}\n"));
+}
+
 static void put_output(struct request *request, int number, size_t held)
 {
     struct buf *partial = &request->partial[number == STDERR_FILENO];
     if (partial->len == held)
         return;
-    json_t *event = json_object();
-    json_set_output(event, number == STDERR_FILENO ? "stderr" : "stdout",
-                    slice_at(partial->ptr, partial->len - held));
+    CLEANUP(buf_free) struct buf line = { 0 };
+    need_ok(write_output(number == STDERR_FILENO ? "stderr" : "stdout",
+                         slice_at(partial->ptr, partial->len - held), &line));
     buf_consume(partial, partial->len - held);
-    put_line(request, event);
+    put_body(request, buf_slice(&line));
 }
 
 static slice encode_output(void *context, int number, slice bytes)

@@ -23,7 +23,8 @@ json_t *json_lossy(slice bytes)
     return json_exact(buf_slice(&text));
 }
 
-void json_set_output(json_t *object, const char *key, slice bytes)
+/* Sets `key` to the text, and if that is not exact, `KEY_base64` to the bytes. */
+static void json_set_output(json_t *object, const char *key, slice bytes)
 {
     if (json_object_set_new(object, key, json_exact(bytes)) == 0)
         return;

@@ -9,9 +9,6 @@
 
 json_t *json_lossy(slice bytes); /* a string, with U+FFFD for each byte that is not UTF-8 */
 
-/* Sets `key` to the text, and if that is not exact, `KEY_base64` to the bytes. */
-void json_set_output(json_t *object, const char *key, slice bytes);
-
 struct capture {
     struct buf streams[2];
     bool is_truncated;
