@@ -7,6 +7,7 @@
 #include "proxy/store/file.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -246,6 +247,12 @@ static result detach(struct serving *serving, struct problem *problem)
     return OK;
 }
 
+static void shed_tasks(void *manager)
+{
+    task_manager_free(manager);
+    malloc_trim(0);
+}
+
 static result start(struct args *args, struct serving *serving, struct problem *problem)
 {
     TRY(args_has(args, "detach") ? detach(serving, problem) : OK);
@@ -264,8 +271,14 @@ static result start(struct args *args, struct serving *serving, struct problem *
     TRY(bind_dns(args, serving, problem));
     const struct task_manager_options *manager = &serving->settings.manager;
     struct confinement confinement = {
-        serving->settings.user, manager->state,    serving->settings.log.path,
-        manager->baseline,      manager->policies, manager->policy_count,
+        serving->settings.user,
+        manager->state,
+        serving->settings.log.path,
+        manager->baseline,
+        manager->policies,
+        manager->policy_count,
+        shed_tasks,
+        server_task_manager(serving->server),
     };
     TRY(confine_prepare(&confinement, problem));
     TRY(server_start(serving->server, serving->plain, problem));

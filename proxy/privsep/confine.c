@@ -199,8 +199,11 @@ static bool start_parser(void)
 _Noreturn static void run_monitor(int socket)
 {
     umask(0);
+    bool has_started = confine_helper_begin("bailiff-keeper");
+    if (rights.paths->shed)
+        rights.paths->shed(rights.paths->context);
     close_all_but((int[]){ socket, key_holder_link }, 2);
-    if (confine_helper_begin("bailiff-keeper") && (rights.shares_user || start_parser()) &&
+    if (has_started && (rights.shares_user || start_parser()) &&
         limit_capabilities(rights.shares_user ? 0 : 1U << CAP_DAC_OVERRIDE) &&
         (!landlock_is_available() || landlock_restrict_monitor(&rights)) &&
         !failed(syscall_filter_load(FILTER_FOR_HELPER, NULL)))

@@ -12,6 +12,10 @@ struct confinement {
     const char *state, *log, *baseline;
     const char *const *policies;
     size_t policy_count;
+
+    /* Or NULL. Runs in the monitor, to free what would otherwise stay in its copy of the heap for good. */
+    void (*shed)(void *context);
+    void *context;
 };
 
 /* Before any policy or certificate is read: the monitor will let those files be read again. */

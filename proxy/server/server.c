@@ -184,8 +184,7 @@ static result open_parts(struct server *server, struct problem *problem)
     settings->manager.keys = key_holder_keys(settings->key_holder);
     struct secret_runner_options runner = { &settings->manager, &settings->authority, &server->shared,
                                             settings->user };
-    if (failed(secret_cache_new(&runner, &settings->manager.secrets)))
-        return problem_set(problem, ERR_MEMORY, "out of memory");
+    TRY(secret_cache_new(&runner, &settings->manager.secrets, problem));
     TRY(task_manager_open(&settings->manager, &server->manager, problem));
     return secret_cache_seal(settings->manager.secrets, problem);
 }

@@ -34,13 +34,14 @@ struct secret_cache {
     struct cached_secret *first;
 };
 
-result secret_cache_new(const struct secret_runner_options *options, struct secret_cache **out)
+result secret_cache_new(const struct secret_runner_options *options, struct secret_cache **out,
+                        struct problem *problem)
 {
     *out = NEW(struct secret_cache);
     if (!*out)
-        return FAIL(ERR_MEMORY);
+        return problem_set(problem, ERR_MEMORY, "out of memory");
     **out = (struct secret_cache){ *options, .runner = -1 };
-    return OK;
+    return options->manager->single ? OK : secret_runner_start(&(*out)->options, &(*out)->runner, problem);
 }
 
 static void drop(struct cached_secret **link)
@@ -82,7 +83,6 @@ static void forget_key(struct cached_secret *secret)
 /* A run that needs no runner does not pay for one. A proxy may be given a policy that does at any time. */
 result secret_cache_seal(struct secret_cache *cache, struct problem *problem)
 {
-    TRY(cache->options.manager->single ? OK : start_runner(cache, problem));
     cache->is_sealed = true;
     for (struct cached_secret *secret = cache->first; secret; secret = secret->next)
         if (secret->is_key && secret->value.len > 0) /* the key holder has it by now */

@@ -7,8 +7,10 @@
 struct secret_cache;
 struct cached_secret;
 
-/* Copies `options`. The runner is started when it is first needed. */
-MUST_USE result secret_cache_new(const struct secret_runner_options *options, struct secret_cache **out);
+/* Copies `options`. A run starts its runner when it is first needed. A server may need one after any reload,
+ * and starts it now, before there are policies to inherit. The caller owns `*out`, also on failure. */
+MUST_USE result secret_cache_new(const struct secret_runner_options *options, struct secret_cache **out,
+                                 struct problem *problem);
 void secret_cache_free(struct secret_cache *cache); /* accepts NULL */
 
 /* Ends the start-up, during which there is one thread and secret_cache_find() waits. */
