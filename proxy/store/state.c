@@ -1,11 +1,15 @@
 #include "proxy/store/state.h"
 
+#include "proxy/store/authority.h"
 #include "proxy/store/file.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FORMAT_FILE "format"
@@ -75,6 +79,40 @@ static result read_secret(const char *folder, slice initial, struct buf *secret,
     return OK;
 }
 
+/* Undoes a `chmod -R a+r` that was meant for ca.pem. The group keeps its access, which Kubernetes sets. */
+static void close_to_others(int folder, const char *path, const char *name)
+{
+    struct stat status;
+    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode) ||
+        !(status.st_mode & S_IRWXO))
+        return;
+    bool is_closed = fchmodat(folder, name, status.st_mode & (S_IRWXU | S_IRWXG), AT_SYMLINK_NOFOLLOW) == 0;
+    fprintf(stderr, "bailiff: the key %s/%s %s; if another user may have read it, delete it for a new one\n",
+            path, name, is_closed ? "was open to all users, and is now closed" : "is open to all users");
+}
+
+/* A key is always made before its `witness`, so this is not a first start. */
+static void warn_if_lost(int folder, const char *path, const char *name, const char *witness,
+                         const char *effect)
+{
+    if (faccessat(folder, witness, F_OK, 0) == 0 && faccessat(folder, name, F_OK, 0) != 0 && errno == ENOENT)
+        fprintf(stderr, "bailiff: %s/%s is missing, so a new key replaces it: %s\n", path, name, effect);
+}
+
+static void check_keys(const char *path)
+{
+    static const char *const keys[] = { SECRET_FILE, AUTHORITY_PRIVATE_FILE, AUDIT_PRIVATE_FILE };
+    CLEANUP(descriptor_close) int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        close_to_others(folder, path, keys[i]);
+    warn_if_lost(folder, path, SECRET_FILE, AUTHORITY_PUBLIC_FILE,
+                 "placeholders change, and earlier logs verify only with --public-key");
+    warn_if_lost(folder, path, AUDIT_PRIVATE_FILE, AUDIT_PUBLIC_FILE,
+                 "earlier logs verify only with your copy of the old " AUDIT_PUBLIC_FILE);
+}
+
 result state_open(const char *given, struct arena *arena, const char **path, struct problem *problem)
 {
     TRY(state_locate(given, arena, path, problem));
@@ -87,6 +125,7 @@ result state_open(const char *given, struct arena *arena, const char **path, str
                            "%s: not a state folder of format " FORMAT "; a later Bailiff may have made it",
                            *path);
 
+    check_keys(*path);
     uint8_t fresh[SECRET_BYTES];
     random_fill(fresh, sizeof fresh);
     CLEANUP(buf_wipe) struct buf secret = { 0 };

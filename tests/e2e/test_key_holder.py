@@ -132,3 +132,16 @@ def test_the_key_may_come_through_a_pipe(proxy, tls_origin, tmp_path):
     threading.Thread(target=pipe.write_text, args=[ca.key_path.read_text()], daemon=True).start()
     proxy.allow(tls_origin, flags=["--ca-cert", ca.path, "--ca-key", pipe])
     assert proxy.run("curl", "-f", "--cacert", ca.path, tls_origin.url).returncode == 0
+
+
+def test_a_start_closes_keys_that_all_could_read_and_names_those_that_are_lost(proxy, origin):
+    keys = [proxy.state / name for name in ("ca.key", "ca.key.audit", "state.key")]
+    proxy.allow(origin).stop()
+    for file in [*keys, proxy.ca]:
+        file.chmod(0o644)
+    proxy.allow(origin).stop()
+    assert [file.stat().st_mode & 0o777 for file in [*keys, proxy.ca]] == [0o640] * 3 + [0o644]
+    assert proxy.stderr.count("was open to all users") == 3 and "missing" not in proxy.stderr
+    for file in keys[1:]:
+        file.unlink()
+    assert proxy.allow(origin).stderr.count("is missing, so a new key") == 2

@@ -109,7 +109,7 @@ static result refuse_unconfined(struct request *request, const struct model_fiel
 {
     return reach_anywhere(
         request->base.http, field->name,
-        "take that out, and use a tool that runs in the task, whose requests meet the rules");
+        "take that out, and use a tool that runs in the task, where the rules apply to its requests");
 }
 
 /* The tool's type may still be to come, and a search tool's list only narrows its results. */
