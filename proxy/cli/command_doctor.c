@@ -127,6 +127,19 @@ static bool all_work(const json_t *checks, size_t from)
     return from == json_array_size(checks);
 }
 
+static void print_checks(const json_t *checks)
+{
+    size_t width = 0;
+    for (size_t i = 0; i < json_array_size(checks); i++)
+        width = size_max(width, json_string_length(json_object_get(json_array_get(checks, i), "name")));
+    for (size_t i = 0; i < json_array_size(checks); i++) {
+        const json_t *check = json_array_get(checks, i);
+        printf("%-*s  %-5s%s\n", (int)width, json_string_value(json_object_get(check, "name")),
+               json_is_true(json_object_get(check, "works")) ? "yes" : "no",
+               json_string_value(json_object_get(check, "detail")));
+    }
+}
+
 static int examine(struct args *args)
 {
     if (args->operand_count > 0)
@@ -149,12 +162,7 @@ static int examine(struct args *args)
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        for (size_t i = 0; i < json_array_size(checks); i++) {
-            const json_t *check = json_array_get(checks, i);
-            printf("%-13s %-5s%s\n", json_string_value(json_object_get(check, "name")),
-                   json_is_true(json_object_get(check, "works")) ? "yes" : "no",
-                   json_string_value(json_object_get(check, "detail")));
-        }
+        print_checks(checks);
         printf(strongest ? "\n'bailiff run' takes %s.\n" : "\nNo sandbox works here.\n", strongest);
     }
     return strongest && all_work(checks, first_credential) ? EXIT_DONE : EXIT_DENIED;
