@@ -361,7 +361,9 @@ static bool read_on(struct readings *readings, const struct mask *mask, slice te
         return true;
     if (text.len - from.at < 2 * LAYOUT_MAX_BYTES)
         return false;
-    pass_over(readings, from, layout_separator_len(at));
+    bool starts_with_letter = ascii_is_alnum(text.ptr[0]) && !ascii_is_digit(text.ptr[0]);
+    if (!starts_with_letter || mask->has_non_ascii) /* the hex of an ASCII value starts with a numeral */
+        pass_over(readings, from, layout_separator_len(at));
     pass_over(readings, from, layout_margin_len(at));
     return true;
 }
