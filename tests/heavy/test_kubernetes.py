@@ -94,3 +94,9 @@ def test_the_chart_refuses_a_value_that_it_would_ignore_or_change(programs, tmp_
     (tmp_path / "values.yaml").write_text(json.dumps(values))
     done = run(programs["helm"], "template", ROOT / CHART, "-f", tmp_path / "values.yaml")
     assert done.returncode == 1 and named in done.stderr
+
+
+def test_the_chart_takes_a_build_number_as_a_tag_and_no_baseline(programs, tmp_path):
+    (tmp_path / "values.yaml").write_text("{image: {tag: 20270102}, baseline: null}")
+    made = run(programs["helm"], "template", ROOT / CHART, "-f", tmp_path / "values.yaml", check=True).stdout
+    assert 'image: "bailiff:20270102"' in made and 'baseline.yaml: "{}"' in made

@@ -267,9 +267,10 @@ static result ask_for_page(struct session *session, slice cursor)
     }
     if (status < 300)
         return OK;
-    const char *hint = status == 401 || status == 403 ? "give its credentials with --header"
-                       : status < 400                 ? "name the URL that it redirects to, as the task will"
-                                                      : "is that its Streamable HTTP endpoint?";
+    const char *hint =
+        status == 401 || status == 403 ? "give its credentials with --header"
+        : status < 400                 ? "name the URL that it redirects to, as the task will"
+                       : "is that its Streamable HTTP endpoint? For HTTP+SSE, pin a saved tools/list result";
     return problem_set(session->problem, ERR_INVALID, "the server answered %d; %s", status, hint);
 }
 

@@ -3,7 +3,8 @@
 {{- end }}
 
 {{- define "bailiff.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ printf "%s:%v" .Values.image.repository (ternary $tag (int64 $tag) (kindIs "string" $tag)) | quote }}
 {{- end }}
 
 {{- define "bailiff.confined" -}}

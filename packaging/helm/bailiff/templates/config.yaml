@@ -2,7 +2,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: bailiff-baseline}
 data:
-  baseline.yaml: {{ toPrettyJson .Values.baseline | quote }}
+  baseline.yaml: {{ .Values.baseline | default dict | toPrettyJson | quote }}
 ---
 apiVersion: v1
 kind: ConfigMap
