@@ -8,18 +8,21 @@
 #define AGAIN "; the next request starts it again"
 
 enum {
-    ERRORS_KEPT = 600, /* the end of its stderr */
+    ERRORS_KEPT = 540, /* the end of its stderr: what fits uncut in a problem, beside its junk */
 };
 
 /* Printable ASCII, with each run of anything else as one space. */
 static void quote(slice text, char *out, size_t size)
 {
-    size_t len = 0;
-    for (size_t i = 0; i < text.len && len + 1 < size; i++) {
+    size_t len = 0, i = 0;
+    for (; i < text.len && len + 1 < size; i++) {
         bool is_shown = text.ptr[i] > ' ' && text.ptr[i] <= '~';
         if (is_shown || (len > 0 && out[len - 1] != ' '))
             out[len++] = (char)(is_shown ? text.ptr[i] : ' ');
     }
+    /* A word that is cut goes, since the start of a secret would not be found and masked. */
+    while (i < text.len && len > 0 && out[len - 1] != ' ' && out[len - 1] != '"')
+        len--;
     out[len] = '\0';
 }
 
