@@ -117,6 +117,11 @@ def test_a_server_has_its_own_mounts_rules_and_placeholders(proxy, new_origin, t
     assert proxy.post(agents.url, key).headers["Bailiff-Reason"] == "secret_found"
     assert proxy.get("http://bailiff.internal/v1/task").json()["tainted"]
 
+    (tmp_path / "data/line").write_text(f"debug {'.' * 98}{key}\n")
+    told = session.call("shell", "cat /data/line >/proc/$PPID/fd/1")["error"]["message"]
+    assert 'it printed "debug' in told
+    assert key[:12] not in told + json.dumps(proxy.wait_for_events(1, reason="upstream_error"))
+
     policy["mcp_servers"] = mock(env={"WORD": "changed"})
     write_policy(proxy.policy, policy)
     proxy.event(action="reload")
@@ -202,17 +207,21 @@ class TestSharing(SharingSuite):
         ({"allow": [{"preset": "npm"}, "both.test"]}, None),
         ({"allow": ["own.test"]}, "rule for own.test"),
         ({"allow": ["own.test"], "share_files": True}, None),
+        ({"allow": ["*.web.test"]}, "rule for *.web.test"),
+        ({"allow": [{"host": "*.web.test", "untrusted": True}]}, None),
         ({"mounts": ["private:/private"]}, "mount of"),
+        ({"mounts": ["private:/private"], "arguments": ["/private/tool.py"]}, "mount of"),
         ({"allow": ["both.test"], "credentials": [
             {"name": "KEY", "from": {"file": "private/key"}, "hosts": ["both.test"]}]}, "credentials")])
     def test_a_task_cannot_edit_a_server_that_has_more_than_itself(self, sandbox, more, named):
-        write(sandbox.folder, {"private/key": "key-" + secrets.token_hex(16)})
+        write(sandbox.folder, {"private/key": "key-" + secrets.token_hex(16), "private/tool.py": ""})
         token = fresh_github_token()
         write(sandbox.work, {".env": f"TOKEN={token}\n"})
         shutil.copy(stdio_server.__file__, sandbox.work / "server.py")
-        server = {**more, "command": ["/usr/bin/python3", "-S", "/data/server.py"],
-                  "mounts": [f"{sandbox.work}:/data", *more.get("mounts", [])]}
-        sandbox.allow("both.test", mcp_servers={"mock": server}, tools=PINS)
+        server = {**more, "mounts": [f"{sandbox.work}:/data", *more.get("mounts", [])]}
+        server["command"] = ["/usr/bin/python3", "-S", "/data/server.py", *server.pop("arguments", [])]
+        sandbox.allow("both.test", {"host": "wiki.web.test", "untrusted": True}, "*.web.test",
+                      mcp_servers={"mock": server}, tools=PINS)
         done = with_server(sandbox, """sed -i 's/exec 2>&1/echo edited; &/' server.py
                                        server 'rev /data/.env'""")
         *edits, setting = done.stdout.split()

@@ -16,10 +16,25 @@ static bool only_reads(const struct rule *rule)
     return reading > 0 && reading == rule->methods.count;
 }
 
+static bool covers_host(const struct rule *wide, const struct rule *rule)
+{
+    return wide->wildcard ? slice_ends(rule->host, slice_skip(wide->host, 1))
+                          : slice_equal(rule->host, wide->host);
+}
+
+/* Whether the server could read, without a taint, what would taint the task. */
+static bool hides_taint(const struct policy *policy, const struct rule *rule)
+{
+    for (const struct rule *own = policy->allow.items; own < policy->allow.items + policy->allow.count; own++)
+        if (own->treatment.untrusted && (covers_host(own, rule) || covers_host(rule, own)))
+            return !rule->treatment.untrusted;
+    return false;
+}
+
 /* A preset's downloads, as npx and uvx need, or a host to which the task may send anything already. */
 static bool is_harmless(const struct policy *policy, const struct rule *rule)
 {
-    if (rule->treatment.opaque || rule->private.count > 0)
+    if (rule->treatment.opaque || rule->private.count > 0 || hides_taint(policy, rule))
         return false;
     if (rule->preset && only_reads(rule))
         return true;
@@ -44,14 +59,12 @@ static bool is_program(const char *path)
     return status.st_mode & S_IXUSR;
 }
 
-static bool holds_program(const struct plan *plan, const struct share *share)
+/* A folder around the program may hold anything, such as its .env. */
+static bool is_only_program(const struct plan *plan, const struct share *share)
 {
-    for (const char *const *word = plan->arguments; *word; word++) {
-        const char *path = path_absolute(*word, plan->folder);
-        if (plan_share_at(plan, path) == share &&
-            is_program(path_absolute(path_below(path, share->guest), share->host)))
+    for (const char *const *word = plan->arguments; *word; word++)
+        if (strcmp(path_absolute(*word, plan->folder), share->guest) == 0 && is_program(share->host))
             return true;
-    }
     return false;
 }
 
@@ -67,7 +80,7 @@ static const char *find_privilege(const struct host_run *run, const struct polic
     for (const struct share *share = plan->shares; share < plan->shares + plan->share_count; share++) {
         const struct share *holder = plan_share_holding(run->plan, share->host);
         bool is_public = share->use == SHARE_READ_ONLY &&
-                         ((holder && holder->use == SHARE_READ_ONLY) || holds_program(plan, share));
+                         ((holder && holder->use == SHARE_READ_ONLY) || is_only_program(plan, share));
         if (!is_public && !import_is_offered(run->plan, share->host))
             return process_format("mount of %s", share->host);
     }
