@@ -40,3 +40,15 @@ static inline size_t sparse_next(const struct sparse *sparse, size_t from)
     }
     return size_min(from + (size_t)__builtin_ctzll(bits), sparse->len);
 }
+
+/* Lists the words that are not empty, with no branch on them. Returns how many. */
+static inline size_t sparse_list_words(const uint64_t *bitmap, size_t words, uint16_t *out)
+{
+    size_t count = 0;
+#pragma GCC unroll 4
+    for (size_t word = 0; word < words; word++) {
+        out[count] = (uint16_t)word;
+        count += bitmap[word] != 0;
+    }
+    return count;
+}

@@ -1,5 +1,6 @@
 /* Ascii85, and the base85 of git's binary patches and of Python. Almost any token is made of their digits, so
  * a run is decoded only from where it yields text, or the start of zlib or gzip data. */
+#include "dlp/match/sparse.h"
 #include "dlp/view/pieces.h"
 #include "dlp/view/stages.h"
 
@@ -266,11 +267,10 @@ static bool is_text_run(enum base85_kind kind, const uint8_t *at)
 
 /* In JSON, Ascii85's quotation marks and backslashes may be so close that no four groups are whole. If the
  * text is a run without their escapes, those are decoded as near a match. */
-static result try_escaped(struct view *view, struct step *step, size_t word, uint64_t marks)
+static result try_escaped(struct view *view, struct step *step, size_t word, uint64_t marks,
+                          const uint64_t signs[2])
 {
     const uint8_t *bytes = step->bytes + word * 64;
-    uint64_t signs[2];
-    alphabets.kernels.classify(&alphabets.backslash, bytes, 2, signs);
     if (!(marks & ~bitmap_erode(~signs[0], ~signs[1], (size_t)TEXT_GROUPS * GROUP)))
         return OK;
     uint8_t plain[128 + KERNEL_PADDING] = { 0 };
@@ -291,33 +291,38 @@ static result try_escaped(struct view *view, struct step *step, size_t word, uin
 }
 
 /* Marks where the next groups hold \n, which joins short words in JSON and is rare among digits. */
-static uint64_t mark_escaped_breaks(const uint8_t *bytes)
+static uint64_t mark_escaped_breaks(const uint8_t *bytes, const uint64_t signs[2])
 {
-    uint64_t signs[2], letters[2];
-    alphabets.kernels.classify(&alphabets.backslash, bytes, 2, signs);
+    uint64_t letters[2];
     if (!(signs[0] | signs[1]))
         return 0;
     alphabets.kernels.classify(&alphabets.letter_n, bytes + 1, 2, letters);
     return ~bitmap_erode(~(signs[0] & letters[0]), ~(signs[1] & letters[1]), (size_t)TEXT_GROUPS * GROUP - 1);
 }
 
+static result try_word(struct view *view, struct step *step, size_t word)
+{
+    /* A name or a run of base64 is none. */
+    uint64_t marks = step->base85[word] &
+                     ~bitmap_erode(step->base64[word], step->base64[word + 1], (size_t)TEXT_GROUPS * GROUP);
+    uint64_t backslashes[2];
+    alphabets.kernels.classify(&alphabets.backslash, step->bytes + word * 64, 2, backslashes);
+    marks &= ~mark_escaped_breaks(step->bytes + word * 64, backslashes);
+    if (!marks)
+        return OK;
+    if (is_near_opening(view, step, word))
+        TRY(try_tokens(view, step, word, marks));
+    TRY(try_texts(view, step, word, marks));
+    return view->base85.child ? OK : try_escaped(view, step, word, marks, backslashes);
+}
+
 result base85_step(struct view *view, struct step *step)
 {
     if (view->base85.child)
         TRY(decode(view, step));
-    for (size_t word = 0; !step->is_all_base64 && word < step->words && !view->base85.child; word++) {
-        uint64_t marks = step->base85[word];
-        if (marks) /* a name or a run of base64 is none */
-            marks &= ~bitmap_erode(step->base64[word], step->base64[word + 1], (size_t)TEXT_GROUPS * GROUP);
-        if (marks)
-            marks &= ~mark_escaped_breaks(step->bytes + word * 64);
-        if (!marks)
-            continue;
-        if (is_near_opening(view, step, word))
-            TRY(try_tokens(view, step, word, marks));
-        TRY(try_texts(view, step, word, marks));
-        if (!view->base85.child)
-            TRY(try_escaped(view, step, word, marks));
-    }
+    uint16_t marked[STEP_WORDS];
+    size_t count = step->is_all_base64 ? 0 : sparse_list_words(step->base85, step->words, marked);
+    for (size_t i = 0; i < count && !view->base85.child; i++)
+        TRY(try_word(view, step, marked[i]));
     return OK;
 }

@@ -14,6 +14,7 @@
  * first byte can be 2^SCAN_MAX_LAYERS of them. */
 #define REPEAT_DIGITS 256
 
+#define STRETCH_COST_WORDS 16 /* of a whole step, that take as long to map as one stretch alone */
 #define WORK_PER_SHORT_RUN 30
 
 static const struct {
@@ -353,20 +354,19 @@ static void start_map(const struct view *view, const struct step *step, enum run
 /* The words in which runs of base64 start. */
 struct stretches {
     size_t count;
-    uint16_t words[STEP_WORDS / 2][2]; /* the first, and the one after the last */
+    uint16_t edges[STEP_WORDS + 2]; /* for each, its first word and the one after its last */
 };
 
 static void find_stretches(const struct step *step, const struct map *map, struct stretches *stretches)
 {
-    stretches->count = 0;
-    for (size_t word = 0; word < step->words; word++) {
-        if (!map->starts[word])
-            continue;
-        stretches->words[stretches->count][0] = (uint16_t)word;
-        while (map->starts[word])
-            word++;
-        stretches->words[stretches->count++][1] = (uint16_t)word;
+    size_t count = 0;
+    bool is_inside = false;
+    for (size_t word = 0; word <= step->words; word++) {
+        stretches->edges[count] = (uint16_t)word;
+        count += (map->starts[word] != 0) != is_inside;
+        is_inside = map->starts[word] != 0;
     }
+    stretches->count = count / 2;
 }
 
 /* The other alphabets are subsets of base64's, so their runs lie within its runs. */
@@ -376,13 +376,11 @@ static result follow_inner_runs(struct view *view, struct step *step, const stru
     struct map map;
     start_map(view, step, kind, &map);
     bool is_open = view->runs[kind].children[0] != NULL;
-    bool has_runs = false;
-    for (size_t i = 0; !is_open && !has_runs && i < stretches->count; i++)
-        has_runs = fill_map(step, &map, stretches->words[i][0], stretches->words[i][1]);
-    if (!is_open && !has_runs)
-        return OK;
-    fill_map(step, &map, 0, step->words);
-    return follow_runs(view, step, &map);
+    bool maps_all = is_open || stretches->count * STRETCH_COST_WORDS > step->words;
+    for (size_t i = 0; !maps_all && i < stretches->count; i++)
+        maps_all = fill_map(step, &map, stretches->edges[2 * i], stretches->edges[2 * i + 1]);
+    bool has_runs = maps_all && fill_map(step, &map, 0, step->words);
+    return is_open || has_runs ? follow_runs(view, step, &map) : OK;
 }
 
 result runs_step(struct view *view, struct step *step)
