@@ -144,6 +144,7 @@ static void prepare(void)
     byte_class_add(&alphabets.token, "!#-~\r\n");
     byte_class_add(&alphabets.backslash, "\\");
     byte_class_add(&alphabets.json_signs, "\\=");
+    byte_class_add(&alphabets.escaped_in_json, "\\\"");
     byte_class_add(&alphabets.letter_n, "n");
     byte_class_add(&alphabets.up_to_space, "\x01- ");
     byte_class_add_byte(&alphabets.up_to_space, 0);

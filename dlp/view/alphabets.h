@@ -35,6 +35,7 @@ struct alphabets {
     struct byte_class text_like; /* text, and the bytes of UTF-16 and zero-width characters */
     struct byte_class token;     /* bytes that may continue a secret or an encoded run */
     struct byte_class nul, backslash, letter_n, up_to_space, percent, line_break, separator;
+    struct byte_class escaped_in_json;   /* the two digits of Ascii85 that are */
     struct byte_class json_signs;        /* a backslash, and the = of a soft line break before one */
     struct byte_class digits[RUN_KINDS]; /* with line breaks */
     struct byte_class base85_leads[2];   /* the first digits of text, in Ascii85 and in git's alphabet */

@@ -273,12 +273,17 @@ static result try_escaped(struct view *view, struct step *step, size_t word, uin
     const uint8_t *bytes = step->bytes + word * 64;
     if (!(marks & ~bitmap_erode(~signs[0], ~signs[1], (size_t)TEXT_GROUPS * GROUP)))
         return OK;
+    uint64_t escaped[2];
+    alphabets.kernels.classify(&alphabets.escaped_in_json, bytes + 1, 2, escaped);
+    if (!((signs[0] & escaped[0]) | (signs[1] & escaped[1])))
+        return OK;
     uint8_t plain[128 + KERNEL_PADDING] = { 0 };
     size_t first = (size_t)__builtin_ctzll(marks), len = 0;
     size_t end = size_min(127, 64 - (size_t)__builtin_clzll(marks) + (size_t)2 * TEXT_GROUPS * GROUP);
-    for (size_t at = first; at < end; at++) {
-        at += bytes[at] == '\\' && (bytes[at + 1] == '"' || bytes[at + 1] == '\\');
-        plain[len++] = bytes[at];
+    for (size_t at = first, is_dropped = 0; at < end + is_dropped; at++) {
+        is_dropped = ~is_dropped & (signs[at / 64] & escaped[at / 64]) >> at % 64 & 1;
+        plain[len] = bytes[at];
+        len += !is_dropped;
     }
     uint64_t from = step->from + word * 64;
     for (uint64_t left = mark_strides(&alphabets.base85_leads[0], plain); left; left &= left - 1) {
