@@ -54,18 +54,28 @@ INLINE void mark_phrases(uint64_t *in_phrase, uint64_t *out)
     LANES_AT(out) = runs;
 }
 
-/* Code and prose have six small letters in a row, and numbers and constants have none in twenty. */
-INLINE void mark_base85(uint64_t *all_lower, uint64_t *all_graphic, uint64_t *out)
+/* Marks where 20 printable bytes start that hold one of `all_members`, and no row of `row` of those: 5 or 6.
+ */
+INLINE void mark_mixed(uint64_t *all_members, uint64_t *all_graphic, int row, uint64_t *out)
 {
-    lanes words = LANES_AT(all_lower), more_words = LANES_AT(all_lower + 1);
+    lanes words = LANES_AT(all_members), more_words = LANES_AT(all_members + 1);
     lanes others = ~words, more_others = ~more_words;
     LANES_ERODE(words, more_words, 1);
     LANES_ERODE(words, more_words, 2);
-    LANES_ERODE(words, more_words, 2);
+    LANES_ERODE(words, more_words, row - 4);
     lanes runs = LANES_AT(all_graphic) & ~words, more_runs = LANES_AT(all_graphic + 1) & ~more_words;
     LANES_ERODE_16(runs, more_runs);
     LANES_ERODE_16(others, more_others);
-    LANES_AT(out) = runs & LANES_AHEAD(runs, more_runs, 4) & ~(others & LANES_AHEAD(others, more_others, 4));
+    LANES_AT(out) |= runs & LANES_AHEAD(runs, more_runs, 4) & ~(others & LANES_AHEAD(others, more_others, 4));
+}
+
+/* Code and prose have six small letters in a row, and numbers and constants have none in twenty. Ascii85 may
+ * by chance have none either, but then seldom has a word in capitals. */
+INLINE void mark_base85(const struct ascii_maps *maps, size_t word, uint64_t *out)
+{
+    LANES_AT(out) = (lanes){ 0 };
+    mark_mixed(maps->lower + word, maps->graphic + word, 6, out);
+    mark_mixed(maps->letters + word, maps->graphic + word, 5, out);
 }
 
 INLINE void mark_all(const struct ascii_maps *maps, uint64_t *in_phrase, size_t words,
@@ -74,7 +84,7 @@ INLINE void mark_all(const struct ascii_maps *maps, uint64_t *in_phrase, size_t 
     for (size_t word = 0; word < words; word += LANES) {
         mark_tokens(maps->digits + word, maps->letters + word, out->tokens + word);
         clear_odd_words(maps->letters + word, in_phrase + word);
-        mark_base85(maps->lower + word, maps->graphic + word, out->base85 + word);
+        mark_base85(maps, word, out->base85 + word);
     }
     for (size_t word = 0; word < words; word += LANES)
         mark_phrases(in_phrase + word, out->phrases + word);

@@ -213,14 +213,16 @@ static uint64_t token_start(const struct view *view, uint64_t floor, uint64_t ma
     return floor + start;
 }
 
-/* Whether try_token() could find anything for a mark in this word. Most marks are in code, far from any. */
-static bool is_near_opening(const struct view *view, const struct step *step, size_t word)
+/* Where the first thing that try_token() could find for a mark in this word starts, or UINT64_MAX. Most marks
+ * are in code, far from any. */
+static uint64_t find_opening(const struct view *view, const struct step *step, size_t word)
 {
     uint64_t start = step->from + word * 64, from = offset_before(start, TOKEN_REACH, view->base);
     uint64_t openings[3] = { 0 };
     size_t words = (start - from + 64 + MAX_LEAD_BYTES + 63) / 64;
     alphabets.kernels.sieve_all(&alphabets.base85_openings, view_at(view, from), words, openings);
-    return openings[0] | openings[1] | openings[2];
+    return openings[0] | openings[1] | openings[2] ? from + bitmap_next(openings, 0, 0, 64 * words)
+                                                   : UINT64_MAX;
 }
 
 /* Tries the tokens that have their first mark in this word. */
@@ -302,23 +304,35 @@ static uint64_t mark_escaped_breaks(const uint8_t *bytes, const uint64_t signs[2
     if (!(signs[0] | signs[1]))
         return 0;
     alphabets.kernels.classify(&alphabets.letter_n, bytes + 1, 2, letters);
+    letters[0] &= ~(signs[0] << 1); /* in \\n, the backslash is the one that is escaped */
+    letters[1] &= ~(signs[1] << 1 | signs[0] >> 63);
     return ~bitmap_erode(~(signs[0] & letters[0]), ~(signs[1] & letters[1]), (size_t)TEXT_GROUPS * GROUP - 1);
+}
+
+/* A name or a run of base64 is none. But a short run may lack the other digits by chance, so its start stays.
+ */
+static uint64_t mark_within_base64(const struct step *step, size_t word)
+{
+    const uint64_t *digits = step->base64 + word;
+    uint64_t follows_digit = digits[0] << 1 | (word > 0 ? digits[-1] >> 63 : 0);
+    return bitmap_erode(digits[0], digits[1], (size_t)TEXT_GROUPS * GROUP) & follows_digit;
 }
 
 static result try_word(struct view *view, struct step *step, size_t word)
 {
-    /* A name or a run of base64 is none. */
-    uint64_t marks = step->base85[word] &
-                     ~bitmap_erode(step->base64[word], step->base64[word + 1], (size_t)TEXT_GROUPS * GROUP);
-    uint64_t backslashes[2];
-    alphabets.kernels.classify(&alphabets.backslash, step->bytes + word * 64, 2, backslashes);
-    marks &= ~mark_escaped_breaks(step->bytes + word * 64, backslashes);
+    uint64_t marks = step->base85[word] & ~mark_within_base64(step, word), backslashes[2];
     if (!marks)
         return OK;
-    if (is_near_opening(view, step, word))
-        TRY(try_tokens(view, step, word, marks));
+    alphabets.kernels.classify(&alphabets.backslash, step->bytes + word * 64, 2, backslashes);
+    uint64_t unbroken = marks & ~mark_escaped_breaks(step->bytes + word * 64, backslashes);
+    uint64_t opening = unbroken ? find_opening(view, step, word) : UINT64_MAX;
+    if (opening != UINT64_MAX) { /* <~ may be two digits of a run that starts before it */
+        size_t before = offset_before(opening, step->from + word * 64, 0);
+        TRY(try_texts(view, step, word, before < 64 ? marks & ~(UINT64_MAX << before) : marks));
+        TRY(try_tokens(view, step, word, unbroken));
+    }
     TRY(try_texts(view, step, word, marks));
-    return view->base85.child ? OK : try_escaped(view, step, word, marks, backslashes);
+    return view->base85.child ? OK : try_escaped(view, step, word, unbroken, backslashes);
 }
 
 result base85_step(struct view *view, struct step *step)
@@ -326,7 +340,8 @@ result base85_step(struct view *view, struct step *step)
     if (view->base85.child)
         TRY(decode(view, step));
     uint16_t marked[STEP_WORDS];
-    size_t count = step->is_all_base64 ? 0 : sparse_list_words(step->base85, step->words, marked);
+    size_t count =
+        sparse_list_words(step->base85, step->is_all_base64 ? size_min(step->words, 1) : step->words, marked);
     for (size_t i = 0; i < count && !view->base85.child; i++)
         TRY(try_word(view, step, marked[i]));
     return OK;

@@ -1,6 +1,7 @@
 """Secrets in databases, documents, base85, neighbouring values and host names."""
 import base64
 import io
+import itertools
 import json
 import random
 import sqlite3
@@ -82,6 +83,22 @@ def test_ascii85_in_json_with_an_escape_in_every_four_groups(tmp_path):
         if all({'"', "\\"} & set(text[at:at + 20]) for at in range(0, len(text) - 15, 5)):
             break
     assert_hold(tmp_path, token, [json.dumps([" " * lead + text]) for lead in range(64)])
+
+
+@pytest.mark.parametrize("encode, lead, is_odd", [
+    (base64.b85encode, "x ", lambda text: text.isalnum()),  # as base64 is
+    (base64.b85encode, "", lambda text: "<~" in text[5:25]),  # as if Ascii85 began there
+    (base64.a85encode, "", lambda text: "\\n" in text[10:20]),  # as if a line of JSON ended there
+    (base64.a85encode, "x ", str.isupper),  # as a constant is
+])
+def test_base85_that_looks_like_something_else(tmp_path, encode, lead, is_odd):
+    rng = random.Random(3)
+    keys = (fresh_key_id(rng) for _ in range(50000))
+    runs = ((key, encode(f"{lead}{key}  ".encode()).decode()) for key in keys)
+    odd = list(itertools.islice((pair for pair in runs if is_odd(pair[1])), 3))
+    assert len(odd) == 3
+    for key, text in odd:
+        assert_hold(tmp_path, key, [text, f"see {text} here", json.dumps([text])])
 
 
 def binary_patch(tmp_path, token):
