@@ -247,11 +247,16 @@ static result judge_task(struct http_decision *http)
             &http->base, REASON_AUTH_FAILED,
             "use the pod's current token as the proxy password, and check the task's identity", "%s",
             token_fault);
+    if (!http->compiled && http->head->proxy_authorization.len > 0)
+        return decision_refuse(&http->base, REASON_AUTH_FAILED,
+                               "put the task's id and password in the proxy's URL",
+                               "the proxy credentials are not those of any task");
     if (!http->compiled)
         return decision_refuse(
-            &http->base, REASON_AUTH_FAILED, "put the task's id and password in the proxy's URL", "%s",
-            http->head->proxy_authorization.len ? "the proxy credentials are not those of any task"
-                                                : "the client matches no task");
+            &http->base, REASON_AUTH_FAILED,
+            "put the task's id and password in the proxy's URL, or check its identity.sources, "
+            "or its identity.spiffe_id and --client-ca",
+            "the client matches no task");
     return gate_task(http) ? decision_check_task(&http->base, http->base.caller->now) : OK;
 }
 
