@@ -241,6 +241,17 @@ def test_a_submodule_works_as_a_work_folder_and_from_above(sandbox, work):
     assert_sound(work / "library")
 
 
+def test_a_submodule_that_the_task_moved_still_works_and_cannot_be_aimed_elsewhere(sandbox, work):
+    make_repository(sandbox.home / "library", {"file": "1"})
+    git(work, "-c", "protocol.file.allow=always", "submodule", "add", sandbox.home / "library")
+    git(work, "commit", "--message", "Add")
+    assert "not brought back" not in sandbox.shell("git mv library src/lib; git commit -qm Move").stderr
+    sandbox.shell("""echo 2 > src/lib/file; git -C src/lib commit -qam Later; git commit -qam Bump
+                     git -C src/lib config core.worktree "$PWD/.git/hooks" """)
+    assert status(work) == "" and git(work / "src/lib", "log", "-1", "--format=%s") == "Later"
+    assert git(work / "src/lib", "rev-parse", "--show-toplevel") == str(work / "src/lib")
+
+
 @pytest.mark.parametrize("host_stages", [False, True])
 def test_a_nested_checkout_moves_unless_the_host_has_worked_in_it(sandbox, work, host_stages):
     inner = work / "data/clone"

@@ -218,7 +218,12 @@ bool config_merge(struct config_merge *merge, const char *path)
                        new = values_of(&task, key);
         if (are_equal(&first, &new) || are_equal(&old, &new))
             continue;
-        if (!may_change(merge, key, &old, &new))
+        /* The task moved a submodule. Its value could aim a checkout anywhere, and the host's would lead
+         * nowhere. Without one, git takes the folder whose `.git` file led it here. */
+        bool is_dropped = merge->is_submodule && strcmp(key, "core.worktree") == 0;
+        if (is_dropped)
+            new.count = 0;
+        if (!is_dropped && !may_change(merge, key, &old, &new))
             strings_push(&merge->refused, key);
         else if (!are_equal(&first, &old) || (merge->only_adds && old.count > 0))
             strings_push(&merge->contested, key);

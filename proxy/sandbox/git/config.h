@@ -17,7 +17,8 @@ struct program_output git_ask_person(const char *folder);
 struct config_merge {
     slice start, task, host; /* the file's three versions */
     bool is_new;             /* the task made the repository */
-    bool only_adds;          /* `start` is only a guess, so no key of the host's may change */
+    bool is_submodule;
+    bool only_adds; /* `start` is only a guess, so no key of the host's may change */
 
     slice merged;
     struct strings refused, contested; /* keys that could run a command; keys that both sides changed */

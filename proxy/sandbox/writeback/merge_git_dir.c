@@ -75,7 +75,8 @@ static bool merge_config(struct merge *merge, const struct tree_entry *entry)
     int folder = merge->levels[entry->depth].host;
     const char *snapshot =
         process_format("%s/%s", layer_name(merge->target->share, LAYER_SNAPSHOT), entry->path);
-    struct config_merge config = { .is_new = !merge->levels[entry->depth].is_in_old_git_dir };
+    struct config_merge config = { .is_new = !merge->levels[entry->depth].is_in_old_git_dir,
+                                   .is_submodule = fnmatch("*/.git/*modules/*", merge->path, 0) == 0 };
     struct stat host;
     bool exists = folder >= 0 && fstatat(folder, entry->name, &host, AT_SYMLINK_NOFOLLOW) == 0;
     if (!tree_read(entry->folder, entry->name, CONFIG_BYTES_MAX, &config.task) ||
