@@ -2,6 +2,7 @@
 
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/imports.h"
+#include "proxy/store/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +13,12 @@
 
 #define TICK_US 200000     /* the longest that a blocked write or a missed signal delays anything */
 #define KILL_AFTER_MS 2000 /* after the SIGTERM at the time limit */
+
+/* xterm's private modes. The last shows the cursor, and ends mouse reports, focus reports and bracketed
+ * paste. */
+#define SET_MODE "\033[?"
+#define ALTERNATE_SCREEN SET_MODE "1049"
+#define PLAIN_MODES SET_MODE "25h" SET_MODE "1000;1002;1003;1004;1006;2004l"
 
 static const int caught[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,  SIGUSR1,
                               SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH, SIGALRM };
@@ -35,6 +42,7 @@ struct stdio_relay {
     bool is_terminal[3], is_dropped[3];
     bool is_interactive, is_raw, was_asked_to_stop;
     struct termios modes; /* as they were */
+    bool has_set_screen_modes, is_on_alternate_screen;
 
     enum input input;
     int64_t input_due_ms; /* when to read input that is waiting; 0 if none is */
@@ -174,12 +182,36 @@ static void send_signals(struct stdio_relay *relay)
     channel_write(relay->channel);
 }
 
+static void note_screen_modes(struct stdio_relay *relay, slice output)
+{
+    for (size_t at; (at = slice_find(output, S(SET_MODE))) != NOT_FOUND;
+         output = slice_skip(output, at + 1)) {
+        relay->has_set_screen_modes = true;
+        if (slice_starts(slice_skip(output, at), S(ALTERNATE_SCREEN)))
+            relay->is_on_alternate_screen = slice_starts(slice_skip(output, at), S(ALTERNATE_SCREEN "h"));
+    }
+}
+
+/* A full-screen program that was killed could not do this itself. Leaving the alternate screen moves the
+ * cursor, so that is done only from there. */
+static void restore_screen(const struct stdio_relay *relay)
+{
+    const struct ending *ending = &relay->ending;
+    if (!relay->has_set_screen_modes || !is_in_foreground() ||
+        (ending->is_complete && ending->status <= EXIT_SIGNAL_BASE))
+        return;
+    write_all(STDOUT_FILENO,
+              relay->is_on_alternate_screen ? S(PLAIN_MODES ALTERNATE_SCREEN "l") : S(PLAIN_MODES));
+}
+
 static void write_output(struct stdio_relay *relay, int number, slice bytes)
 {
     const struct relay_options *options = relay->options;
     int target = options->encode ? STDOUT_FILENO : number;
     if (options->encode)
         bytes = options->encode(options->context, number, bytes);
+    if (relay->is_interactive && number == STDOUT_FILENO)
+        note_screen_modes(relay, bytes);
     while (bytes.len > 0 && !relay->is_dropped[number]) {
         ssize_t count = write(target, bytes.ptr, bytes.len);
         bool is_stuck = count < 0 && (errno == EINTR || errno == EAGAIN);
@@ -291,6 +323,7 @@ static struct ending relay_command(struct sandbox *sandbox, struct mux *mux,
     attend(&relay);
     setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
     set_raw(&relay, false);
+    restore_screen(&relay);
     relay.ending.timed_out |=
         !relay.ending.is_complete && !relay.was_killed && relay.deadline && clock_ms() >= relay.deadline;
     return relay.ending;

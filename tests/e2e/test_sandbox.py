@@ -2,6 +2,7 @@
 import errno
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 import seccomp
 
-from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run
+from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run, wait_until
 from harness.proxy import field, write_policy
 from harness.sandbox_suite import Suite
 from harness.tools import Approver
@@ -156,6 +157,19 @@ def test_the_summary_names_a_policy_edit_that_was_not_loaded(sandbox, is_mended)
         sandbox.allow("other.test").event(action="reload")
     said = task.communicate("\n")[1]
     assert said == "" if is_mended else "was not loaded" in said and '"egres"' in said
+
+
+def test_the_screen_is_restored_after_a_full_screen_program_is_killed(sandbox):
+    def tmux(*words):
+        return run("tmux", "-S", sandbox.folder / "tmux", *words, env=sandbox.env, cwd=sandbox.work).stdout
+
+    command = sandbox.command(["sh", "-c", r"printf '\033[?1049h\033[?25l\033[?1006;1000h'; kill -KILL $$"])
+    tmux("new-session", "-d", shlex.join(command) + '; echo "status $?"; exec cat')
+    try:
+        wait_until(lambda: "status 137" in tmux("capture-pane", "-p"), "the run to end")
+        assert tmux("display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}") == "0 1 0\n"
+    finally:
+        tmux("kill-server")
 
 
 def test_allow_adds_to_the_policy_of_a_run(sandbox):
