@@ -140,6 +140,11 @@ bool scan_is_unpacking(const struct scan *scan)
     return packed_is_open_below(scan->stream);
 }
 
+bool scan_can_end_message(const struct scan *scan)
+{
+    return scan->search.has_messages || scan->stream->hold >= scan->stream->base || !scan_is_unpacking(scan);
+}
+
 bool scan_end_is_open(const struct scan *scan, bool counts_words)
 {
     return scan_is_unpacking(scan) || view_end_is_open(scan->stream, counts_words);

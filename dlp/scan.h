@@ -76,8 +76,10 @@ MUST_USE result scan_resume(struct scan *scan, struct buf *cleared);
 
 /* The end of one message of a two-way stream, which has no Content-Encoding. It releases everything and keeps
  * the state, so the message that completes a split secret is refused. A caller that knows of messages in
- * advance also calls it before the first, or an archive cut short in a long first message is not opened. */
+ * advance also calls it before the first. Any other asks scan_can_end_message(), which is false inside an
+ * unopened archive whose start is no longer kept. */
 MUST_USE result scan_boundary(struct scan *scan, struct buf *cleared);
+bool scan_can_end_message(const struct scan *scan);
 
 /* The end of the stream. The verdict is in once it has succeeded and nothing is pending. */
 MUST_USE result scan_finish(struct scan *scan, struct buf *cleared);

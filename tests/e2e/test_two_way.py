@@ -1,8 +1,10 @@
 """No stream waits for bytes that its client sends only after an answer."""
 import gzip
 import json
+import os
 import struct
 import time
+import zlib
 
 import h2.events
 import pytest
@@ -122,6 +124,29 @@ def test_a_long_word_leaves_before_any_answer_but_repeated_pauses_release_no_sec
     time.sleep(2.2)
     assert leak.send(chunk(token[30:]) + chunk(b"")).response().reason == "secret_found"
     assert token[:5] not in origin.received
+
+
+def test_a_long_pause_releases_a_long_gzip_stream_but_no_unopened_git_pack(proxy, new_origin):
+    def answer(request):
+        yield Response(200, headers=CHUNKED).head()
+        for piece in request.pieces:
+            arrived.extend(piece)
+
+    origin, arrived = new_origin(record=False), bytearray()
+    origin.fallback = answer
+    blob = f"token = {fresh_github_token()}\n".encode() + b"filler " * 9000 + os.urandom(300_000)
+    size = len(blob)
+    entry = bytes([0xb0 | size & 15, 0x80 | size >> 4 & 127, 0x80 | size >> 11 & 127, size >> 18])
+    pack = b"PACK" + struct.pack(">II", 2, 1) + entry + zlib.compress(blob)[:-1000]
+    packer = zlib.compressobj(wbits=31)
+    stream = packer.compress(blob[100:]) + packer.flush(zlib.Z_SYNC_FLUSH)
+    clients = [proxy.allow(origin).client(), proxy.client()]
+    for client, body in zip(clients, [pack, stream]):
+        client.send(request_bytes("POST", origin.url + "/", origin.authority, CHUNKED)).response_head()
+        client.send(chunk(body))
+    wait_until(lambda: len(arrived) >= len(stream), "the long pause")
+    time.sleep(1.2)
+    assert arrived == stream
 
 
 def test_a_pause_inside_a_secret_releases_none_of_it(proxy, origin):

@@ -85,7 +85,8 @@ static result flush(struct body_protocol *body, struct buf *out)
         TRY(leave_conversation(body, out));
     if (takes_all)
         TRY(release_withheld(body, out));
-    if (body->size == 0 || body->base.filter.is_paused || (!takes_all && scan_is_unpacking(body->scan)))
+    if (body->size == 0 || body->base.filter.is_paused ||
+        (takes_all ? !scan_can_end_message(body->scan) : scan_is_unpacking(body->scan)))
         return OK;
     if (body->size == body->flushed_size) { /* nothing new has come, but a longer pause may release more */
         body->is_flushing = body->withheld.len > 0;
