@@ -245,7 +245,7 @@ static int replay_logs(struct replay *replay, const struct args *args)
         fprintf(stderr, "The log has no request of task %s, so every task's were judged by its policy.\n",
                 policy_set_at(replay->set, 0)->policy->task_id);
     else if (replay->other_tasks > 0)
-        fprintf(stderr, "Passed over %zu requests of tasks that have no candidate policy.\n",
+        fprintf(stderr, "Skipped %zu requests of tasks that have no candidate policy.\n",
                 replay->other_tasks);
     if (!args_has(args, "json"))
         print_text(totals, !shows_own || policy_set_count(replay->set) > 1);
