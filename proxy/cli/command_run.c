@@ -352,7 +352,7 @@ static int plan_and_launch(struct args *args, const char *folder, struct run *ru
         status = launch(run);
         if (status != EXIT_DONE)
             advise_after_failure(args, run);
-        else if (run->profile && args->operand_count == 0 && isatty(STDIN_FILENO))
+        else if (run->profile && isatty(STDIN_FILENO))
             profile_advise_resuming(run->profile);
     }
     need_ok(server_free(run->server));

@@ -122,7 +122,7 @@ def test_an_interactive_agent_ends_with_the_way_to_resume(sandbox):
     ours, theirs = pty.openpty()
     task = subprocess.Popen(sandbox.command([]), env=sandbox.env, cwd=sandbox.work, stdin=theirs,
                             stderr=subprocess.PIPE, text=True)
-    assert "with: -- resume --last" in task.communicate(timeout=PATIENCE)[1]
+    assert "--agent codex -- resume --last" in task.communicate(timeout=PATIENCE)[1]
     os.close(ours)
     os.close(theirs)
     assert sandbox.run().stderr == ""

@@ -111,7 +111,7 @@ static void announce(const struct profile *profile, const struct compiled_policy
 
 void profile_advise_resuming(const struct profile *profile)
 {
-    print_notice("to resume in a sandbox, run the same command with: -- %s",
+    print_notice("to resume in a sandbox, with the same flags: bailiff run --agent %s -- %s", profile->name,
                  data_text(profile->data, "resume"));
 }
 
