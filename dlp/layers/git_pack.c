@@ -28,7 +28,8 @@ struct pack {
     uint32_t entry_count, entries_left;
     bool is_certain; /* something was inflated, so this is no false start */
     bool is_damaged;
-    size_t id_len;        /* 0 until it is known */
+    bool is_leaving; /* in messages, which cannot wait for its end: entries are also put out as they come */
+    size_t id_len;   /* 0 until it is known */
     struct hasher sha256; /* of the pack */
 };
 
@@ -135,13 +136,15 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
 {
     slice in = unpack_offer(self->codec, step, self->entry.size / 2);
     size_t offered = in.len;
-    struct codec_output out = { step->out, step->room };
+    struct codec_output out = { step->out, step->room - 1 };
     result outcome = codec_step(self->codec, &in, &out);
-    slice made = slice_at(step->out, step->room - out.room);
+    slice made = slice_at(step->out, step->room - 1 - out.room);
     consume(self, step, offered - in.len);
     self->inflated += made.len;
     self->is_certain |= made.len > 0 || self->codec->has_ended;
     TRY(git_objects_append(self->objects, made, step->problem));
+    step->out[made.len] = '\n';
+    step->produced = self->is_leaving ? made.len + self->codec->has_ended : 0;
     if (outcome.code == ERR_INVALID || self->inflated > self->entry.size)
         return give_up(self, step);
     TRY(outcome);
@@ -171,6 +174,7 @@ static result pack_step(struct layer *layer, struct layer_step *step)
 {
     struct pack *self = CONTAINER_OF(layer, struct pack, layer);
     step->status = LAYER_HAS_MORE;
+    self->is_leaving |= step->is_flushing;
     switch (self->state) {
     case AT_HEADER:
         if (step->in.len < HEADER_BYTES)

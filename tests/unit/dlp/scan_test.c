@@ -126,6 +126,26 @@ TEST(a_pack_that_a_long_message_cuts_short_is_opened_before_it_leaves)
     }
 }
 
+TEST(so_is_the_part_of_a_pack_that_a_later_message_holds)
+{
+    for (int has_secret = 0; has_secret < 2; has_secret++) {
+        CLEANUP(buf_free) struct buf blob = { 0 }, body = { 0 };
+        put_noise(40 * KIB, &blob);
+        put_prose(300, &blob);
+        if (has_secret)
+            put_token(&blob);
+        put_prose(20 * KIB, &blob);
+        put_noise(40 * KIB, &blob);
+        wrap_git_pack(buf_slice(&blob), &body);
+        slice pack = buf_slice(&body);
+        const slice messages[] = { slice_take(pack, 1000), slice_at(pack.ptr + 1000, pack.len - 2000),
+                                   slice_skip(pack, pack.len - 1000) };
+        CLEANUP(trial_free) struct trial trial = trial_messages(PLAIN, messages, 3);
+        CHECK_NUMBER(trial.code, has_secret ? ERR_SECRET : ERR_NONE);
+        CHECK_NUMBER(trial.released.len, has_secret ? 1000 : pack.len);
+    }
+}
+
 TEST(a_long_message_is_masked_as_a_body_is)
 {
     CLEANUP(buf_free) struct buf body = { 0 };
