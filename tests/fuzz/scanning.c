@@ -1,6 +1,7 @@
 #include "tests/fuzz/scanning.h"
 
 #include "dlp/catalog.h"
+#include "dlp/view/unescape.h"
 #include "tests/unit/dlp/sample.h"
 
 #define ALPHABET "abcdefghijkmnopqrstuvwxyz"
@@ -71,11 +72,22 @@ static void compare_cut(const struct scan_case *scan_case, const struct trial *w
 
 /* An escape amid binary data is decoded only if text is near, which is judged by 64 bytes from a block's
  * start. Its window shows no other token, but may show a value in a place where it passes for a password. */
+static bool is_placed_amid_binary(const struct trial *trial, slice body)
+{
+    return trial->finding_count > 0 && trial->finding.spec && trial->finding.spec->is_fallback &&
+           slice_find_byte(body, 0) != NOT_FOUND;
+}
+
 static bool is_by_chance(const struct trial *trial, slice body)
 {
     const struct finding *finding = &trial->finding;
-    return trial->finding_count > 0 && finding->spec && finding->spec->is_fallback &&
-           finding->layer_count > 1 && slice_find_byte(body, 0) != NOT_FOUND;
+    if (!is_placed_amid_binary(trial, body))
+        return false;
+    for (size_t i = 0; i < finding->layer_count; i++)
+        for (enum escape_kind kind = ESCAPE_JSON; kind < ESCAPE_KINDS; kind++)
+            if (strcmp(finding->layers[i], escape_layers[kind].name) == 0)
+                return true;
+    return false;
 }
 
 /* Small blocks stand for edges anywhere in a long body. */
@@ -88,7 +100,7 @@ static void compare_small_blocks(const struct scan_case *scan_case, const struct
         is_by_chance(&cut, scan_case->body))
         return;
     check_same_verdict(whole, &cut);
-    if (whole->code == ERR_NONE)
+    if (whole->code == ERR_NONE && !is_placed_amid_binary(whole, scan_case->body)) /* it may be there twice */
         check_same_places_masked(whole, &cut, scan_case->body);
 }
 
