@@ -4,7 +4,7 @@
 #include "proxy/task/compiled_policy.h"
 #include "proxy/task/echo_mask.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/unit/dlp/wrap.h"
+#include "tests/unit/dlp/trial.h"
 
 #define VALUE "the/real+value-of-it"
 #define GAP " , \n, " /* so that no escape beside the echo takes in a part of it */
@@ -72,6 +72,11 @@ static void sow(void)
         seed_after(slice_at((uint8_t[]){ 9 * form, form }, 2),
                    S("\1\0\0\1\1" PART "the\\/real%2 dGhlL3Jl\\nYWwr t\0h\0e\0" PART
                      "116, 104, 101, 47 short \\\"one"));
+    BYTES text = { 0 }; /* long enough for the sieve's blocks */
+    put_prose(700, &text);
+    CHECK_OK(buf_put(&text, S(PART)));
+    put_prose(700, &text);
+    seed_after(S("\xff\0" PART), buf_slice(&text));
 }
 
 TARGET(echo)
