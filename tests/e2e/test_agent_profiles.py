@@ -195,6 +195,21 @@ def test_a_token_stays_out_with_any_other_origin(sandbox, remote):
     assert done.stdout == "unset\n"
 
 
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_task_cannot_choose_where_the_next_one_may_push(sandbox, is_new):
+    use(sandbox)
+    if not is_new:
+        make_repository(sandbox.work, {"a": ""})
+    sandbox.shell("git init --quiet; git remote add origin https://github.com/acme/other")
+    assert git(sandbox.work, "remote", "get-url", "origin").strip() == "https://github.com/acme/other"
+    env, unset = {"GH_TOKEN": fresh_github_token()}, "git config --unset remote.origin.addedInSandbox"
+    for _ in range(2):
+        done = sandbox.shell(f"echo ${{GH_TOKEN-unset}}; {unset} || true", env=env)
+        assert done.stdout == "unset\n" and unset in done.stderr
+    git(sandbox.work, *unset.split()[1:])
+    assert "may push to github.com/acme/other" in sandbox.shell("true", env=env).stderr
+
+
 def test_a_policy_that_binds_the_token_decides_about_pushing(network, sandbox, public_origin):
     github = public_origin("github.com")
     use(sandbox)

@@ -7,6 +7,7 @@
 #include "proxy/sandbox/agents/template.h"
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/sandbox/data_file.h"
+#include "proxy/sandbox/git/config.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -90,17 +91,28 @@ static const char *repository_on(const char *host, slice url)
     return is_plain && slice_equal_folded(slice_split(&authority, ':'), slice_of(host)) ? path : NULL;
 }
 
-/* Only `origin`, since a task can add other remotes. */
+static slice ask_git(const char *folder, const char *const *words)
+{
+    struct strings all = { 0 };
+    const char *git = program_find("git");
+    CLEANUP(buf_free) struct buf answer = { 0 };
+    STRINGS_ADD(&all, git, "-C", folder, "-c", "safe.directory=*");
+    strings_extend(&all, words);
+    if (git)
+        reading_finish(reading_start(all.items, -1), &answer);
+    return process_slice(slice_trim(buf_slice(&answer)));
+}
+
+/* Only the user's own `origin`, since a task can add remotes. */
 static const char *find_repository(const char *host, const char *folder)
 {
-    const char *git = program_find("git");
-    CLEANUP(buf_free) struct buf url = { 0 };
-    if (git)
-        reading_finish(reading_start(WORDS(git, "-C", folder, "-c", "safe.directory=*", "remote", "get-url",
-                                           "--push", "origin"),
-                                     -1),
-                       &url);
-    return repository_on(host, slice_trim(buf_slice(&url)));
+    const char *found = repository_on(host, ask_git(folder, WORDS("remote", "get-url", "--push", "origin")));
+    if (!found || ask_git(folder, WORDS("config", "--get", GIT_ORIGIN_MARK)).len == 0)
+        return found;
+    print_notice("an earlier task added %s/%s as origin; to let tasks push there, run: git config "
+                 "--unset " GIT_ORIGIN_MARK,
+                 host, found);
+    return NULL;
 }
 
 static void add_model(const struct profile *profile, struct strings *parts)

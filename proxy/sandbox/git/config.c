@@ -193,6 +193,13 @@ static bool write_key(const char *path, const char *key, bool exists, const stru
     return is_written;
 }
 
+static bool mark_if_origin(const char *path, const char *key)
+{
+    return strcmp(key, "remote.origin.url") != 0 ||
+           git_run(&no_repository, WORDS("config", "--file", path, "--replace-all", GIT_ORIGIN_MARK, "true"),
+                   S(""), NULL);
+}
+
 static bool is_listed_before(const struct strings *keys, size_t index)
 {
     for (size_t i = 0; i < index; i++)
@@ -227,7 +234,7 @@ bool config_merge(struct config_merge *merge, const char *path)
             strings_push(&merge->refused, key);
         else if (!are_equal(&first, &old) || (merge->only_adds && old.count > 0))
             strings_push(&merge->contested, key);
-        else if (!write_key(path, key, old.count > 0, &new))
+        else if (!write_key(path, key, old.count > 0, &new) || !mark_if_origin(path, key))
             return false;
         else if (slice_ends(slice_of(key), S(".url")))
             strings_push(&merge->remotes, process_format("%s = %s", key, new.items[0]));

@@ -3,6 +3,9 @@
 #pragma once
 #include "proxy/sandbox/common/process.h"
 
+/* Set on an `origin` that a task added, until the user removes it. No task can change it. */
+#define GIT_ORIGIN_MARK "remote.origin.addedInSandbox"
+
 bool git_makes_repository(const char *name); /* one of the entries that make a folder a git dir */
 bool git_has_commands(int folder);           /* whether it has hooks or config, were it a git dir */
 
