@@ -107,10 +107,12 @@ def test_folders_and_archives_are_read_again_when_they_change_and_are_hidden(san
 
 
 def test_a_folder_that_a_task_leaves_does_not_take_an_images_place(sandbox, registry):
-    name = saying("real").publish(registry)
-    assert version(sandbox, name) == "real"
-    saying("planted").layout(sandbox.work / name.removeprefix("oci:"))
-    assert version(sandbox, name) == "real"
+    real = saying("real")
+    name = real.publish(registry)
+    pinned = name.rpartition(":")[0] + "@" + real.digest
+    for reference in pinned, name:
+        saying("planted").layout(sandbox.work / reference.removeprefix("oci:"))
+        assert version(sandbox, reference) == "real"
 
 
 def test_an_image_that_cannot_be_used_is_an_error_and_leaves_nothing(sandbox, registry):

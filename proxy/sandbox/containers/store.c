@@ -51,6 +51,12 @@ static struct record read_record(const char *folder)
     return (struct record){ is_cached ? process_copy(digest) : "", process_copy(stamp), process_copy(text) };
 }
 
+static bool names_archive(const char *reference)
+{
+    slice rest = slice_of(reference), file = slice_split(&rest, ':');
+    return slice_ends(file, S(".tar")) || slice_ends(file, S(".tar.gz")) || slice_ends(file, S(".tgz"));
+}
+
 result container_source(const char *reference, struct source *out, struct problem *problem)
 {
     if (*reference && strchr("/.~", *reference))
@@ -58,12 +64,8 @@ result container_source(const char *reference, struct source *out, struct proble
     struct source local;
     result named = source_of_registry(reference, out, problem);
     bool is_cached = !failed(named) && *read_record(name_path(out->name)).digest;
-    if (is_cached || failed(source_of_path(reference, &local, NULL)))
-        return named;
-    /* A script named `python` is no archive of python:3.12. */
-    if (!strchr(reference, '/') && !strstr(local.path, ".tar") &&
-        !slice_ends(slice_of(local.path), S(".tgz")) &&
-        !tree_has(AT_FDCWD, process_format("%s/oci-layout", local.path)))
+    if (is_cached || !(failed(named) || names_archive(reference)) ||
+        failed(source_of_path(reference, &local, NULL)))
         return named;
     *out = local;
     return OK;

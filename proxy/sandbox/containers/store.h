@@ -11,7 +11,8 @@ const char *containers_folder(void);
 MUST_USE result containers_check_tools(struct problem *problem); /* those that a pull needs */
 
 /* `reference` is what follows "oci:". One that could be either a path or a registry's name is a path only if
- * no image of that name is cached, so that a file which a task leaves cannot take an image's place. */
+ * it is spelled like an archive and no image of that name is cached, so that a file which a task leaves
+ * cannot take an image's place. */
 MUST_USE result container_source(const char *reference, struct source *out, struct problem *problem);
 
 /* Fetches and unpacks the image unless it is cached. A registry is asked only about a name that is not
