@@ -1,4 +1,4 @@
-"""What Bailiff adds to a call of an MCP server on stdio."""
+"""What Bailiff adds to a call of an MCP server on stdio, and to its start in a shared checkout."""
 import contextlib
 import hashlib
 import json
@@ -7,14 +7,17 @@ import statistics
 import subprocess
 import time
 from functools import partial
+from pathlib import Path
 from typing import Callable, Iterator
 
 from ..lab import ROOT, Lab
 from ..process import ENVIRONMENT, BenchError
 from ..proxies import bailiff
 from ..row import Goal, Row
+from .sandboxes import IS_ROOT, SETTINGS
 
 CALLS = 2000
+MODULES = 400  # about as many as a server on the Python SDK loads
 SERVER = ROOT / "tests/harness/stdio_server.py"
 PYTHON = ["/usr/bin/python3", "-S"]
 ISOLATION = ["--isolation", "namespace"]
@@ -90,8 +93,42 @@ def added_ms(transport: Transport, lab: Lab) -> float:
     return call_ms(transport(lab), count) - call_ms(on_stdio(*PYTHON, SERVER), count)
 
 
+def checkout_with_server(lab: Lab) -> Path:
+    work = lab.folder / "checkout-with-server"
+    packages = work / ".venv/lib/python3/site-packages"
+    if not work.exists():
+        names = [f"package{number // 10}.module{number}" for number in range(MODULES)]
+        for name in names:
+            module = packages / f"{name.replace('.', '/')}.py"
+            module.parent.mkdir(parents=True, exist_ok=True)
+            module.with_name("__init__.py").touch()
+            module.write_text("".join(f"def f{number}(x): return x + {number}\n" for number in range(100)))
+        (work / "server.py").write_text(f"import sys; sys.path.append({str(packages)!r})\n"
+                                        f"import {', '.join(names)}\n{SERVER.read_text()}")
+        subprocess.run([*PYTHON, "-m", "compileall", "-q", work], check=True)
+    return work
+
+
+def start_seconds(isolation: str, shares: bool, lab: Lab) -> float:
+    """Until the task has the answer to its first request, which starts the server's sandbox."""
+    work, policy = checkout_with_server(lab), lab.folder / "sharing.yaml"
+    server = {"command": [*PYTHON, f"{work}/server.py"], "mounts": [f"{work}:rw"], "share_files": shares}
+    policy.write_text(json.dumps({**POLICY, "mcp_servers": {"mock": server}}))
+    done = subprocess.run(
+        [str(lab.bailiff), "run", "--isolation", isolation, "--policy", str(policy), "--state",
+         str(lab.folder / "sandbox-state"), "--", "curl", "-sS", "-w", r"\n%{time_total}", "--json",
+         request(0, "initialize", protocolVersion="2025-11-25").decode(), "http://bailiff.internal/mcp/mock"],
+        cwd=work, env=SETTINGS, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if "serverInfo" not in done.stdout or "do not see" in done.stderr:
+        raise BenchError(f"the server did not start as asked:\n{done.stdout}{done.stderr}")
+    return float(done.stdout.split()[-1])
+
+
 ROWS = [
     Row("stdio-call", "Added to a 1 KB call of an MCP server on stdio", "ms",
         {"Bailiff": partial(added_ms, through_proxy), "bailiff mcp": partial(added_ms, through_command)},
         Goal(0.3)),
+    Row("start-sharing", f"An MCP server's start, with {MODULES} modules in a shared checkout", "s",
+        {isolation + ("" if shares else ", private copy"): partial(start_seconds, isolation, shares)
+         for isolation in ["namespace", *["gvisor"] * IS_ROOT] for shares in (True, False)}),
 ]

@@ -6,7 +6,7 @@ set(base arena buf bytes memory result)
 list(TRANSFORM base REPLACE ".+" "${PROJECT_SOURCE_DIR}/base/\\0.c")
 add_executable(agent ${guest} common/channel.c network/firewall.c network/forwarder.c
     network/network.c common/archive.c common/file_export.c common/export_nodes.c common/file_copy.c
-    common/fuse_stream.c common/mux.c common/process.c
+    common/fuse_stream.c common/import_cache.c common/mux.c common/process.c
     common/repository.c common/tree.c ../store/descriptor_passing.c ${base})
 bailiff_target(agent)
 target_compile_options(agent PRIVATE -fno-sanitize=all -ffunction-sections)

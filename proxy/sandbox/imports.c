@@ -3,6 +3,7 @@
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/common/file_copy.h"
 #include "proxy/sandbox/common/file_export.h"
+#include "proxy/sandbox/common/import_cache.h"
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/store/descriptor_passing.h"
 
@@ -47,6 +48,7 @@ static void ask_for_export(const struct sandbox *sandbox, const struct share *sh
     grant.user = plan->backend->is_machine ? GUEST_USER : sandbox->is_privileged ? sandbox->user : 0;
     grant.group = plan->backend->is_machine ? GUEST_USER : sandbox->is_privileged ? sandbox->group : 0;
     grant.is_writable = share->use != SHARE_READ_ONLY;
+    grant.has_cache = !plan->backend->is_machine;
     CLEANUP(buf_free) struct buf paths = { 0 };
     for (const char *const *path =
              WORDS(share->import->folder, share->import->path, share->guest, "/usr", "/bin");
@@ -61,10 +63,10 @@ static void ask_for_export(const struct sandbox *sandbox, const struct share *sh
 static result connect_share(struct sandbox *sandbox, size_t index, struct problem *problem)
 {
     const struct share *share = &sandbox->plan.shares[index];
-    if (!sandbox->imported_ms)
-        sandbox->imported_ms =
-            mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    need(sandbox->imported_ms != MAP_FAILED, "cannot map memory");
+    if (!sandbox->import_clock)
+        sandbox->import_clock = mmap(NULL, sizeof(struct import_clock), PROT_READ | PROT_WRITE,
+                                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    need(sandbox->import_clock != MAP_FAILED, "cannot map memory");
     int ends[2];
     need(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "cannot make a socket");
     descriptors_send(share->import->socket, S("."), &ends[1], 1);
@@ -94,11 +96,12 @@ result imports_connect(struct sandbox *sandbox, struct problem *problem)
 }
 
 /* A virtual machine's imports pass through its mux. */
-int64_t imports_fresh_at(const struct sandbox *sandbox)
+int64_t imports_expire(const struct sandbox *sandbox)
 {
-    if (!sandbox->imported_ms)
+    if (!sandbox->import_clock)
         return 0;
-    int64_t answered_ms =
-        sandbox->plan.backend->is_machine ? sandbox->mux.last_active_ms : *sandbox->imported_ms;
-    return answered_ms + EXPORT_CACHE_MS + TICKS_MS;
+    if (sandbox->plan.backend->is_machine)
+        return sandbox->mux.last_active_ms + EXPORT_CACHE_MS + TICKS_MS;
+    sandbox->import_clock->inputs++;
+    return sandbox->import_clock->answered_ms + EXPORT_BRIEF_CACHE_MS + TICKS_MS;
 }

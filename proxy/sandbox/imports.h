@@ -13,6 +13,7 @@ void import_plan(struct share *share, const struct plan *exporter, int socket);
 /* In the launcher, before the supervisor starts. Fills `sandbox->imports`. */
 MUST_USE result imports_connect(struct sandbox *sandbox, struct problem *problem);
 
-/* When, by clock_ms(), all that the sandbox has cached of its imports so far will have expired. Its input is
- * held back until then, so that a server sees every change that the task made before a call. */
-int64_t imports_fresh_at(const struct sandbox *sandbox);
+/* Empties the relays' caches, and returns when, by clock_ms(), what the kernel has cached of the imports will
+ * have expired too. The sandbox's input is held back until then, so that a server sees every change that the
+ * task made before a call. */
+int64_t imports_expire(const struct sandbox *sandbox);

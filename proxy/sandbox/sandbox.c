@@ -137,7 +137,7 @@ result sandbox_start(struct sandbox *sandbox, const struct plan *plan, struct pr
         .tap = -1,
         .root = -1,
         .channel.descriptor = -1,
-        .mux.channel = &sandbox->channel,
+        .mux = { &sandbox->channel, .passes_sockets = !plan->backend->is_machine },
     };
     memset(&sandbox->net_sockets, -1, sizeof sandbox->net_sockets);
     memset(sandbox->imports, -1, sizeof sandbox->imports);

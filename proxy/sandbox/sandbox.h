@@ -47,7 +47,7 @@ struct sandbox {
     uint64_t copied;              /* a bit for each share that the agent gets as a copy */
     uint64_t served;              /* the same for those of them that it fetches as the task needs them */
     int imports[PLAN_SHARES_MAX]; /* by share: the stream to its export, until that is handed on; or -1 */
-    _Atomic int64_t *imported_ms; /* when an export last answered, in shared memory; NULL with no import */
+    struct import_clock *import_clock; /* NULL with no import */
 
     int root; /* a writable mount of the view's root alone, which no process in the sandbox has; or -1 */
     size_t files_written;

@@ -264,12 +264,14 @@ static void take(struct stdio_relay *relay, struct frame *frame)
 static int pass_input(struct stdio_relay *relay)
 {
     if (!relay->input_due_ms && relay->sandbox)
-        relay->input_due_ms = imports_fresh_at(relay->sandbox);
+        relay->input_due_ms = imports_expire(relay->sandbox);
     int64_t left = relay->input_due_ms ? relay->input_due_ms - clock_ms() : 0;
     if (left > 0)
         return (int)left;
     relay->input_due_ms = 0;
     read_input(relay);
+    if (relay->sandbox) /* a second call may have come while the first was held */
+        imports_expire(relay->sandbox);
     return -1;
 }
 

@@ -196,6 +196,17 @@ class TestSharing(SharingSuite):
             done; server 'rm -r /data/many'; ls""")
         assert done.stdout.split() == "2 501 4 502 6 503 log".split()
 
+    def test_a_call_sees_each_kind_of_change_and_a_long_one_sees_later_ones(self, sandbox):
+        write(sandbox.work, {"a/b/file": "1\n", "same": "1\n", "folder/file": ""})
+        sandbox.allow(mcp_servers=mock(f"{sandbox.work}:/data:rw"), tools=PINS)
+        done = with_server(sandbox, """look='cd /data; cat a/b/file same new folder 2>/dev/null'
+            server "$look"
+            mv a old; mkdir -p a/b; rm -r folder; for f in a/b/file same new folder; do echo 2 >$f; done
+            server "$look"
+            (until test -e waiting; do sleep 0.05; done; sleep 0.1; echo 3 >draft; mv draft late) &
+            server 'cd /data; touch waiting; until test -e late; do sleep 0.05; done; cat late' """)
+        assert done.stdout.split() == list("1122223")
+
     def test_a_server_that_mounts_a_folder_above_shares_the_part_that_the_task_has(self, sandbox):
         write(sandbox.home, {"code/app/a": "", "code/other": ""})
         sandbox.allow(mcp_servers=mock(f"{sandbox.home}/code:/code:rw", share_files=True), tools=PINS)

@@ -1,5 +1,7 @@
 #include "proxy/sandbox/common/channel.h"
 
+#include "proxy/store/descriptor_passing.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -45,10 +47,22 @@ void channel_write(struct channel *channel)
         buf_free(&channel->out); /* what the peer sent before it closed can still be read */
 }
 
+bool channel_pass(struct channel *channel, int socket)
+{
+    struct header header = { FRAME_STREAM_PASS };
+    channel_write(channel);
+    return channel->out.len == 0 && descriptors_send(channel->descriptor, VALUE_SLICE(header), &socket, 1);
+}
+
 void channel_read(struct channel *channel)
 {
     need_ok(buf_reserve(&channel->in, FRAME_MAX));
-    ssize_t count = read(channel->descriptor, buf_end(&channel->in), FRAME_MAX);
+    int passed = -1;
+    ssize_t count = channel->takes_sockets ? descriptors_receive(channel->descriptor, buf_end(&channel->in),
+                                                                 FRAME_MAX, &passed, 1)
+                                           : read(channel->descriptor, buf_end(&channel->in), FRAME_MAX);
+    if (passed >= 0)
+        channel->passed = passed;
     if (count > 0)
         buf_commit(&channel->in, (size_t)count);
     else if (count == 0 || (errno != EAGAIN && errno != EINTR))

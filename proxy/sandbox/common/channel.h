@@ -47,6 +47,7 @@ enum frame_kind {
     FRAME_EXIT,    /* an int; an archive follows for each share that returns */
     /* Streams; see mux.h. Each starts with the stream's id. */
     FRAME_STREAM_OPEN, /* a port, or 0 for a session */
+    FRAME_STREAM_PASS, /* no id: a session on the socket that comes with the frame */
     FRAME_STREAM_DATA,
     FRAME_STREAM_CREDIT, /* how many more bytes may be sent */
     FRAME_STREAM_END,    /* no more data follows */
@@ -107,7 +108,9 @@ struct frame {
 struct channel {
     int descriptor; /* never blocks */
     struct buf in, out;
-    bool is_over; /* closed, failed, or sent an invalid frame */
+    bool is_over;       /* closed, failed, or sent an invalid frame */
+    bool takes_sockets; /* only an agent's does */
+    int passed;         /* a socket whose frame is still to be taken; or 0 */
 };
 
 void channel_open(struct channel *channel, int descriptor);
@@ -121,6 +124,9 @@ void channel_put(struct channel *channel, enum frame_kind kind, slice head, slic
 void channel_write(struct channel *channel);
 void channel_read(struct channel *channel);
 bool channel_take(struct channel *channel, struct frame *frame);
+
+/* Sends FRAME_STREAM_PASS with the socket, which stays open here. False if that would have to wait. */
+bool channel_pass(struct channel *channel, int socket);
 
 /* These block, and return false once the channel has ended. */
 bool channel_flush(struct channel *channel);

@@ -9,8 +9,6 @@
 #include <search.h>
 #include <unistd.h>
 
-#include <linux/fuse.h>
-
 static int compare_ids(const void *a, const void *b)
 {
     const struct export_node *left = a, *right = b;
@@ -75,16 +73,15 @@ void export_node_remove(struct export_nodes *nodes, struct export_node *node)
     memory_free(node);
 }
 
-static void forget_recent(struct export_nodes *nodes)
+void export_nodes_expire(struct export_nodes *nodes)
 {
-    if (nodes->recent_id)
-        close(nodes->recent_folder);
-    nodes->recent_id = 0;
+    while (nodes->recent_count > 0)
+        close(nodes->recent[--nodes->recent_count].descriptor);
 }
 
 void export_nodes_clear(struct export_nodes *nodes)
 {
-    forget_recent(nodes);
+    export_nodes_expire(nodes);
     for (; nodes->last_id > 0; nodes->last_id--) {
         struct export_node *node = export_node_find(nodes, nodes->last_id);
         if (node)
@@ -108,20 +105,36 @@ static int open_folder(int top, char *path)
     return folder;
 }
 
-/* On gVisor, a walk costs more than the rest of a request. `id` is the folder's node, or 0. */
+static int put_first(struct export_nodes *nodes, size_t from, struct export_folder folder)
+{
+    memmove(nodes->recent + 1, nodes->recent, from * sizeof folder);
+    nodes->recent[0] = folder;
+    return folder.descriptor;
+}
+
+static int find_recent(struct export_nodes *nodes, uint64_t id)
+{
+    for (size_t i = 0; i < nodes->recent_count; i++)
+        if (nodes->recent[i].id == id)
+            return put_first(nodes, i, nodes->recent[i]);
+    return -1;
+}
+
+/* `id` is the folder's node, or 0 for the folder that holds the root. */
 static int open_recent(struct export_nodes *nodes, uint64_t id, char *path)
 {
-    if (id == 0)
-        return open_folder(nodes->top, path);
-    if (id != nodes->recent_id || clock_ms() - nodes->recent_ms >= EXPORT_CACHE_MS) {
-        forget_recent(nodes);
-        nodes->recent_ms = clock_ms();
-        nodes->recent_folder = open_folder(nodes->top, path);
-        if (nodes->recent_folder < 0)
-            return -1;
-        nodes->recent_id = id;
-    }
-    return dup(nodes->recent_folder);
+    int folder = find_recent(nodes, id);
+    if (folder >= 0)
+        return folder;
+    const struct export_node *node = export_node_find(nodes, id);
+    int parent = node && node->parent ? find_recent(nodes, node->parent) : -1;
+    folder = parent >= 0 ? openat(parent, node->name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+                         : open_folder(nodes->top, path);
+    if (folder < 0)
+        return -1;
+    if (nodes->recent_count == EXPORT_FOLDERS_KEPT)
+        close(nodes->recent[--nodes->recent_count].descriptor);
+    return put_first(nodes, nodes->recent_count++, (struct export_folder){ id, folder });
 }
 
 /* Writes the node's path so that it ends at `end`, and returns its start; or NULL, with errno. */
@@ -142,7 +155,7 @@ static char *write_path(const struct export_nodes *nodes, const struct export_no
     return NULL;
 }
 
-struct export_place export_place_open(struct export_nodes *nodes, const struct export_node *node,
+struct export_place export_place_find(struct export_nodes *nodes, const struct export_node *node,
                                       const char *entry)
 {
     struct export_place place = { -1, entry ? entry : node->name };
@@ -163,12 +176,4 @@ struct export_place export_place_open(struct export_nodes *nodes, const struct e
     if (place.folder < 0 && (errno == ELOOP || errno == ENOTDIR))
         errno = ESTALE;
     return place;
-}
-
-void export_place_close(struct export_place *place)
-{
-    int error = errno;
-    if (place->folder >= 0)
-        close(place->folder);
-    errno = error;
 }

@@ -3,8 +3,13 @@
 #pragma once
 #include "proxy/sandbox/common/process.h"
 
-/* How long the client may cache a name or attributes, and the export a folder. See imports_fresh_at(). */
+#include <linux/fuse.h>
+
+/* How long the client's kernel may cache a name or attributes. See imports_expire(). */
 #define EXPORT_CACHE_MS 100
+#define EXPORT_BRIEF_CACHE_MS 20 /* where its relay has a cache too */
+
+#define EXPORT_FOLDERS_KEPT 16
 
 struct export_node {
     uint64_t id;
@@ -14,7 +19,8 @@ struct export_node {
     uint64_t lookups; /* that the client has not forgotten */
     uint64_t opens;
     int file; /* while `opens` is not 0 */
-    struct buf listing;
+    struct fuse_attr reported;
+    struct buf listing; /* names, each with its NUL */
 };
 
 struct export_nodes {
@@ -22,10 +28,12 @@ struct export_nodes {
     void *by_id, *by_name; /* for tsearch() */
     uint64_t last_id;
 
-    /* The folder that was resolved last. */
-    uint64_t recent_id; /* or 0 */
-    int recent_folder;
-    int64_t recent_ms;
+    /* Open folders, the latest first. On gVisor, a walk costs more than the rest of a request. */
+    struct export_folder {
+        uint64_t id;
+        int descriptor;
+    } recent[EXPORT_FOLDERS_KEPT];
+    size_t recent_count;
 };
 
 /* The first node is the root. With a `parent`, the name must be free. */
@@ -33,6 +41,9 @@ struct export_node *export_node_add(struct export_nodes *nodes, uint64_t parent,
                                     mode_t type);
 void export_node_remove(struct export_nodes *nodes, struct export_node *node);
 void export_nodes_clear(struct export_nodes *nodes);
+
+/* Every path is resolved anew after this. */
+void export_nodes_expire(struct export_nodes *nodes);
 
 /* Both may return NULL. */
 struct export_node *export_node_find(const struct export_nodes *nodes, uint64_t id);
@@ -44,12 +55,11 @@ void export_node_move(struct export_nodes *nodes, struct export_node *node, uint
 
 /* Where a node is now, or an entry in it. */
 struct export_place {
-    int folder; /* or -1, with errno */
+    int folder; /* or -1, with errno. It stays open while another place is found */
     const char *name;
     unsigned depth; /* 0 directly in the root */
 };
 
 /* `entry` is NULL for the node itself. */
-struct export_place export_place_open(struct export_nodes *nodes, const struct export_node *node,
+struct export_place export_place_find(struct export_nodes *nodes, const struct export_node *node,
                                       const char *entry);
-void export_place_close(struct export_place *place); /* keeps errno; suits CLEANUP */

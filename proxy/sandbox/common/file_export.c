@@ -12,9 +12,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#define CACHE_NS (EXPORT_CACHE_MS * 1000 * 1000)
 #define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
-#define PLACE CLEANUP(export_place_close) struct export_place
 
 /* A handler appends the body of its answer to `body`, and returns 0 or an errno. */
 struct request {
@@ -35,7 +33,13 @@ struct request {
     } in;
     slice rest; /* after `in` */
     struct buf body;
+    bool has_changed; /* the client must forget the node's attributes */
 };
+
+static uint32_t cache_ns(const struct request *request)
+{
+    return (request->server->grant.has_cache ? EXPORT_BRIEF_CACHE_MS : EXPORT_CACHE_MS) * 1000 * 1000;
+}
 
 static int answer_with(struct request *request, slice body)
 {
@@ -59,7 +63,7 @@ static struct export_place take_entry(struct request *request, const struct expo
     errno = EINVAL;
     if (!folder || !name || strchr(name, '/') || !path_is_plain(name))
         return (struct export_place){ -1, "" };
-    return export_place_open(request->nodes, folder, name);
+    return export_place_find(request->nodes, folder, name);
 }
 
 static bool is_exported(mode_t mode)
@@ -80,7 +84,7 @@ static int stat_node(const struct request *request, struct stat *status)
     const struct export_node *node = request->node;
     if (node->opens > 0)
         return fstat(node->file, status) == 0 ? 0 : EIO;
-    PLACE place = export_place_open(request->nodes, node, NULL);
+    struct export_place place = export_place_find(request->nodes, node, NULL);
     int error = stat_place(&place, status);
     return error ? error : (status->st_mode & S_IFMT) == node->type ? 0 : ESTALE;
 }
@@ -106,8 +110,9 @@ static struct fuse_attr attributes_of(const struct request *request, const struc
     return attributes;
 }
 
-/* For an entry of the request's node, which that entry's node then replaces. */
-static int answer_entry(struct request *request, const struct export_place *place)
+/* Counts a lookup of an entry of the request's node. */
+static int look_up(const struct request *request, const struct export_place *place,
+                   struct fuse_entry_out *entry)
 {
     struct stat status;
     int error = stat_place(place, &status);
@@ -119,9 +124,20 @@ static int answer_entry(struct request *request, const struct export_place *plac
         node = export_node_add(request->nodes, request->node->id, place->name, status.st_mode & S_IFMT);
     }
     node->lookups++;
-    request->node = node;
-    struct fuse_entry_out entry = { node->id, .entry_valid_nsec = CACHE_NS, .attr_valid_nsec = CACHE_NS,
-                                    .attr = attributes_of(request, &status) };
+    node->reported = attributes_of(request, &status);
+    *entry = (struct fuse_entry_out){ node->id, .entry_valid_nsec = cache_ns(request),
+                                      .attr_valid_nsec = cache_ns(request), .attr = node->reported };
+    return 0;
+}
+
+/* The entry's node then replaces the request's. */
+static int answer_entry(struct request *request, const struct export_place *place)
+{
+    struct fuse_entry_out entry;
+    int error = look_up(request, place, &entry);
+    if (error)
+        return error;
+    request->node = export_node_find(request->nodes, entry.nodeid);
     return answer_with(request, VALUE_SLICE(entry));
 }
 
@@ -131,7 +147,8 @@ static int answer_init(struct request *request)
         .major = FUSE_KERNEL_VERSION,
         .minor = 31,
         .max_readahead = SERVED_READ_BYTES,
-        .flags = FUSE_ASYNC_READ | FUSE_AUTO_INVAL_DATA | FUSE_BIG_WRITES | FUSE_PARALLEL_DIROPS,
+        .flags = FUSE_ASYNC_READ | FUSE_AUTO_INVAL_DATA | FUSE_BIG_WRITES | FUSE_PARALLEL_DIROPS |
+                 FUSE_DO_READDIRPLUS,
         .max_write = SERVED_READ_BYTES,
     };
     return answer_with(request, VALUE_SLICE(init));
@@ -149,8 +166,10 @@ static int answer_statfs(struct request *request)
 
 static int answer_lookup(struct request *request)
 {
-    PLACE place = take_entry(request, request->node);
-    return answer_entry(request, &place);
+    struct export_place place = take_entry(request, request->node);
+    int error = answer_entry(request, &place);
+    struct fuse_entry_out absent = { .entry_valid_nsec = cache_ns(request) };
+    return error == ENOENT && place.folder >= 0 ? answer_with(request, VALUE_SLICE(absent)) : error;
 }
 
 static void forget(struct export_nodes *nodes, struct export_node *node, uint64_t count)
@@ -185,7 +204,8 @@ static int answer_getattr(struct request *request)
     int error = stat_node(request, &status);
     if (error)
         return error;
-    struct fuse_attr_out out = { .attr_valid_nsec = CACHE_NS, .attr = attributes_of(request, &status) };
+    request->node->reported = attributes_of(request, &status);
+    struct fuse_attr_out out = { .attr_valid_nsec = cache_ns(request), .attr = request->node->reported };
     return answer_with(request, VALUE_SLICE(out));
 }
 
@@ -222,7 +242,7 @@ static int answer_setattr(struct request *request)
 {
     const struct fuse_setattr_in *in = &request->in.setattr;
     const struct export_node *node = request->node;
-    PLACE place = export_place_open(request->nodes, node, NULL);
+    struct export_place place = export_place_find(request->nodes, node, NULL);
     if (place.folder < 0 && node->opens == 0)
         return errno;
     mode_t mode = in->mode & ACCESSPERMS;
@@ -247,7 +267,7 @@ static int answer_setattr(struct request *request)
 static int answer_readlink(struct request *request)
 {
     char target[PATH_MAX + 1] = "";
-    PLACE place = export_place_open(request->nodes, request->node, NULL);
+    struct export_place place = export_place_find(request->nodes, request->node, NULL);
     if (place.folder < 0 || readlinkat(place.folder, place.name, target, PATH_MAX) < 0)
         return errno;
     const struct strings *folders = &request->server->link_folders;
@@ -259,7 +279,7 @@ static int answer_readlink(struct request *request)
 
 static int answer_symlink(struct request *request)
 {
-    PLACE place = take_entry(request, request->node);
+    struct export_place place = take_entry(request, request->node);
     if (place.folder < 0)
         return errno;
     const char *target = take_text(request);
@@ -270,7 +290,7 @@ static int answer_symlink(struct request *request)
 
 static int answer_mkdir(struct request *request)
 {
-    PLACE place = take_entry(request, request->node);
+    struct export_place place = take_entry(request, request->node);
     if (place.folder < 0 || mkdirat(place.folder, place.name, request->in.mkdir.mode & ACCESSPERMS) != 0)
         return errno;
     return answer_entry(request, &place);
@@ -287,10 +307,10 @@ static int answer_link(struct request *request)
     const struct export_node *old = export_node_find(request->nodes, request->in.link.oldnodeid);
     if (!old)
         return ESTALE;
-    PLACE from = export_place_open(request->nodes, old, NULL);
+    struct export_place from = export_place_find(request->nodes, old, NULL);
     if (from.folder < 0)
         return errno;
-    PLACE to = take_entry(request, request->node);
+    struct export_place to = take_entry(request, request->node);
     if (to.folder < 0 || linkat(from.folder, from.name, to.folder, to.name, 0) != 0)
         return errno;
     return answer_entry(request, &to);
@@ -298,7 +318,7 @@ static int answer_link(struct request *request)
 
 static int remove_entry(struct request *request, int flags)
 {
-    PLACE place = take_entry(request, request->node);
+    struct export_place place = take_entry(request, request->node);
     if (place.folder < 0 || unlinkat(place.folder, place.name, flags) != 0)
         return errno;
     export_node_move(request->nodes, export_node_child(request->nodes, request->node->id, place.name), 0, "");
@@ -321,10 +341,10 @@ static int answer_rename(struct request *request)
     struct export_nodes *nodes = request->nodes;
     if (in->flags & ~(uint32_t)RENAME_NOREPLACE)
         return EINVAL;
-    PLACE from = take_entry(request, request->node);
+    struct export_place from = take_entry(request, request->node);
     if (from.folder < 0)
         return errno;
-    PLACE to = take_entry(request, export_node_find(nodes, in->newdir));
+    struct export_place to = take_entry(request, export_node_find(nodes, in->newdir));
     if (to.folder < 0 || renameat2(from.folder, from.name, to.folder, to.name, in->flags) != 0)
         return errno;
     struct export_node *moved = export_node_child(nodes, request->node->id, from.name);
@@ -353,6 +373,8 @@ static int answer_opened(struct request *request, int file)
     if (node->opens > 0)
         close(node->file);
     node->file = file;
+    struct fuse_attr now = attributes_of(request, &status);
+    request->has_changed = memcmp(&now, &node->reported, sizeof now) != 0;
     return answer_handle(request);
 }
 
@@ -364,7 +386,7 @@ static int answer_open(struct request *request)
     /* gVisor opens a new file a second time to write it, even if its mode forbids that. */
     if (writes ? is_open_to_write(request->node) : request->node->opens > 0)
         return answer_handle(request);
-    PLACE place = export_place_open(request->nodes, request->node, NULL);
+    struct export_place place = export_place_find(request->nodes, request->node, NULL);
     int file =
         place.folder < 0 ? -1 : openat(place.folder, place.name, (writes ? O_RDWR : O_RDONLY) | SAFELY);
     return file < 0 ? errno : answer_opened(request, file);
@@ -373,7 +395,7 @@ static int answer_open(struct request *request)
 static int answer_create(struct request *request)
 {
     const struct fuse_create_in *in = &request->in.create;
-    PLACE place = take_entry(request, request->node);
+    struct export_place place = take_entry(request, request->node);
     int flags = O_RDWR | O_CREAT | SAFELY | (int)(in->flags & (O_EXCL | O_TRUNC));
     int file = place.folder < 0 ? -1 : openat(place.folder, place.name, flags, in->mode & ACCESSPERMS);
     if (file < 0)
@@ -421,47 +443,45 @@ static int answer_release(struct request *request)
     return 0;
 }
 
-static int list_folder(const struct request *request, struct buf *listing)
+static int list_folder(int place, struct buf *listing)
 {
-    static const uint8_t padding[sizeof(uint64_t)];
-    PLACE place = export_place_open(request->nodes, request->node, NULL);
-    int opened = place.folder < 0 ? -1 : tree_open(place.folder, place.name);
+    int opened = tree_open(place, ".");
     if (opened < 0)
         return errno;
     DIR *folder = fdopendir(opened);
     need(folder, "cannot list a folder");
     buf_truncate(listing, 0);
-    uint64_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (entry->d_type != DT_UNKNOWN && !is_exported(DTTOIF(entry->d_type)))
-            continue;
-        slice name = slice_of(entry->d_name);
-        size_t padded = FUSE_DIRENT_ALIGN(name.len);
-        struct fuse_dirent head = { entry->d_ino, ++count, (uint32_t)name.len, entry->d_type };
-        need_ok(buf_put(listing, VALUE_SLICE(head)));
-        need_ok(buf_put(listing, name));
-        need_ok(buf_put(listing, slice_at(padding, padded - name.len)));
-    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        need_ok(buf_put(listing, slice_at(entry->d_name, strlen(entry->d_name) + 1)));
     closedir(folder);
     return 0;
 }
 
-/* The listing is kept until it has been read, so that its offsets hold still. The kernel drops a last entry
- * that is cut short, and asks for it again. */
-static int answer_readdir(struct request *request)
+/* The listing is kept until it has been read, so that its offsets hold still. "." and ".." get no node, and
+ * any inode number but 0, which would hide them. */
+static int answer_readdirplus(struct request *request)
 {
     const struct fuse_read_in *in = &request->in.read;
     struct buf *listing = &request->node->listing;
-    int error = in->offset == 0 || listing->len == 0 ? list_folder(request, listing) : 0;
-    if (error)
-        return error;
-    slice rest = buf_slice(listing);
-    for (uint64_t skipped = 0; skipped < in->offset && rest.len > 0; skipped++)
-        rest = slice_skip(rest, FUSE_DIRENT_SIZE((const struct fuse_dirent *)(const void *)rest.ptr));
-    answer_with(request, slice_take(rest, size_min(in->size, SERVED_READ_BYTES)));
-    if (rest.len == 0)
+    struct export_place place = export_place_find(request->nodes, request->node, ".");
+    if (place.folder < 0)
+        return errno;
+    int error = in->offset == 0 || listing->len == 0 ? list_folder(place.folder, listing) : 0;
+    slice rest = slice_skip(buf_slice(listing), in->offset ? size_min(in->offset - 1, listing->len) : 0);
+    if (in->offset > 0) /* normally the end of the name before */
+        slice_split(&rest, '\0');
+    while (!error && rest.len > 0) {
+        slice name = slice_split(&rest, '\0');
+        if (request->body.len + fuse_entry_size(name) > size_min(in->size, SERVED_READ_BYTES))
+            break;
+        place.name = (const char *)name.ptr;
+        struct fuse_entry_out entry = { .attr = { request->node->reported.ino | 1, .mode = S_IFDIR } };
+        if (!path_is_plain(place.name) || look_up(request, &place, &entry) == 0)
+            fuse_entry_put(&request->body, &entry, listing->len - rest.len, name);
+    }
+    if (request->body.len == 0)
         buf_free(listing);
-    return 0;
+    return error;
 }
 
 /* The rest get ENOSYS, after which the client does without them. */
@@ -481,7 +501,7 @@ static const struct handler {
     [FUSE_OPEN] = { answer_open, sizeof(struct fuse_open_in) },
     [FUSE_READ] = { answer_read, sizeof(struct fuse_read_in) },
     [FUSE_RELEASE] = { answer_release },
-    [FUSE_READDIR] = { answer_readdir, sizeof(struct fuse_read_in) },
+    [FUSE_READDIRPLUS] = { answer_readdirplus, sizeof(struct fuse_read_in) },
     [FUSE_SETATTR] = { answer_setattr, sizeof(struct fuse_setattr_in), true },
     [FUSE_CREATE] = { answer_create, sizeof(struct fuse_create_in), true },
     [FUSE_WRITE] = { answer_write, sizeof(struct fuse_write_in), true },
@@ -522,7 +542,13 @@ void file_export_answer(struct file_export *server, slice message, struct buf *o
                                .rest = slice_skip(message, sizeof head) };
     memset(&request.in, 0, sizeof request.in);
     server->answers++;
+    uint64_t epoch = server->grant.has_cache ? head.pid : (uint64_t)clock_ms() / EXPORT_CACHE_MS;
+    if (epoch != server->epoch)
+        export_nodes_expire(&server->nodes);
+    server->epoch = epoch;
     int error = dispatch(&request, head.opcode);
+    if (request.has_changed)
+        fuse_notice_put(out, request.node->id);
     if (fuse_has_answer(head.opcode))
         fuse_message_put(out, head.unique, -error, error ? S("") : buf_slice(&request.body));
     buf_free(&request.body);
@@ -538,7 +564,7 @@ bool file_export_open(struct file_export *server, struct frame_export grant, sli
     while (paths.len > 0)
         strings_push(&server->link_folders, process_copy(slice_split(&paths, '\0')));
     struct stat status = { 0 };
-    PLACE place = export_place_open(&server->nodes, root, NULL);
+    struct export_place place = export_place_find(&server->nodes, root, NULL);
     int error = stat_place(&place, &status);
     root->type = status.st_mode & S_IFMT;
     errno = error ? error : ELOOP;

@@ -11,13 +11,14 @@
 struct frame_export {
     uint32_t user, group; /* who owns every file, for the client */
     bool is_writable;
+    bool has_cache; /* its relay has, and puts that cache's epoch in place of each request's pid */
 };
 
 struct file_export {
     struct frame_export grant;
     struct strings link_folders;
     struct export_nodes nodes;
-    uint64_t answers;
+    uint64_t answers, epoch;
 };
 
 /* `paths` are the frame's. False, with errno, if the export is neither a file nor a folder. */

@@ -1,5 +1,8 @@
 #include "proxy/sandbox/common/fuse_stream.h"
 
+#include "proxy/sandbox/common/import_cache.h"
+
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,30 +12,32 @@
 
 static struct {
     int device, stream;
-    _Atomic int64_t *answered_ms;
-} relay;
-
-static bool read_exactly(int stream, uint8_t *into, size_t len)
-{
-    for (size_t done = 0; done < len;) {
-        ssize_t count = TEMP_FAILURE_RETRY(read(stream, into + done, len - done));
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
-}
+    bool reports_closes;
+    struct import_cache cache; /* if it has a clock */
+    pthread_mutex_t lock;      /* for the cache */
+} relay = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Requests and answers both begin with their own length. */
-size_t fuse_message_read(int stream, uint8_t *message, size_t room)
+slice fuse_message_read(int stream, struct buf *in)
 {
-    uint32_t len;
-    if (!read_exactly(stream, message, sizeof len))
-        return 0;
-    memcpy(&len, message, sizeof len);
-    return len > sizeof len && len <= room && read_exactly(stream, message + sizeof len, len - sizeof len)
-               ? len
-               : 0;
+    for (;;) {
+        uint32_t len = FUSE_MESSAGE_BYTES;
+        if (in->len >= sizeof len)
+            memcpy(&len, in->ptr, sizeof len);
+        if (len <= sizeof len || len > FUSE_MESSAGE_BYTES)
+            return S("");
+        if (in->len >= len) {
+            slice message = slice_at(in->ptr, len);
+            buf_consume(in, len);
+            return message;
+        }
+        size_t room = FUSE_MESSAGE_BYTES - in->len;
+        need_ok(buf_reserve(in, room));
+        ssize_t count = TEMP_FAILURE_RETRY(read(stream, buf_end(in), room));
+        if (count <= 0)
+            return S("");
+        buf_commit(in, (size_t)count);
+    }
 }
 
 void fuse_message_put(struct buf *out, uint64_t unique, int error, slice body)
@@ -44,7 +49,29 @@ void fuse_message_put(struct buf *out, uint64_t unique, int error, slice body)
 
 bool fuse_has_answer(uint32_t opcode)
 {
-    return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+    return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT &&
+           opcode != FUSE_RELEASE;
+}
+
+void fuse_notice_put(struct buf *out, uint64_t node)
+{
+    struct fuse_notify_inval_inode_out notice = { node, .off = -1 };
+    fuse_message_put(out, 0, FUSE_NOTIFY_INVAL_INODE, VALUE_SLICE(notice));
+}
+
+size_t fuse_entry_size(slice name)
+{
+    return FUSE_NAME_OFFSET_DIRENTPLUS + FUSE_DIRENT_ALIGN(name.len);
+}
+
+void fuse_entry_put(struct buf *out, const struct fuse_entry_out *entry, uint64_t next, slice name)
+{
+    static const uint8_t padding[sizeof(uint64_t)];
+    struct fuse_dirent head = { entry->attr.ino, next, (uint32_t)name.len, IFTODT(entry->attr.mode) };
+    need_ok(buf_put(out, VALUE_SLICE(*entry)));
+    need_ok(buf_put(out, VALUE_SLICE(head)));
+    need_ok(buf_put(out, name));
+    need_ok(buf_put(out, slice_at(padding, FUSE_DIRENT_ALIGN(name.len) - name.len)));
 }
 
 struct fuse_attr fuse_attributes(const struct stat *status, uint64_t inode)
@@ -76,25 +103,56 @@ int fuse_mount(const char *path, mode_t type, bool is_writable)
     return device;
 }
 
+static void answer_kernel(slice answer)
+{
+    need(write(relay.device, answer.ptr, answer.len) > 0 ||
+             errno == ENOENT, /* nobody waits for it any more */
+         "cannot take the file server's answer");
+}
+
+/* Returns the request's opcode. */
+static uint32_t take_request(uint8_t *request, size_t len, struct buf *unsent, struct buf *answer)
+{
+    struct fuse_in_header head;
+    memcpy(&head, request, sizeof head);
+    pthread_mutex_lock(&relay.lock);
+    bool is_cached = relay.cache.clock && import_cache_ask(&relay.cache, request, len, answer);
+    pthread_mutex_unlock(&relay.lock);
+    if (!is_cached)
+        need_ok(buf_put(unsent, slice_at(request, len)));
+    if (head.opcode == FUSE_RELEASE)
+        fuse_message_put(answer, head.unique, 0, S(""));
+    return head.opcode;
+}
+
 static void *relay_requests(void *unused)
 {
     static uint8_t request[FUSE_MESSAGE_BYTES];
-    for (;;) {
+    for (struct buf unsent = { 0 }, answer = { 0 };; buf_truncate(&answer, 0)) {
         ssize_t len = read(relay.device, request, sizeof request);
-        need(len > 0 ? write_all(relay.stream, slice_at(request, (size_t)len)) : errno != ENODEV,
-             "cannot ask for a file");
+        need(len > 0 || errno != ENODEV, "cannot ask for a file");
+        if (len <= 0)
+            continue;
+        uint32_t opcode = take_request(request, (size_t)len, &unsent, &answer);
+        if (answer.len > 0)
+            answer_kernel(buf_slice(&answer));
+        if (opcode == FUSE_RELEASE && !relay.reports_closes && unsent.len < FRAME_CHUNK)
+            continue;
+        need(write_all(relay.stream, buf_slice(&unsent)), "cannot ask for a file");
+        buf_truncate(&unsent, 0);
     }
     return unused;
 }
 
 static void *relay_answers(void *unused)
 {
-    static uint8_t answer[FUSE_MESSAGE_BYTES];
-    for (size_t len; (len = fuse_message_read(relay.stream, answer, sizeof answer)) > 0;) {
-        if (relay.answered_ms)
-            *relay.answered_ms = clock_ms();
-        need(write(relay.device, answer, len) > 0 || errno == ENOENT, /* nobody waits for it any more */
-             "cannot take the file server's answer");
+    struct buf in = { 0 };
+    for (slice answer; (answer = fuse_message_read(relay.stream, &in)).len > 0;) {
+        pthread_mutex_lock(&relay.lock);
+        if (relay.cache.clock)
+            import_cache_note(&relay.cache, answer);
+        pthread_mutex_unlock(&relay.lock);
+        answer_kernel(answer);
     }
     die("the task's files are no longer served");
     return unused;
@@ -115,12 +173,13 @@ void fuse_relay_start(int device, int stream)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void fuse_relay_fork(int device, int stream, uid_t user, gid_t group, _Atomic int64_t *answered_ms)
+void fuse_relay_fork(int device, int stream, uid_t user, gid_t group, struct import_clock *clock)
 {
     if (process_fork() == 0) {
         descriptors_keep((int[]){ device, stream }, 2);
         process_become(user, group);
-        relay.answered_ms = answered_ms;
+        relay.reports_closes = true; /* or the task could not run a program that was just written */
+        relay.cache.clock = clock;
         fuse_relay_start(device, stream);
         for (;;)
             pause();

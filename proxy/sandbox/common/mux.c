@@ -136,6 +136,12 @@ static bool obey(struct mux *mux, struct frame *frame)
 {
     uint32_t id, credit;
     uint16_t port;
+    if (frame->kind == FRAME_STREAM_PASS) {
+        if (mux->adopt && mux->channel->passed > 0)
+            mux->adopt(mux->context, mux->channel->passed);
+        mux->channel->passed = 0;
+        return mux->adopt != NULL;
+    }
     if (!frame_pull(frame, &id, sizeof id))
         return false;
     if (frame->kind == FRAME_STREAM_OPEN) {
@@ -218,6 +224,10 @@ static void accept_connection(struct mux *mux, const struct mux_listener *listen
         descriptors_receive(listener->socket, &(char){ 0 }, 1, &socket, 1);
     if (socket < 0)
         return;
+    if (!listener->port && mux->passes_sockets && channel_pass(mux->channel, socket)) {
+        close(socket);
+        return;
+    }
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     open_stream(mux, socket, listener->port);
 }

@@ -15,6 +15,8 @@ struct mux {
     struct channel *channel;
     void (*open)(void *context, uint32_t id, uint16_t port); /* the agent's; must call mux_attach() */
     void *context;
+    void (*adopt)(void *context, int socket); /* the agent's, if its channel takes sockets */
+    bool passes_sockets;                      /* the launcher's, in that case */
 
     struct buf streams, listeners, waits;
     uint32_t last_id;
@@ -23,7 +25,8 @@ struct mux {
 };
 
 /* These take the socket. A listener for port 0 is a datagram socket, and each socket that is passed to it
- * gets a session that does not keep the sandbox from being idle. */
+ * gets a session that does not keep the sandbox from being idle. Where it can, the socket itself goes to the
+ * agent, which spares each message two hops. */
 void mux_listen(struct mux *mux, int listener, uint16_t port); /* each connection leads to `port` inside */
 bool mux_open_session(struct mux *mux, int socket);            /* false if there are too many */
 void mux_attach(struct mux *mux, uint32_t id, int socket);     /* -1 refuses the stream */

@@ -4,7 +4,6 @@
 
 #include "proxy/store/file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -242,23 +241,17 @@ static struct fuse_read_in range_of(const struct request *request)
 /* Offsets 0 and 1 are "." and "..". */
 static int answer_readdirplus(struct request *request)
 {
-    static const uint8_t padding[sizeof(uint64_t)];
     struct node *folder = request->node;
     struct fuse_read_in range = range_of(request);
     list_folder(request->server, folder);
     for (uint64_t at = range.offset; at < folder->child_count + 2; at++) {
         const struct node *child = at < 2 ? NULL : folder->children[at - 2];
         slice name = child ? slice_of(child->name) : slice_take(S(".."), at + 1);
-        const struct fuse_attr *attributes = &(child ? child : folder)->attributes;
         struct fuse_entry_out entry = entry_of(child);
-        struct fuse_dirent head = { attributes->ino, at + 1, (uint32_t)name.len, IFTODT(attributes->mode) };
-        size_t padded = FUSE_DIRENT_ALIGN(name.len);
-        if (request->body.len + sizeof entry + sizeof head + padded > range.size)
+        entry.attr = (child ? child : folder)->attributes;
+        if (request->body.len + fuse_entry_size(name) > range.size)
             break;
-        answer_with(request, VALUE_SLICE(entry));
-        answer_with(request, VALUE_SLICE(head));
-        answer_with(request, name);
-        answer_with(request, slice_at(padding, padded - name.len));
+        fuse_entry_put(&request->body, &entry, at + 1, name);
     }
     return 0;
 }
@@ -349,8 +342,6 @@ void file_server_answer(struct file_server *server, slice message, struct buf *o
     if (message.len < sizeof head)
         return;
     memcpy(&head, message.ptr, sizeof head);
-    if (!fuse_has_answer(head.opcode))
-        return;
     if (server->nodes.len == 0)
         add_root(server);
     struct request request = { server,
@@ -358,10 +349,9 @@ void file_server_answer(struct file_server *server, slice message, struct buf *o
                                slice_skip(message, sizeof head) };
     bool is_known = head.opcode < COUNT_OF(handlers) && handlers[head.opcode];
     int error = !is_known ? ENOSYS : request.node ? handlers[head.opcode](&request) : ENOENT;
-    if (request.has_changed) {
-        struct fuse_notify_inval_inode_out notice = { head.nodeid, .off = -1 };
-        fuse_message_put(out, 0, FUSE_NOTIFY_INVAL_INODE, VALUE_SLICE(notice));
-    }
-    fuse_message_put(out, head.unique, -error, buf_slice(&request.body));
+    if (request.has_changed)
+        fuse_notice_put(out, head.nodeid);
+    if (fuse_has_answer(head.opcode))
+        fuse_message_put(out, head.unique, -error, buf_slice(&request.body));
     buf_free(&request.body);
 }

@@ -106,10 +106,9 @@ static void keep_only_shares(const struct file_server *server, int stream)
 
 static _Noreturn void serve(struct file_server *server, int stream)
 {
-    static uint8_t request[FUSE_MESSAGE_BYTES]; /* as the guest's, which a batch of forgets fills */
-    struct buf out = { 0 };
-    for (size_t len; (len = fuse_message_read(stream, request, sizeof request)) > 0;) {
-        file_server_answer(server, slice_at(request, len), &out);
+    struct buf in = { 0 }, out = { 0 };
+    for (slice request; (request = fuse_message_read(stream, &in)).len > 0;) {
+        file_server_answer(server, request, &out);
         if (!write_all(stream, buf_slice(&out)))
             break;
         buf_consume(&out, out.len);

@@ -340,7 +340,7 @@ static void add_import(const struct sandbox *sandbox, size_t index)
     need((S_ISDIR(type) ? mkdir(point, S_IRWXU) : mknod(point, S_IFREG, 0)) == 0,
          "cannot write in the scratch folder");
     fuse_relay_fork(fuse_mount(point, type, true), sandbox->imports[index],
-                    sandbox->is_privileged ? sandbox->user : 0, sandbox->group, sandbox->imported_ms);
+                    sandbox->is_privileged ? sandbox->user : 0, sandbox->group, sandbox->import_clock);
     view_bind(point, sandbox->plan.shares[index].guest, true);
 }
 

@@ -48,4 +48,5 @@ bool agent_forward_packets(struct agent *agent); /* false if there were none */
 /* session.c. Does what the launcher asks, until a command has ended or it says to stop. Returns the status.
  */
 int agent_serve(struct agent *agent);
+void agent_adopt_socket(void *context, int socket);
 void agent_open_stream(void *context, uint32_t id, uint16_t port); /* for the mux, with the agent */

@@ -43,7 +43,8 @@ int main(void)
     channel_put(&agent.channel, FRAME_HELLO, S(""), S(""));
     channel_flush(&agent.channel);
 
-    agent.mux = (struct mux){ &agent.channel, agent_open_stream, &agent };
+    agent.mux = (struct mux){ &agent.channel, agent_open_stream, &agent, agent_adopt_socket };
+    agent.channel.takes_sockets = !agent.is_machine;
     receive_job(&agent);
     if (agent.is_machine)
         machine_seal(&agent);

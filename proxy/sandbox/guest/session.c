@@ -55,7 +55,6 @@ static _Noreturn void copy_files(struct agent *agent, const struct frame *frame)
 /* With the task's rights. It must not keep the pipes of the agent's command open. */
 static _Noreturn void export_files(struct agent *agent, struct frame *frame)
 {
-    static uint8_t request[FUSE_MESSAGE_BYTES];
     for (int descriptor = STDERR_FILENO + 1; descriptor < INHERITED_MAX; descriptor++)
         close(descriptor);
     struct rlimit files;
@@ -69,9 +68,9 @@ static _Noreturn void export_files(struct agent *agent, struct frame *frame)
     bool is_open = frame_pull(frame, &grant, sizeof grant) && file_export_open(&server, grant, frame->body);
     copy_put_result(&agent->channel, is_open ? "" : strerror(errno));
     fcntl(STDIN_FILENO, F_SETFL, 0);
-    struct buf out = { 0 };
-    for (size_t len; is_open && (len = fuse_message_read(STDIN_FILENO, request, sizeof request)) > 0;) {
-        file_export_answer(&server, slice_at(request, len), &out);
+    struct buf in = { 0 }, out = { 0 };
+    for (slice request; is_open && (request = fuse_message_read(STDIN_FILENO, &in)).len > 0;) {
+        file_export_answer(&server, request, &out);
         is_open = write_all(STDIN_FILENO, buf_slice(&out));
         buf_truncate(&out, 0);
     }
@@ -144,19 +143,31 @@ static _Noreturn void become_session(struct agent *agent, int socket)
     _exit(agent_serve(agent));
 }
 
+/* Takes `socket`. `other` is the agent's end of it, or -1. */
+static void fork_session(struct agent *agent, int socket, int other)
+{
+    if (agent->arguments.count == 0) /* or else the agent runs a command, and reaps as it waits for that */
+        signal(SIGCHLD, SIG_IGN);    /* reaps sessions, and the processes that they leave */
+    if (fork() == 0) {
+        if (other >= 0)
+            close(other);
+        become_session(agent, socket);
+    }
+    close(socket);
+}
+
 static int start_session(struct agent *agent)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
-    if (agent->arguments.count == 0) /* or else the agent runs a command, and reaps as it waits for that */
-        signal(SIGCHLD, SIG_IGN);    /* reaps sessions, and the processes that they leave */
-    if (fork() == 0) {
-        close(ends[0]);
-        become_session(agent, ends[1]);
-    }
-    close(ends[1]);
+    fork_session(agent, ends[1], ends[0]);
     return ends[0];
+}
+
+void agent_adopt_socket(void *context, int socket)
+{
+    fork_session(context, socket, -1);
 }
 
 static int dial(const char *text, uint16_t port)

@@ -94,7 +94,7 @@ static void sow(void)
             put_request(&all, FUSE_LOOKUP, node, S(""), S("outside\0"));
             put_request(&all, FUSE_OPEN, node, VALUE_SLICE(reading), S(""));
             put_request(&all, FUSE_READ, node, VALUE_SLICE(range), S(""));
-            put_request(&all, FUSE_READDIR, node, VALUE_SLICE(range), S(""));
+            put_request(&all, FUSE_READDIRPLUS, node, VALUE_SLICE(range), S(""));
             put_request(&all, FUSE_READLINK, node, S(""), S(""));
             put_request(&all, FUSE_CREATE, node, VALUE_SLICE(writing), S("new\0"));
             put_request(&all, FUSE_OPEN, node, VALUE_SLICE(writing), S(""));

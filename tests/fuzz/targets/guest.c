@@ -38,7 +38,7 @@ static void try_streams(slice input)
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && mux_open_session(&mux, ends[0]));
     while (input.len > 0) {
         slice part = take_part(&input);
-        enum frame_kind kind = FRAME_STREAM_OPEN + take_byte(&part) % 6;
+        enum frame_kind kind = FRAME_STREAM_OPEN + take_byte(&part) % 7;
         channel_put(&guest, kind, slice_take(part, FRAME_CHUNK), S(""));
     }
     CHECK_OK(buf_put(&host.in, buf_slice(&guest.out)));
