@@ -45,6 +45,7 @@ struct tree_check {
     slice rest;
     bool starts_statement; /* the next key is its node */
     bool has_inner_select; /* so far in this statement */
+    bool is_set;           /* the latest statement's node is SET or RESET */
     enum {
         NAMES_OTHER,
         NAMES_CALL,
@@ -107,6 +108,7 @@ static result check_node(struct tree_check *check, slice node)
         return OK;
     slice kind = heading_of(sql_statements(), node);
     check->starts_statement = false;
+    check->is_set = slice_equal(kind, S("set"));
     return kind.len > 0 ? require(check, kind) : refuse(check, NULL, slice_take(node, node.len - 4));
 }
 
@@ -140,8 +142,34 @@ static result check_name(struct tree_check *check)
     return (is_call ? is_last : may_be_call) ? check_function(check, name, is_call) : OK;
 }
 
+/* The forms of `set`, `alter` and `drop` that change roles or rights, by the member that tells each. */
+static const char *change_of_rights(const struct tree_check *check, slice key)
+{
+    static const struct {
+        const char *key, *value, *name;
+    } forms[] = {
+        { "name", ":\"role\"", "SET ROLE" },
+        { "name", ":\"session_authorization\"", "SET SESSION AUTHORIZATION" },
+        { "renameType", ":\"OBJECT_ROLE\"", "ALTER ROLE" },
+        { "removeType", ":\"OBJECT_POLICY\"", "DROP POLICY" },
+        { "subtype", ":\"AT_ChangeOwner\"", "OWNER TO" },
+        { "subtype", ":\"AT_DisableRowSecurity\"", "DISABLE ROW LEVEL SECURITY" },
+        { "subtype", ":\"AT_NoForceRowSecurity\"", "NO FORCE ROW LEVEL SECURITY" },
+    };
+    if (!check->is_set && slice_equal(key, S("name"))) /* a column's */
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(forms); i++)
+        if (slice_equal(key, slice_of(forms[i].key)) &&
+            slice_starts_folded(check->rest, slice_of(forms[i].value)))
+            return forms[i].name;
+    return NULL;
+}
+
 static result check_key(struct tree_check *check, slice key)
 {
+    const char *change = change_of_rights(check, key);
+    if (change)
+        return refuse(check, NULL, slice_of(change));
     if (slice_equal(key, S("String")))
         return check_name(check);
     if (slice_ends(key, S("Stmt")) && key.ptr[0] <= 'Z')

@@ -79,6 +79,17 @@ TEST(a_statement_is_refused_wherever_it_is_nested)
            "CREATE ROLE r");
 }
 
+TEST(no_kind_of_statement_changes_roles_or_rights)
+{
+    const char *rule = "{sql: [select, update, set, alter, drop]}";
+    EXPECT(rule, ERR_DENIED, "SET ROLE admin", "SET LOCAL \"ROLE\" = 'admin'", "RESET ROLE",
+           "SET SESSION AUTHORIZATION admin", "ALTER ROLE a RENAME TO b",
+           "ALTER TABLE t ADD b int, OWNER TO b", "ALTER TABLE t DISABLE ROW LEVEL SECURITY",
+           "ALTER TABLE t NO FORCE ROW LEVEL SECURITY", "DROP POLICY p ON t");
+    EXPECT(rule, ERR_NONE, "SET a = 'role'; SELECT 1 AS role", "UPDATE t SET role = 'a'",
+           "ALTER TABLE t RENAME role TO r", "ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+}
+
 TEST(sql_that_cannot_be_read_in_one_way_is_refused)
 {
     EXPECT("{sql: [select]}", ERR_INVALID, "", " ; -- x", "SELEKT 1", "SELECT 'a", "SELECT 1 /*", "PRAGMA x",
