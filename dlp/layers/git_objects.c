@@ -46,6 +46,8 @@ struct git_objects {
     uint32_t ready;
     uint64_t entries_end; /* on the object spool; built objects follow */
     bool has_id_deltas;
+    uint64_t previewed; /* on the object spool */
+    uint32_t previewed_rows;
 
     /* The current object. */
     enum {
@@ -190,6 +192,23 @@ result git_objects_add(struct git_objects *objects, const struct git_entry *entr
     if (entry->type == GIT_ID_DELTA)
         memcpy(&row->base, entry->base_id, sizeof row->base);
     return entry->type >= GIT_OFFSET_DELTA ? count_delta(objects, row, problem) : OK;
+}
+
+result git_objects_preview(struct git_objects *objects, struct layer_step *step)
+{
+    const struct row *row =
+        objects->previewed_rows < objects->count ? &objects->rows[objects->previewed_rows] : NULL;
+    uint64_t end = row ? row->at + row->size : objects->object_spool.size;
+    step->produced = size_min(step->room, end - objects->previewed);
+    TRY(object_spool_read(&objects->object_spool, objects->previewed, step->out, step->produced));
+    objects->previewed += step->produced;
+    if (row && objects->previewed == end) {
+        objects->previewed_rows++;
+        step->status = LAYER_MEMBER;
+    } else if (step->produced > 0) {
+        step->status = LAYER_HAS_MORE;
+    }
+    return OK;
 }
 
 /* The sender chooses the keys, so the hash is seeded. */

@@ -34,6 +34,10 @@ MUST_USE result git_objects_append(struct git_objects *objects, slice bytes, str
 MUST_USE result git_objects_add(struct git_objects *objects, const struct git_entry *entry,
                                 struct problem *problem);
 
+/* One step of writing what has been appended since the last preview, each entry as a member and a delta as
+ * its instructions. It leaves the step's status alone once there is nothing more. */
+MUST_USE result git_objects_preview(struct git_objects *objects, struct layer_step *step);
+
 /* One step of writing the objects as members of `layer`. `id_len` identifies the repository's hash function.
  */
 MUST_USE result git_objects_step(struct git_objects *objects, size_t id_len, struct layer *layer,

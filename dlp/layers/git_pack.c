@@ -28,8 +28,7 @@ struct pack {
     uint32_t entry_count, entries_left;
     bool is_certain; /* something was inflated, so this is no false start */
     bool is_damaged;
-    bool is_leaving; /* in messages, which cannot wait for its end: entries are also put out as they come */
-    size_t id_len;   /* 0 until it is known */
+    size_t id_len;        /* 0 until it is known */
     struct hasher sha256; /* of the pack */
 };
 
@@ -66,7 +65,9 @@ static result give_up(struct pack *self, struct layer_step *step)
 static result wait_for_input(struct pack *self, struct layer_step *step)
 {
     step->status = LAYER_WANTS_INPUT;
-    return step->ended ? give_up(self, step) : OK;
+    if (step->ended)
+        return give_up(self, step);
+    return step->is_flushing ? git_objects_preview(self->objects, step) : OK;
 }
 
 /* The bytes of a number run up to one whose high bit is clear. Empty if there is none in reach. */
@@ -136,15 +137,13 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
 {
     slice in = unpack_offer(self->codec, step, self->entry.size / 2);
     size_t offered = in.len;
-    struct codec_output out = { step->out, step->room - 1 };
+    struct codec_output out = { step->out, step->room };
     result outcome = codec_step(self->codec, &in, &out);
-    slice made = slice_at(step->out, step->room - 1 - out.room);
+    slice made = slice_at(step->out, step->room - out.room);
     consume(self, step, offered - in.len);
     self->inflated += made.len;
     self->is_certain |= made.len > 0 || self->codec->has_ended;
     TRY(git_objects_append(self->objects, made, step->problem));
-    step->out[made.len] = '\n';
-    step->produced = self->is_leaving ? made.len + self->codec->has_ended : 0;
     if (outcome.code == ERR_INVALID || self->inflated > self->entry.size)
         return give_up(self, step);
     TRY(outcome);
@@ -157,24 +156,22 @@ static result inflate_entry(struct pack *self, struct layer_step *step)
 }
 
 /* The checksum tells the repository's hash. It is left in the input, to be scanned as it is. */
-static void read_checksum(struct pack *self, struct layer_step *step)
+static result read_checksum(struct pack *self, struct layer_step *step)
 {
-    if (step->in.len < GIT_SHA1_BYTES && !step->ended) {
-        step->status = LAYER_WANTS_INPUT;
-        return;
-    }
+    if (step->in.len < GIT_SHA1_BYTES && !step->ended)
+        return wait_for_input(self, step);
     struct digest sum = hasher_finish(&self->sha256);
     if (!self->id_len)
         self->id_len =
             slice_starts(step->in, slice_at(sum.bytes, GIT_SHA1_BYTES)) ? GIT_SHA256_BYTES : GIT_SHA1_BYTES;
     self->state = PUTTING_OUT;
+    return OK;
 }
 
 static result pack_step(struct layer *layer, struct layer_step *step)
 {
     struct pack *self = CONTAINER_OF(layer, struct pack, layer);
     step->status = LAYER_HAS_MORE;
-    self->is_leaving |= step->is_flushing;
     switch (self->state) {
     case AT_HEADER:
         if (step->in.len < HEADER_BYTES)
@@ -191,8 +188,7 @@ static result pack_step(struct layer *layer, struct layer_step *step)
     case IN_ENTRY:
         return inflate_entry(self, step);
     case AT_CHECKSUM:
-        read_checksum(self, step);
-        return OK;
+        return read_checksum(self, step);
     default:
         TRY(git_objects_step(self->objects, self->id_len, layer, step));
         if (step->status == LAYER_DONE && self->is_damaged)

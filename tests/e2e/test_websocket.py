@@ -239,3 +239,15 @@ def test_a_placeholder_in_a_named_field_of_a_message_is_swapped(proxy, echo):
     client.send(frame(TEXT, message % (os.urandom(20).hex(), "")))
     assert closing(client)[0] == 1008
     assert echo.received == [message % (real, placeholder), b"\0\xff{"]
+
+
+def test_the_message_that_completes_a_secret_in_a_git_pack_is_refused(proxy, echo):
+    token, packer = fresh_github_token().encode(), zlib.compressobj(strategy=zlib.Z_FIXED)
+    start = b"PACK" + struct.pack(">II", 2, 1) + b"\xb0\x80\x80\x01"
+    start += packer.compress(b"a " * 30 + token[:20]) + packer.flush(zlib.Z_SYNC_FLUSH)
+    start += b"\0\0\0\xff\xff" * 4000  # empty blocks
+    rest = packer.compress(token[20:] + b" a" * 30) + packer.flush(zlib.Z_SYNC_FLUSH)
+    client = upgraded(proxy.allow(echo.rule), echo)
+    assert read_frame(client.send(frame(BINARY, start))) == (BINARY, start)
+    assert closing(client.send(frame(BINARY, rest)))[0] == 1008
+    assert echo.received == [start]

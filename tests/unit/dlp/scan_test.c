@@ -146,6 +146,37 @@ TEST(so_is_the_part_of_a_pack_that_a_later_message_holds)
     }
 }
 
+TEST(a_pack_that_spans_messages_passes_up_to_the_one_with_a_secret)
+{
+    enum {
+        ENTRIES = 6,
+        MESSAGES = 5
+    };
+    for (size_t round = 0; round < 20; round++) {
+        CLEANUP(buf_free) struct buf body = { 0 };
+        size_t leaking = check_random(2 * ENTRIES), leak_end = 0;
+        wrap_pack_header(ENTRIES + 1, &body); /* the last never comes */
+        for (size_t i = 0; i < ENTRIES; i++) {
+            CLEANUP(buf_free) struct buf blob = { 0 };
+            put_prose(check_random(20 * KIB), &blob);
+            if (i == leaking)
+                put_token(&blob);
+            put_prose(300, &blob);
+            wrap_pack_entry(3, S(""), buf_slice(&blob), &body);
+            leak_end = i == leaking ? body.len : leak_end;
+        }
+        slice messages[MESSAGES], rest = buf_slice(&body);
+        for (size_t i = 0; i < MESSAGES; i++) {
+            messages[i] = slice_take(rest, i + 1 < MESSAGES ? 20 + check_random(body.len / 4) : rest.len);
+            rest = slice_skip(rest, messages[i].len);
+        }
+        check_case("round %zu", round);
+        CLEANUP(trial_free) struct trial trial = trial_messages(PLAIN, messages, MESSAGES);
+        CHECK_NUMBER(trial.code, leak_end ? ERR_SECRET : ERR_NONE);
+        CHECK(leak_end ? trial.released.len < leak_end : trial.released.len == body.len);
+    }
+}
+
 TEST(a_long_message_is_masked_as_a_body_is)
 {
     CLEANUP(buf_free) struct buf body = { 0 };
