@@ -56,6 +56,13 @@ static bool may_create_token(const struct http_head *request)
     return false;
 }
 
+/* Not a GET, whose bare answer is more likely a file or a form's token. */
+static bool may_get_bare_token(const struct http_head *request)
+{
+    return !is_plain_read(request) &&
+           (may_ask_for_token(request) || name_ends_with(request->url.path, NAMES("token")));
+}
+
 /* Kubernetes answers in whichever of its formats is asked for, and a token is found only in its JSON. */
 result issued_ask_for_json(const struct broker_state *broker, struct http_head *request)
 {
@@ -73,10 +80,12 @@ bool issued_are_expected(const struct broker_state *broker, const struct http_he
 {
     bool is_file = slice_equal(request->method, S("GET")) && http_head_find(response, S("last-modified")) &&
                    http_head_find(response, S("etag"));
+    slice type = http_head_media_type(response);
     return broker->swapped[0] && response->status / 100 == 2 && !is_file &&
            !path_gives_storage_token(request->url.path) &&
            (broker->may_issue || issued_renew_login(broker) || may_ask_for_token(request) ||
-            (name_ends_with(http_head_media_type(response), NAMES("json")) && may_create_token(request)));
+            (name_ends_with(type, NAMES("json", "jwt")) && may_create_token(request)) ||
+            (slice_equal_folded(type, S("text/plain")) && may_get_bare_token(request)));
 }
 
 bool issued_renew_login(const struct broker_state *broker)
@@ -185,11 +194,12 @@ static bool is_named(slice name, const char *const *kinds)
     return name_ends_with(name, kinds);
 }
 
+/* In a list, a plain "token" is more likely an id or a word. */
 static bool is_token(const struct named_value *value)
 {
-    bool has_name = slice_equal_folded(value->name, S("token")) ||
+    bool has_name = (slice_equal_folded(value->name, S("token")) && !value->is_item) ||
                     is_named(value->name, NAMES("access", "refresh", "auth", "client", "subject", "bearer"));
-    return has_name && !value->is_item && value->text.len >= TOKEN_MIN && text_is_one_word(value->text);
+    return has_name && value->text.len >= TOKEN_MIN && text_is_one_word(value->text);
 }
 
 result issued_replace_in_head(const struct broker_state *broker, struct http_head *response)
@@ -208,19 +218,39 @@ result issued_replace_in_head(const struct broker_state *broker, struct http_hea
 struct rewriting {
     const struct broker_state *broker;
     slice body;
-    size_t copied;
+    bool may_be_bare;
+    size_t copied, count;
     struct buf *out;
 };
 
-static result put_stand_in(const struct broker_state *broker, const struct named_value *value,
-                           struct buf *out)
+/* The whole answer, as text or as a JSON string. */
+static bool is_bare_token(const struct rewriting *rewriting, const struct named_value *value)
 {
-    bool renews = issued_renew_login(broker);
+    slice body = rewriting->body;
+    if (!rewriting->may_be_bare ||
+        value->end - value->start < slice_trim(slice_skip(body, slice_bom_len(body))).len)
+        return false;
+    for (size_t i = 0; i < value->text.len; i++)
+        if (!ascii_is_alnum(value->text.ptr[i]) &&
+            slice_find_byte(S("-._~+/="), value->text.ptr[i]) == NOT_FOUND)
+            return false;
+    return has_random_run(value->text, TOKEN_MIN);
+}
+
+/* Each token that is kept recompiles the task's patterns, and no more than ISSUED_TOKENS_MAX would stay. */
+static result put_stand_in(struct rewriting *rewriting, const struct named_value *value)
+{
+    const struct broker_state *broker = rewriting->broker;
+    struct buf *out = rewriting->out;
+    if (++rewriting->count > ISSUED_TOKENS_MAX)
+        return put_new_placeholder(value->text, out);
+    bool renews = issued_renew_login(broker) && !value->is_item;
     if (renews && slice_equal(value->name, S("access_token")))
         return renew(broker, S(LOGIN_ACCESS_NAME), value->text, out);
     if (renews && slice_equal(value->name, S("refresh_token")))
         return renew(broker, S(LOGIN_REFRESH_NAME), value->text, out);
-    return is_token(value) ? issue(broker, value->text, out) : jwt_put_unsigned(value->text, out);
+    return is_token(value) || is_bare_token(rewriting, value) ? issue(broker, value->text, out)
+                                                              : jwt_put_unsigned(value->text, out);
 }
 
 /* An OpenID client checks the signature of an ID token, so that stays, unless it is the user's own. */
@@ -229,18 +259,19 @@ static result replace_value(const struct named_value *value, void *context)
     struct rewriting *rewriting = context;
     bool is_users = issued_renew_login(rewriting->broker) &&
                     name_ends_with(value->name, NAMES("access_token", "refresh_token", "id_token"));
-    if (value->text.len == 0 || !(is_users || is_token(value)))
+    if (value->text.len == 0 || !(is_users || is_token(value) || is_bare_token(rewriting, value)))
         return OK;
     size_t quotes = rewriting->body.ptr[value->start] == '"';
     TRY(buf_put(rewriting->out,
                 slice_skip(slice_take(rewriting->body, value->start + quotes), rewriting->copied)));
     rewriting->copied = value->end - quotes;
-    return put_stand_in(rewriting->broker, value, rewriting->out);
+    return put_stand_in(rewriting, value);
 }
 
-result issued_replace_in_body(const struct broker_state *broker, slice body, struct buf *out)
+result issued_replace_in_body(const struct broker_state *broker, const struct http_head *request, slice body,
+                              struct buf *out)
 {
-    struct rewriting rewriting = { broker, body, .out = out };
+    struct rewriting rewriting = { broker, body, may_get_bare_token(request), .out = out };
     TRY(values_read(body, replace_value, &rewriting));
     return buf_put(out, slice_skip(body, rewriting.copied));
 }

@@ -21,7 +21,8 @@ const struct credential *issued_credential_named(const struct compiled_policy *c
 
 /* These put placeholders in place of the tokens. After a failure the response must not be passed on. */
 MUST_USE result issued_replace_in_head(const struct broker_state *broker, struct http_head *response);
-MUST_USE result issued_replace_in_body(const struct broker_state *broker, slice body, struct buf *out);
+MUST_USE result issued_replace_in_body(const struct broker_state *broker, const struct http_head *request,
+                                       slice body, struct buf *out);
 
 /* The real value of a token that was issued for `credential`, or empty. */
 slice issued_value(const struct compiled_policy *compiled, const struct credential *credential,

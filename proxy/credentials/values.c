@@ -163,5 +163,7 @@ result values_read(slice document, value_visitor *visit, void *context)
         return read_markup(document, visit, context);
     if (is_form(text))
         return values_read_form(document, visit, context);
-    return visit(&(struct named_value){ S(""), text, 0, document.len }, context);
+    return visit(&(struct named_value){ S(""), text, (size_t)(text.ptr - document.ptr),
+                                        (size_t)(text.ptr - document.ptr) + text.len },
+                 context);
 }

@@ -228,6 +228,8 @@ static result send_end(struct exchange *exchange)
     filter_chain_free(&exchange->response_filters);
     if (trailers) {
         http_trailers_drop_options(trailers, exchange->held_response);
+        if (issued_are_expected(&exchange->http.broker, exchange->http.head, exchange->held_response))
+            TRY(issued_replace_in_head(&exchange->http.broker, trailers));
         TRY(clean_head(exchange, trailers));
         TRY(exchange_send(exchange, FLOW_TRAILERS, trailers, S("")));
     }

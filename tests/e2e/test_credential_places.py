@@ -2,6 +2,7 @@
 import email
 import gzip
 import json
+import re
 import secrets
 from urllib.parse import parse_qs, unquote
 
@@ -140,6 +141,39 @@ def test_no_way_of_asking_for_a_token_brings_the_real_one(proxy, tls_origin, rea
     given = proxy.request(method, tls_origin.url + path, {"X-Api-Key": STAND_IN}, "{}").json()["token"]
     assert given != made and proxy.get(tls_origin.url, {"X-Api-Key": given}).status == 200
     assert tls_origin.requests[-1].headers["X-Api-Key"] == made
+
+
+@pytest.mark.parametrize("path, kind, form", [
+    ("/token", "application/json", '{"other_tokens": [{"access_token": "%s"}]}'),
+    ("/token", "application/json", '[{"refreshToken": "%s"}]'), ("/token", "application/json", '"%s"'),
+    ("/token", "text/plain", "%s\n"), ("/sts/issueToken", "application/jwt", "%s"),
+    ("/token", "trailer", "%s")])
+def test_a_token_in_a_list_or_alone_or_in_a_trailer_is_replaced(proxy, tls_origin, real, path, kind, form):
+    start(proxy, real, tls_origin)
+    made = secrets.token_hex(20)
+    chunks = [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n",
+              f"X-Auth-Token: {made}\r\n\r\n".encode()]
+    tls_origin.routes[path] = ((lambda _: chunks) if kind == "trailer"
+                               else Response(200, form % made, {"Content-Type": kind}))
+    seen = proxy.run("curl", "-sD-", "-d{}", "-H", f"X-Api-Key: {STAND_IN}", tls_origin.url + path).stdout
+    [given] = re.findall(r"\w{40}", seen)
+    assert given != made and form % given in seen
+    assert proxy.get(tls_origin.url, {"X-Api-Key": given}).status == 200
+    assert tls_origin.requests[-1].headers["X-Api-Key"] == made
+
+
+def test_other_answers_stay_and_a_long_list_of_tokens_shows_none(proxy, tls_origin, real):
+    start(proxy, real, tls_origin)
+    word = secrets.token_hex(20)
+    for method, answer in [("GET", word), ("POST", f"https://a.test/{word}"),
+                           ("POST", "authentication_succeeded"),
+                           ("POST", json.dumps([{"token": word}, word]))]:
+        tls_origin.fallback = Response(200, answer)
+        assert proxy.request(method, tls_origin.url + "/token", {"X-Api-Key": STAND_IN}).text == answer
+    made = [secrets.token_hex(20) for _ in range(3000)]
+    tls_origin.fallback = Response(200, json.dumps([{"access_token": each} for each in made]), JSON)
+    given = proxy.post(tls_origin.url + "/token", "{}", {"X-Api-Key": STAND_IN}).json()
+    assert len(given) == len(made) and not {each["access_token"] for each in given} & set(made)
 
 
 def test_a_token_is_asked_for_in_a_format_that_can_be_rewritten(proxy, tls_origin, real):

@@ -66,12 +66,13 @@ static result finish(struct filter *filter, struct buf *out)
     struct issued_filter *issued = issued_of(filter);
     const struct broker_state *broker = &issued->http->broker;
     if (!issued_renew_login(broker))
-        return is_page(issued) ? buf_put(out, buf_slice(&issued->answer))
-                               : issued_replace_in_body(broker, buf_slice(&issued->answer), out);
+        return is_page(issued)
+                   ? buf_put(out, buf_slice(&issued->answer))
+                   : issued_replace_in_body(broker, issued->http->head, buf_slice(&issued->answer), out);
     issued->saving = (struct awaited){ AWAIT_JOB, save };
     filter->awaited = &issued->saving;
     filter->is_paused = true;
-    return issued_replace_in_body(broker, buf_slice(&issued->answer), &issued->replaced);
+    return issued_replace_in_body(broker, issued->http->head, buf_slice(&issued->answer), &issued->replaced);
 }
 
 static result resume(struct filter *filter, struct buf *out)
