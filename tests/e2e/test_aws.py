@@ -143,6 +143,21 @@ def test_a_presigned_url_is_good_for_15_minutes_and_an_echo_of_the_keys_is_maske
                    for value in aws.environment(real).values())
 
 
+def test_no_signature_of_version_2_is_made_that_opens_another_bucket(proxy, dns, new_origin):
+    real, origin = fresh_keys(), new_origin("my.s3.photos.s3-eu-west-1.amazonaws.com", tls=True)
+    dns.records[origin.host] = ["127.0.0.1"]
+    keys = start(proxy, real, origin)
+
+    def get(bucket, **headers):
+        request = AWSRequest("GET", origin.url + "/secrets/key", headers, auth_path=bucket + "/secrets/key")
+        HmacV1QueryAuth(keys).add_auth(request)
+        return proxy.get(request.url)
+    # With the line break, the signed text is also that of a request for /secrets/key?versionId=...
+    refused = [get(""), get("/my"), get("/my.s3.photos", **{"x-amz-a": "b\n/secrets/key?versionId="})]
+    assert [each.reason for each in refused] == ["foreign_credential"] * 3 and origin.requests == []
+    assert get("/my.s3.photos", **{"x-amz-a": "b"}).status == 200
+
+
 @pytest.mark.parametrize("sizes, trailer", [([], None), ([5], "x-amz-checksum-crc32:AAAAAA=="),
                                             ([65536] * 5 + [7], None),
                                             ([9000] * 40, "x-amz-checksum-crc32:AAAAAA==")])

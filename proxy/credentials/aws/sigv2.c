@@ -99,14 +99,42 @@ static result compute(const struct sigv2 *signature, const struct http_head *hea
     return base64_encode(slice_at(mac, len), out);
 }
 
+/* The host is not signed, and S3 repeats a signature that it refuses. So one for another bucket than S3 will
+ * take from the host's name must not be made. Other stores' names, and VPC endpoints', tell too little. */
+static bool may_be_bucket(slice host, size_t len)
+{
+    if (!(slice_ends(host, S(".amazonaws.com")) || slice_ends(host, S(".amazonaws.com.cn"))) ||
+        slice_ends(host, S(".vpce.amazonaws.com")))
+        return true;
+    size_t bucket_len = 0;
+    for (size_t at = 0; at < host.len; at++)
+        if (slice_starts(slice_skip(host, at), S(".s3.")) || slice_starts(slice_skip(host, at), S(".s3-")))
+            bucket_len = at;
+    return len == bucket_len;
+}
+
+/* What follows the break would be signed as a line of its own, such as another resource. */
+static bool has_line_break_in_header(slice query)
+{
+    for (query = slice_skip(query, 1); query.len > 0;) {
+        slice parameter = slice_split(&query, '&');
+        if (slice_starts_folded(parameter, S("x-amz-")) &&
+            (slice_contains(parameter, S("%0a")) || slice_contains(parameter, S("%0A"))))
+            return true;
+    }
+    return false;
+}
+
 result sigv2_verify(struct sigv2 *signature, const struct http_head *head, slice secret, bool *is_right)
 {
     CLEANUP(buf_free) struct buf given = { 0 }, wanted = { 0 };
     slice host = host_name(&head->url.host);
     TRY(percent_decode(query_get(head->url.query, S("Signature")), &given));
     *is_right = false;
+    if (has_line_break_in_header(head->url.query))
+        return OK;
     for (size_t len = 0, tries = 0; len < host.len && tries < MAX_BUCKET_LABELS && !*is_right; len++) {
-        if (len > 0 && host.ptr[len] != '.')
+        if ((len > 0 && host.ptr[len] != '.') || !may_be_bucket(host, len))
             continue;
         tries++;
         signature->bucket = slice_take(host, len);
