@@ -6,7 +6,7 @@ struct stored_filter {
     struct filter filter;
     struct http_decision *http;
     struct filter *decode, *mask;
-    struct buf coded; /* not yet passed on */
+    struct buf coded; /* not yet passed on; charged to the task */
     struct buf plain; /* decoded, and not yet back from the mask */
     size_t piece_len; /* of the latest piece of `coded` */
     bool has_output;  /* that piece has decoded to something */
@@ -18,6 +18,23 @@ struct stored_filter {
 static struct stored_filter *stored_of(struct filter *filter)
 {
     return CONTAINER_OF(filter, struct stored_filter, filter);
+}
+
+static struct quota *quota_of(const struct stored_filter *self)
+{
+    return task_memory(gate_task(self->http));
+}
+
+/* A stream can be long and decode to nothing. */
+static result hold(struct stored_filter *self, slice coded)
+{
+    result outcome = quota_take(quota_of(self), coded.len);
+    if (failed(outcome))
+        return decision_refuse_error(&self->http->base, outcome);
+    outcome = buf_put(&self->coded, coded);
+    if (failed(outcome))
+        quota_give(quota_of(self), coded.len);
+    return outcome;
 }
 
 static result compare(struct stored_filter *self, slice masked)
@@ -37,6 +54,7 @@ static result release(struct stored_filter *self, struct buf *out)
         return OK;
     TRY(buf_put(out, slice_take(buf_slice(&self->coded), self->decoded_len)));
     buf_consume(&self->coded, self->decoded_len);
+    quota_give(quota_of(self), self->decoded_len);
     self->decoded_len = 0;
     return OK;
 }
@@ -65,7 +83,7 @@ static result feed(struct filter *filter, slice in, struct buf *out)
     CLEANUP(buf_free) struct buf decoded = { 0 };
     self->piece_len = in.len;
     self->has_output = false;
-    TRY(buf_put(&self->coded, in));
+    TRY(hold(self, in));
     TRY(filter_feed(self->decode, in, &decoded));
     return take_decoded(self, buf_slice(&decoded), out);
 }
@@ -95,6 +113,7 @@ static void destroy(struct filter *filter)
         filter_free(self->decode);
     if (self->mask)
         filter_free(self->mask);
+    quota_give(quota_of(self), self->coded.len);
     buf_free(&self->coded);
     buf_wipe(&self->plain);
 }
