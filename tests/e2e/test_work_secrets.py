@@ -291,6 +291,27 @@ def test_a_file_that_another_name_gives_away_is_masked_in_the_next_run_too(sandb
     assert password not in seen and other not in seen and key.splitlines()[1] not in seen
 
 
+@pytest.mark.parametrize("script", ["rm -r app", "rm -r app; ln -s live app"])
+def test_a_folder_that_holds_only_a_key_files_link_keeps_it(sandbox, script):
+    password = fresh_password()
+    write(sandbox.work, {"live/app": f"TOKEN={password}\n"})
+    (sandbox.work / "app/deep").mkdir(parents=True)
+    (sandbox.work / "app/deep/.env").symlink_to("../../live/app")
+    sandbox.run("sh", "-c", script)
+    seen = sandbox.shell("cat live/app").stdout
+    assert seen.startswith("TOKEN=") and password not in seen
+
+
+def test_the_hosts_version_of_a_key_file_stays_masked_when_a_conflict_renames_it(sandbox):
+    key, password = fresh_private_key(), fresh_password()
+    theirs = {"server.pem": key, "prod.env": f"TOKEN={password}\n", ".pgpass": f"db:1:a:b:{password}\n"}
+    beside_host(sandbox, "echo | tee server.pem server.pem.host; mkdir prod.env; ln -s nowhere .pgpass",
+                lambda: write(sandbox.work, theirs))
+    assert (sandbox.work / "server.pem.host2").read_text() == key
+    seen = sandbox.shell("cat *.host* .pgpass.host").stdout
+    assert "TOKEN=" in seen and password not in seen and key.splitlines()[1] not in seen
+
+
 def test_a_key_may_be_removed_with_its_public_half(sandbox):
     write(sandbox.work, {"keys/deploy": fresh_private_key(), "keys/deploy.pub": "public"})
     sandbox.shell("echo again >> keys/deploy.pub")

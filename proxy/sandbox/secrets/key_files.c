@@ -109,9 +109,19 @@ static enum key_format match(const struct glob_table *table, slice path)
     return first ? first->format : FORMAT_NONE;
 }
 
+/* A conflict sets the host's version aside as NAME.host, or NAME.host2 and so on. */
 enum key_format key_file_format(slice path)
 {
-    return match(&files, path);
+    enum key_format format = match(&files, path);
+    while (format == FORMAT_NONE) {
+        while (path.len > 0 && ascii_is_digit(path.ptr[path.len - 1]))
+            path.len--;
+        if (!slice_ends(path, S(".host")))
+            break;
+        path.len -= strlen(".host");
+        format = match(&files, path);
+    }
+    return format;
 }
 
 bool key_folder_is_skipped(slice path)
