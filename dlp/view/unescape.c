@@ -290,6 +290,12 @@ struct nested_escape escape_read_nested(slice text, size_t levels)
         enum escape_kind kind = escape_kind_by_lead[found.escape.out[0]];
         size_t last = found.escape.len - 1U;
         copy[last] = found.escape.out[0];
+        if (copy[last] == '\\' && copy[last + 1] == '\\') { /* each backslash of a run is one more level */
+            size_t run = size_min(strspn((const char *)copy + last + 1, "\\"), levels - found.levels);
+            found.escape.len += (uint16_t)run;
+            found.levels += run;
+            continue;
+        }
         found.is_cut |= text.len < ESCAPE_LOOKAHEAD && may_become_escape(kind, copy + last, text.len - last);
         struct escape next = escape_layers[kind].read(copy + last);
         if (next.len == 0)

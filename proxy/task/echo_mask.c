@@ -381,6 +381,15 @@ static bool may_match(const struct mask *mask, slice text)
     return false;
 }
 
+/* How much of a run of backslashes reads as a backslash, whatever follows the run. */
+static size_t idle_backslashes(const struct mask *mask, slice text)
+{
+    size_t run = 0;
+    while (!mask->sieve->firsts.has['\\'] && run < text.len && text.ptr[run] == '\\')
+        run++;
+    return run - size_min(run, ESCAPE_LOOKAHEAD);
+}
+
 size_t mask_apply(const struct mask *mask, uint8_t *bytes, size_t len, bool is_last)
 {
     struct echo_search search;
@@ -388,6 +397,7 @@ size_t mask_apply(const struct mask *mask, uint8_t *bytes, size_t len, bool is_l
     for (size_t at = 0; (at = echo_sieve_next(mask->sieve, slice_at(bytes, len), at, &search)) < len;) {
         if (is_last && len - at <= 2) /* no value is that short */
             break;
+        at += idle_backslashes(mask, slice_at(bytes + at, len - at));
         slice rest = slice_at(bytes + at, len - at);
         struct match match = may_match(mask, rest) ? match_any(mask, rest) : (struct match){ 0 };
         if (match.is_open && !is_last && !ends_event(slice_at(bytes, len)))

@@ -88,6 +88,25 @@ TEST(an_echo_is_masked_in_every_form_wherever_the_stream_is_cut)
     }
 }
 
+TEST(an_echo_is_masked_after_any_number_of_backslashes)
+{
+    static const slice values[] = { S("twelve-bytes"), S("\\twelve-bytes") };
+    static const slice echoes[] = { S("twelve-bytes"), S("u0074welve-bytes") };
+    for (size_t i = 0; i < 400; i++) {
+        check_case("case %zu", i);
+        uint8_t text[128];
+        size_t run = 1 + i / 4;
+        bool is_escaped = i % 4 == 2;
+        slice echo = echoes[is_escaped];
+        memset(text, '\\', run);
+        memcpy(text + run, echo.ptr, echo.len);
+        struct mask *mask = mask_of(values[i % 2]);
+        mask_apply(mask, text, run + echo.len, true);
+        CHECK(slice_ends(slice_at(text, run + echo.len), S("***********")));
+        mask_free(mask);
+    }
+}
+
 /* A long text goes through the vector sieves, and small pieces of it do not. */
 TEST(a_long_text_is_masked_as_its_pieces_are)
 {
