@@ -43,16 +43,29 @@ static bool grow(struct digest_set *digest_set)
     return true;
 }
 
-void digest_set_put(struct digest_set *digest_set, const struct digest *key, uint64_t stamp)
+static bool put(struct digest_set *digest_set, const struct digest *key, uint64_t stamp, bool may_evict)
 {
     if (!digest_set->entries && !grow(digest_set))
-        return;
+        return false;
     bool found;
     struct digest_set_entry *entry = entry_for(digest_set, key->bytes, &found);
     while (!found && entry->stamp && grow(digest_set))
         entry = entry_for(digest_set, key->bytes, &found);
+    if (!found && entry->stamp && !may_evict)
+        return false;
     memcpy(entry->key, key->bytes, sizeof entry->key);
     entry->stamp = stamp;
+    return true;
+}
+
+void digest_set_put(struct digest_set *digest_set, const struct digest *key, uint64_t stamp)
+{
+    put(digest_set, key, stamp, true);
+}
+
+bool digest_set_put_if_room(struct digest_set *digest_set, const struct digest *key, uint64_t stamp)
+{
+    return put(digest_set, key, stamp, false);
 }
 
 uint64_t digest_set_get(const struct digest_set *digest_set, const struct digest *key)

@@ -13,6 +13,7 @@ struct digest_set {
 
 /* `stamp` is not 0. Without memory the digest is dropped, so a missing digest must always mean "refuse". */
 void digest_set_put(struct digest_set *digest_set, const struct digest *key, uint64_t stamp);
+bool digest_set_put_if_room(struct digest_set *digest_set, const struct digest *key, uint64_t stamp);
 uint64_t digest_set_get(const struct digest_set *digest_set, const struct digest *key); /* its stamp, or 0 */
 
 /* Steps `*at`, which starts at 0, to the next entry. `*key` is as much of its digest as the set keeps. */

@@ -53,7 +53,12 @@ result task_new_part(struct task *whole, const struct compiled_policy *compiled,
 {
     TRY(task_new(compiled, whole->shared_limits, &(struct task_record){ 0 }, out));
     (*out)->whole = task_hold(whole);
-    return OK;
+    result outcome = task_link_part(*out);
+    if (failed(outcome)) {
+        task_release(*out);
+        *out = NULL;
+    }
+    return outcome;
 }
 
 struct task *task_hold(struct task *task)
@@ -66,6 +71,8 @@ void task_release(struct task *task)
 {
     if (!task || atomic_fetch_sub(&task->holders, 1) > 1)
         return;
+    if (task->whole != task)
+        task_unlink_part(task);
     task_forget(task);
     task_leave_tally(task);
     memory_free(task->rate);

@@ -147,7 +147,7 @@ bool task_knows_location(struct task *task, slice url, uint64_t now);
 void task_note_issued(struct task *task, const struct digest *token);
 bool task_knows_issued(struct task *task, const struct digest *token);
 
-/* Secrets that the task has sent to an origin, which could echo them. */
+/* Secrets that the task has sent to an origin, which could echo them. These are never evicted. */
 void task_note_sent(struct task *task, const struct digest *secret);
 bool task_has_sent(struct task *task, const struct digest *secret);
 

@@ -1,4 +1,5 @@
-/* A task's caches of its traffic. An entry only allows something or informs, so dropping one is safe. */
+/* A task's caches of its traffic. An entry only allows something or informs, so dropping one is safe.
+ * Sent secrets are the exception, and are never dropped. */
 #include "base/memory.h"
 #include "proxy/audit/event.h"
 #include "proxy/task/task_private.h"
@@ -6,6 +7,7 @@
 #include <stdio.h>
 
 #define MORE_SOURCES "more"
+#define SENT_FILTER_PROBES 4
 
 void task_forget(struct task *task)
 {
@@ -14,6 +16,8 @@ void task_forget(struct task *task)
     digest_set_free(&task->locations);
     digest_set_free(&task->issued);
     digest_set_free(&task->sent);
+    memory_free(task->more_sent.bits);
+    task->more_sent = (struct sent_filter){ 0 };
     memory_free(task->sources);
     task->sources = NULL;
     memory_free(task->passed);
@@ -147,10 +151,48 @@ bool task_knows_issued(struct task *task, const struct digest *token)
     return known;
 }
 
+/* A digest's first two bytes choose its place in the set, and only its first 24 are handed over. */
+static size_t sent_filter_bit(const struct digest *secret, size_t probe)
+{
+    const uint8_t *bytes = secret->bytes + 2 + 3 * probe;
+    return (size_t)(bytes[0] << 16 | bytes[1] << 8 | bytes[2]) % (8 * SENT_FILTER_BYTES);
+}
+
+static bool sent_filter_has(const struct sent_filter *filter, const struct digest *secret)
+{
+    bool has = filter->bits != NULL;
+    for (size_t i = 0; has && i < SENT_FILTER_PROBES; i++) {
+        size_t bit = sent_filter_bit(secret, i);
+        has = filter->bits[bit / 8] >> bit % 8 & 1;
+    }
+    return has || filter->is_lost;
+}
+
+bool task_open_sent_filter(struct task *task)
+{
+    struct sent_filter *filter = &task->more_sent;
+    if (!filter->bits)
+        filter->bits = memory_zeroed(1, SENT_FILTER_BYTES);
+    filter->is_lost |= !filter->bits;
+    task->exported.has_sent_filter = false;
+    return filter->bits != NULL;
+}
+
+void task_put_sent(struct task *task, const struct digest *secret, uint64_t stamp)
+{
+    if (digest_set_put_if_room(&task->sent, secret, stamp) || sent_filter_has(&task->more_sent, secret) ||
+        !task_open_sent_filter(task))
+        return;
+    for (size_t i = 0; i < SENT_FILTER_PROBES; i++) {
+        size_t bit = sent_filter_bit(secret, i);
+        task->more_sent.bits[bit / 8] |= (uint8_t)(1U << bit % 8);
+    }
+}
+
 void task_note_sent(struct task *task, const struct digest *secret)
 {
     pthread_mutex_lock(&task->lock);
-    digest_set_put(&task->sent, secret, ++task->issued_uses);
+    task_put_sent(task, secret, ++task->issued_uses);
     pthread_mutex_unlock(&task->lock);
     task_mark_news(task);
 }
@@ -158,7 +200,7 @@ void task_note_sent(struct task *task, const struct digest *secret)
 bool task_has_sent(struct task *task, const struct digest *secret)
 {
     pthread_mutex_lock(&task->lock);
-    bool known = digest_set_get(&task->sent, secret) != 0;
+    bool known = digest_set_get(&task->sent, secret) != 0 || sent_filter_has(&task->more_sent, secret);
     pthread_mutex_unlock(&task->lock);
     return known;
 }

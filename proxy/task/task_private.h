@@ -16,10 +16,20 @@ struct account {
     uint64_t reserved;
 };
 
+/* A Bloom filter of the sent secrets that had no room in their set. To forget one would let an echo of it
+ * pass as the origin's own, while a false match only has a token treated as the secret that it looks like. */
+#define SENT_FILTER_BYTES (256 * KIB)
+
+struct sent_filter {
+    uint8_t *bits; /* NULL until it is needed */
+    bool is_lost;  /* there was no memory for them, so everything matches */
+};
+
 /* How much of a task's memory task_export() has given out. */
 struct export_marks {
     uint64_t issued_uses, mcp_notes, location_time, compiled_serial;
     size_t passed, denials, schemas, pieces, put_back;
+    bool has_sent_filter;
 };
 
 /* Atomic members are read with no lock. All else that changes is under `lock`. */
@@ -60,11 +70,14 @@ struct task {
     struct approvals approvals;   /* under its own lock */
     struct mcp_memory mcp_memory; /* the same */
     struct digest_set locations, issued, sent, mcp;
+    struct sent_filter more_sent;
     uint64_t issued_uses, mcp_notes;
     struct token_cache *tokens;          /* NULL until one is needed */
     struct stand_ins *_Atomic stand_ins; /* the same */
     struct buf put_back;                 /* of struct put_back; under `change_lock` */
     atomic_bool has_unguarded;           /* `compiled` lacks some of those */
+    struct task *parts, *next_part;      /* not held; under the whole's `change_lock` */
+    size_t inherited_len;                /* of the whole's `put_back`, which this part's includes */
     struct digest_set scanned, splits;
     uint64_t scanned_uses;
     struct task_denial *denials;
@@ -76,6 +89,10 @@ void task_use_tally(struct task *task, struct tally *tally); /* before any other
 void task_leave_tally(struct task *task);
 void task_publish(struct task *task, enum tally_flag flag);
 void task_mark_news(struct task *task); /* after adding to what task_export() gives */
+
+/* task_redaction.c. A part guards the values that were put back for its whole, since they may share files. */
+MUST_USE result task_link_part(struct task *part);
+void task_unlink_part(struct task *part);
 
 struct stand_ins *task_make_stand_ins(struct task *task); /* or finds them; NULL without memory */
 void task_add_passed(struct task *task, const struct digest *value, bool despite_taint);
@@ -91,6 +108,8 @@ MUST_USE result task_begin(struct task *task, uint64_t now); /* starts the lifet
 void task_plan_expiry(struct task *task);
 void task_take_limits(struct task *task); /* from its compiled policy */
 void task_forget(struct task *task);      /* all that task_memory.c keeps, but for MCP listings */
+void task_put_sent(struct task *task, const struct digest *secret, uint64_t stamp);
+bool task_open_sent_filter(struct task *task); /* before its bits are changed; false if it is lost */
 
 /* With `change_lock` held. */
 void task_replace_compiled(struct task *task, const struct compiled_policy *compiled);

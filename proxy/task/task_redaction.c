@@ -52,12 +52,54 @@ size_t task_put_back(struct task *task, uint8_t *text, size_t len, bool is_last)
     return task->stand_ins ? stand_ins_restore(task->stand_ins, text, len, is_last, permit, task) : len;
 }
 
+/* With the whole's `change_lock` held. */
+static result inherit_put_back(struct task *part)
+{
+    slice added = slice_skip(buf_slice(&part->whole->put_back), part->inherited_len);
+    pthread_mutex_lock(&part->change_lock);
+    result outcome = buf_put(&part->put_back, added);
+    if (!failed(outcome))
+        part->inherited_len += added.len;
+    if (!failed(outcome) && part->inherited_len > 0)
+        outcome = task_compile_again(part);
+    pthread_mutex_unlock(&part->change_lock);
+    return outcome;
+}
+
+result task_link_part(struct task *part)
+{
+    struct task *whole = part->whole;
+    pthread_mutex_lock(&whole->change_lock);
+    part->next_part = whole->parts;
+    whole->parts = part;
+    result outcome = inherit_put_back(part);
+    pthread_mutex_unlock(&whole->change_lock);
+    return outcome;
+}
+
+void task_unlink_part(struct task *part)
+{
+    pthread_mutex_lock(&part->whole->change_lock);
+    struct task **link = &part->whole->parts;
+    while (*link != part)
+        link = &(*link)->next_part;
+    *link = part->next_part;
+    pthread_mutex_unlock(&part->whole->change_lock);
+}
+
+static result guard(struct task *task)
+{
+    for (struct task *part = task->parts; part; part = part->next_part)
+        TRY(inherit_put_back(part));
+    return task_compile_again(task);
+}
+
 result task_guard_put_back(struct task *task)
 {
     if (!task->has_unguarded)
         return OK;
     pthread_mutex_lock(&task->change_lock);
-    result outcome = task->has_unguarded ? task_compile_again(task) : OK;
+    result outcome = task->has_unguarded ? guard(task) : OK;
     task->has_unguarded = failed(outcome);
     pthread_mutex_unlock(&task->change_lock);
     return outcome;

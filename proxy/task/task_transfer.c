@@ -37,7 +37,7 @@ static const struct member digest_members[] = {
     { 0 },
 };
 
-static const struct member schema_members[] = {
+static const struct member text_members[] = {
     MEMBER(struct digest_record, key, ARRAY),
     MEMBER(struct digest_record, text, SLICE),
     { 0 },
@@ -135,6 +135,17 @@ static result export_set(json_t *out, const char *name, const struct digest_set 
     return OK;
 }
 
+static result export_sent_filter(struct task *task, json_t *out)
+{
+    const struct sent_filter *filter = &task->more_sent;
+    if (task->exported.has_sent_filter || !(filter->bits || filter->is_lost))
+        return OK;
+    task->exported.has_sent_filter = true;
+    struct digest_record record = { .text =
+                                        filter->is_lost ? S("") : slice_at(filter->bits, SENT_FILTER_BYTES) };
+    return json_record_append(out, "sent_filter", text_members, &record);
+}
+
 static result export_locations(struct task *task, uint64_t now, json_t *out)
 {
     struct digest_record record;
@@ -181,6 +192,7 @@ static result export_memory(struct task *task, uint64_t now, json_t *out)
                                &(struct digest_record){ task->passed[marks->passed] }));
     TRY(export_set(out, "issued", &task->issued, marks->issued_uses));
     TRY(export_set(out, "sent", &task->sent, marks->issued_uses));
+    TRY(export_sent_filter(task, out));
     TRY(export_set(out, "mcp", &task->mcp, marks->mcp_notes));
     marks->issued_uses = task->issued_uses;
     marks->mcp_notes = task->mcp_notes;
@@ -237,7 +249,7 @@ static result export_approval(void *out, const struct approval_record *record)
 
 static result export_schema(void *out, const struct digest *pin, slice json)
 {
-    return json_record_append(out, "schemas", schema_members, &(struct digest_record){ *pin, .text = json });
+    return json_record_append(out, "schemas", text_members, &(struct digest_record){ *pin, .text = json });
 }
 
 /* A round may be used once, so it leaves this process. */
@@ -330,13 +342,29 @@ static result import_set(struct import *import, const char *name, struct digest_
     return OK;
 }
 
+static result import_sent(struct import *import)
+{
+    struct task *task = import->task;
+    struct digest_record record;
+    for (size_t i = 0; i < count_of(import, "sent"); i++) {
+        TRY(read_at(import, "sent", i, digest_members, &record));
+        task_put_sent(task, &record.key, ++task->issued_uses);
+    }
+    if (count_of(import, "sent_filter") == 0 || !task_open_sent_filter(task))
+        return OK;
+    TRY(read_at(import, "sent_filter", 0, text_members, &record));
+    task->more_sent.is_lost |= record.text.len != SENT_FILTER_BYTES;
+    for (size_t i = 0; i < size_min(record.text.len, SENT_FILTER_BYTES); i++)
+        task->more_sent.bits[i] |= record.text.ptr[i];
+    return OK;
+}
+
 /* With the lock held. */
 static result import_sets(struct import *import)
 {
     struct task *task = import->task;
-    uint64_t uses = task->issued_uses;
-    TRY(import_set(import, "issued", &task->issued, uses, &task->issued_uses));
-    TRY(import_set(import, "sent", &task->sent, uses, &task->issued_uses));
+    TRY(import_set(import, "issued", &task->issued, task->issued_uses, &task->issued_uses));
+    TRY(import_sent(import));
     TRY(import_set(import, "mcp", &task->mcp, task->mcp_notes, &task->mcp_notes));
     task->exported.location_time = 0;
     return import_set(import, "locations", &task->locations, (uint64_t)import->clock_shift, &(uint64_t){ 0 });
@@ -412,7 +440,7 @@ static result import_mcp(struct import *import)
     struct mcp_memory *memory = &import->task->mcp_memory;
     for (size_t i = 0; i < count_of(import, "schemas"); i++) {
         struct digest_record record;
-        TRY(read_at(import, "schemas", i, schema_members, &record));
+        TRY(read_at(import, "schemas", i, text_members, &record));
         TRY(mcp_keep_schema_json(memory, &record.key, record.text));
     }
     for (size_t i = 0; i < count_of(import, "rounds"); i++) {

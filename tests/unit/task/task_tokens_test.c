@@ -2,6 +2,7 @@
 #include "proxy/task/echo_mask.h"
 #include "proxy/task/task_secrets.h"
 #include "proxy/task/task_tokens.h"
+#include "proxy/task/task_transfer.h"
 #include "tests/unit/check.h"
 #include "tests/unit/task/policies.h"
 
@@ -51,6 +52,41 @@ TEST(the_latest_secrets_of_each_name_outlive_a_reload)
     CHECK_OK(task_set_compiled_policy(task, world.compiled));
     CHECK(!is_masked(task, added[0]) && is_masked(task, added[1]) && is_masked(task, added[2]));
     CHECK(is_masked(task, "other-5e9a1c7d3b") && is_masked(task, values[0]));
+}
+
+static struct digest digest_of(uint64_t number)
+{
+    return hash_sha256(slice_at(&number, sizeof number));
+}
+
+TEST(no_flood_and_no_take_over_makes_a_task_forget_a_secret_that_it_sent)
+{
+    enum {
+        SENT = 50000
+    };
+    static struct tally_table tallies;
+    static atomic_bool taken_slots[TALLY_SLOTS];
+    CLEANUP(world_close) struct world world = { { .tallies = &tallies, .taken_slots = taken_slots } };
+    CLEANUP(world_close) struct world next = { { .tallies = &tallies, .taken_slots = taken_slots } };
+    world_open(&world);
+    world_open(&next);
+    CHECK_OK(task_share(world.order.task));
+    for (uint64_t i = 0; i < SENT; i++) {
+        struct digest secret = digest_of(i);
+        task_note_sent(world.order.task, &secret);
+    }
+    json_t *exported = json_object();
+    CHECK_OK(task_export(world.order.task, 1, exported));
+    CHECK_OK(task_adopt(next.order.task, exported, 0, 1));
+    CHECK_OK(task_import(next.order.task, exported, 0, 1));
+    json_decref(exported);
+    size_t mistaken = 0;
+    for (uint64_t i = 0; i < SENT; i++) {
+        struct digest secret = digest_of(i), other = digest_of(SENT + i);
+        CHECK(task_has_sent(world.order.task, &secret) && task_has_sent(next.order.task, &secret));
+        mistaken += task_has_sent(next.order.task, &other);
+    }
+    CHECK(mistaken < 5);
 }
 
 TEST(only_the_signature_of_a_jwt_is_secret)
