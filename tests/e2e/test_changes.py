@@ -77,6 +77,19 @@ def test_undo_never_overwrites_a_later_edit(sandbox, work):
     assert open(kept).read() == "edit\n"
 
 
+@pytest.mark.parametrize("verb, stays, later", [("undo", "new\n", "edit\n"), ("apply", "edit\n", "new\n")])
+def test_undo_and_redo_wait_for_a_program_that_is_writing(sandbox, work, verb, stays, later):
+    sandbox.shell("echo new > edit; rm gone")
+    if verb == "apply":
+        sandbox.changes("undo")
+    with open(work / "edit", "a") as log:
+        done = sandbox.changes(verb)
+        assert os.path.samestat(os.fstat(log.fileno()), (work / "edit").stat())
+    assert done.returncode == 1 and "edit (a program on the host has it open" in done.stderr
+    assert (work / "edit").read_text() == stays and (work / "gone").exists() == (verb == "undo")
+    assert sandbox.changes(verb).returncode == 0 and (work / "edit").read_text() == later
+
+
 def test_undo_keeps_the_users_later_commit_and_the_tasks(sandbox):
     write(sandbox.home, {".gitconfig": IDENTITY})
     make_repository(sandbox.work, {"a": "old"})

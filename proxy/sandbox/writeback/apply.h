@@ -7,6 +7,7 @@
 enum step_result {
     STEP_DONE,     /* now, or earlier */
     STEP_CONFLICT, /* the host has a third version */
+    STEP_IN_USE,   /* a program on the host is writing to the file */
     STEP_NO_ROOM,  /* there is no room to back up what it replaces */
     STEP_FAILED,   /* errno says why */
 };

@@ -2,6 +2,7 @@
  */
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/sandbox/writeback/apply.h"
+#include "proxy/sandbox/writeback/in_use.h"
 #include "proxy/store/file.h"
 
 #include <errno.h>
@@ -201,6 +202,9 @@ enum step_result apply_file(struct apply *apply, const struct change *change)
         unlinkat(place.folder, tree_draft_name(apply->interrupted), 0);
     if (!is_kept(apply, change, &place) && !can_start(apply, change, &place))
         return is_at(&place, step_to(apply, change)) ? STEP_DONE : STEP_CONFLICT;
+    if (!change->is_in_git_dir && !change_keeps_content(change) &&
+        file_is_in_use(place.folder, place.name, &place.status))
+        return STEP_IN_USE;
     if (!keep(apply, change, &place))
         return STEP_NO_ROOM;
     if (place.folder < 0) /* the folder that it was in has gone */

@@ -1,6 +1,7 @@
 #include "proxy/sandbox/writeback/changes.h"
 
 #include "proxy/sandbox/writeback/apply.h"
+#include "proxy/sandbox/writeback/in_use.h"
 #include "proxy/sandbox/writeback/merge.h"
 #include "proxy/store/file.h"
 
@@ -15,6 +16,7 @@ struct misses {
     unsigned count;
     bool holds; /* skipped steps can be merged again from the stage */
     bool has_failed;
+    bool awaits_writer; /* a file was in use, so applying an undone run must be possible once more */
 };
 
 static const char *shown(const struct record *record, const struct change *change)
@@ -28,6 +30,7 @@ static const char *shown(const struct record *record, const struct change *chang
 static void report_miss(struct apply *apply, const struct change *change, enum step_result why)
 {
     const char *cause = why == STEP_CONFLICT ? "it has changed on the host"
+                        : why == STEP_IN_USE ? IN_USE_TEXT
                         : why == STEP_NO_ROOM && errno == EFBIG
                             ? "what it replaces is too large to keep for undo; see --keep-limit"
                         : why == STEP_NO_ROOM
@@ -36,6 +39,7 @@ static void report_miss(struct apply *apply, const struct change *change, enum s
     struct misses *misses = apply->context;
     const char *kept = apply_kept_name((size_t)(change - apply->journal->changes), false);
     misses->has_failed = true;
+    misses->awaits_writer |= why == STEP_IN_USE;
     if (misses->count++ >= MISSES_NAMED_MAX)
         return;
     print_notice("%s: %s (%s)", apply->is_undo ? "not undone" : "not brought back",
@@ -191,7 +195,7 @@ bool changes_apply(struct record *record, const struct changes_options *options)
     }
     if (misses.count > 0 || journal.held.count + record->held_count > 0)
         need(journal_save(&journal, record->folder), "cannot write in %s", record->path);
-    finish(&apply, RECORD_APPLIED);
+    finish(&apply, misses.awaits_writer && !misses.holds ? RECORD_UNDONE : RECORD_APPLIED);
     if (journal.held.count > 0) {
         record_secure_staged(record);
         changes_name_staged(record, journal.held.count, options->state_flag);

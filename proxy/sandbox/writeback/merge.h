@@ -92,8 +92,7 @@ bool merge_has_conflict(struct merge *merge, const char *path, int folder, const
                         const struct stat *host);
 void merge_set_host_aside(struct merge *merge, const struct tree_entry *entry, struct version host);
 
-/* Whether a program has the host's file at `path` open for writing, which is then reported. It would go on
- * writing to a file that had been replaced or removed, and lose what it wrote. */
+/* Whether a program has the host's file at `path` open for writing, which is then reported. */
 bool merge_is_in_use(struct merge *merge, const char *path, int folder, const char *name,
                      const struct stat *host);
 
