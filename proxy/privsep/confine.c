@@ -35,6 +35,7 @@ static int key_holder_link = -1; /* the monitor's end */
 void confine_begin(void)
 {
     has_begun = true;
+    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0); /* so that /proc does not show the launcher's credentials */
     monitor_note_reads(&rights.read_at_start);
 }
 

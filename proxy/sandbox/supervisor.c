@@ -2,6 +2,7 @@
 
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/cgroup.h"
+#include "proxy/sandbox/common/user_map.h"
 #include "proxy/sandbox/fs/layers.h"
 #include "proxy/sandbox/git/snapshot.h"
 #include "proxy/sandbox/network/firewall.h"
@@ -21,27 +22,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static void user_map_write(const char *process, const char *users, const char *groups)
-{
-    need(setting_write(process_format("/proc/%s/setgroups", process), "deny") &&
-             setting_write(process_format("/proc/%s/uid_map", process), users) &&
-             setting_write(process_format("/proc/%s/gid_map", process), groups),
-         "cannot set up a user namespace (see 'bailiff doctor')");
-}
-
-int user_namespace_make(const char *users, const char *groups)
-{
-    pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
-    if (holder == 0)
-        _exit(pause());
-    if (holder < 0)
-        return -1;
-    user_map_write(process_format("%d", holder), users, groups);
-    int namespace = open(process_format("/proc/%d/ns/user", holder), O_RDONLY | O_CLOEXEC);
-    kill(holder, SIGKILL);
-    return namespace;
-}
-
 static void detach(const struct sandbox *sandbox)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -58,8 +38,7 @@ static void detach(const struct sandbox *sandbox)
     setenv("PATH", kept, 1);
     umask(022);
     if (!sandbox->is_privileged)
-        user_map_write("self", process_format("0 %u 1", sandbox->user),
-                       process_format("0 %u 1", sandbox->group));
+        user_map_write_own(process_format("0 %u 1", sandbox->user), process_format("0 %u 1", sandbox->group));
     need(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
              mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0,
          "cannot mount /proc (see 'bailiff doctor')");

@@ -12,6 +12,3 @@ struct supervisor_report {
 };
 
 _Noreturn void supervisor_run(struct sandbox *sandbox);
-
-/* For root: a descriptor of a new user namespace with these maps of ids, or -1. */
-int user_namespace_make(const char *users, const char *groups);

@@ -2,6 +2,7 @@
 import errno
 import json
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -14,6 +15,7 @@ import seccomp
 
 from harness import RELEASE_BAILIFF, bailiff, fresh_aws_key_id, fresh_github_token, run, wait_until
 from harness.proxy import field, write_policy
+from harness.sandbox import descendants, name_of
 from harness.sandbox_suite import Suite
 from harness.tools import Approver
 
@@ -30,6 +32,18 @@ class TestWithoutRoot:
     def sandbox(self, sandbox):
         sandbox.become(STRANGER, sandbox.folder)
         return sandbox
+
+    def test_the_users_other_processes_cannot_read_a_credential_in_proc(self, sandbox):
+        sandbox.env["KEY"] = key = secrets.token_hex(16)
+        sandbox.allow("ok.test", credentials=[{"name": "KEY", "from": {"env": "KEY"}, "hosts": ["ok.test"]}],
+                      tools={"run_shell": {"allow_binaries": ["true"]}})
+        task = sandbox.begin("echo; read -r go")
+        task.stdout.readline()
+        processes = [task.pid, *descendants(task.pid)]
+        assert "bailiff-launch" in map(name_of, processes)
+        seen = run("cat", "/proc/self/environ", *(f"/proc/{pid}/environ" for pid in processes),
+                   user=STRANGER, group=STRANGER, extra_groups=[], env={"READABLE": "yes"}).stdout
+        assert "READABLE=yes" in seen and key not in seen
 
     is_machine, pings, targets = False, True, Suite.targets
     test_reach = Suite.test_only_the_proxy_is_in_reach_and_the_rest_is_refused_at_once_and_logged

@@ -2,8 +2,8 @@
 #include "base/embed.h"
 #include "proxy/sandbox/backends/backend.h"
 #include "proxy/sandbox/backends/seccomp.h"
+#include "proxy/sandbox/common/user_map.h"
 #include "proxy/sandbox/fs/view.h"
-#include "proxy/sandbox/supervisor.h"
 
 #include <fcntl.h>
 #include <grp.h>

@@ -1,6 +1,7 @@
 #include "proxy/sandbox/containers/tool.h"
 
 #include "proxy/sandbox/common/tree.h"
+#include "proxy/sandbox/common/user_map.h"
 #include "proxy/sandbox/sandbox.h"
 
 #include <fcntl.h>
@@ -19,9 +20,8 @@ static void enter_user_namespace(unsigned shown)
 {
     const char *users = process_format("%u %u 1", shown, geteuid());
     const char *groups = process_format("%u %u 1", shown, getegid());
-    need(unshare(CLONE_NEWUSER) == 0 && setting_write("/proc/self/setgroups", "deny") &&
-             setting_write("/proc/self/uid_map", users) && setting_write("/proc/self/gid_map", groups),
-         "cannot make a user namespace (see 'bailiff doctor')");
+    need(unshare(CLONE_NEWUSER) == 0, "cannot make a user namespace (see 'bailiff doctor')");
+    user_map_write_own(users, groups);
 }
 
 static void confine_tool(const struct tool *tool)

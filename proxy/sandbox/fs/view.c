@@ -3,8 +3,8 @@
 #include "base/embed.h"
 #include "proxy/sandbox/common/fuse_stream.h"
 #include "proxy/sandbox/common/tree.h"
+#include "proxy/sandbox/common/user_map.h"
 #include "proxy/sandbox/fs/layers.h"
-#include "proxy/sandbox/supervisor.h"
 #include "proxy/store/file.h"
 
 #include <errno.h>
