@@ -326,6 +326,28 @@ struct restore_context {
     struct problem *problem;
 };
 
+/* A policy that does not load here must not keep the proxy from starting. The first check of the files logs
+ * why. */
+static void load_or_defer(struct task_manager *manager, struct source *source)
+{
+    if (failed(task_manager_load(manager, source, NULL))) {
+        source->taken = ~source->seen;
+        manager->has_pending = true;
+    }
+}
+
+/* An added task keeps its id against a policy file, as it does while the proxy runs. */
+static void restore_source(struct task_manager *manager, struct source *source)
+{
+    struct source *rival = task_manager_source_of(manager, slice_of(source->added_id));
+    bool is_file = rival && rival->kind == SOURCE_FILE;
+    if (is_file)
+        task_manager_drop_task(manager, rival, "an added task has its id");
+    load_or_defer(manager, source);
+    if (is_file)
+        load_or_defer(manager, rival);
+}
+
 static result restore_file(void *context, const char *path)
 {
     const struct restore_context *restore = context;
@@ -349,12 +371,7 @@ static result restore_file(void *context, const char *path)
                            "%s: not a task of format 1; a later Bailiff may have made it", path);
     memcpy(source->added_id, id, sizeof id);
     source->added_stamp = stamp;
-    /* A task that no longer loads must not keep the proxy from starting. The first check of the files logs
-     * why. */
-    if (failed(task_manager_load(restore->manager, source, NULL))) {
-        source->taken = ~source->seen;
-        restore->manager->has_pending = true;
-    }
+    restore_source(restore->manager, source);
     return OK;
 }
 

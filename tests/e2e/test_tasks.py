@@ -254,6 +254,20 @@ def test_taint_and_a_spent_budget_outlast_a_crash_until_the_advice_is_followed(p
     assert proxy.get(origin.url, auth=A).status == 200
 
 
+def test_a_policy_file_does_not_displace_an_added_task_at_a_restart(proxy, folder, origin):
+    proxy.start(folder)
+    task(proxy, "add", "-", input=json.dumps(task_policy("a", origin, limits={"requests": 5})))
+    assert proxy.get(origin.url, auth=A).status == 200
+    proxy.stop()
+    write_policy(folder / "a.yaml", task_policy("a"))
+    proxy.start(folder)
+    assert proxy.get(origin.url, auth=A).status == 200
+    assert listed(proxy)["a"]["budgets"]["requests"] == {"used": 2, "limit": 5}
+    assert "from 'bailiff task add'" in proxy.event(action="bad_policy")["message"]
+    task(proxy, "remove", "a")
+    assert proxy.get(origin.url, auth=A).reason == "host_not_allowed"
+
+
 def test_an_added_task_that_no_longer_loads_holds_back_no_start_and_can_be_removed(proxy, folder):
     credentials = [{"name": "KEY", "from": {"env": "KEY"}, "hosts": ["ok.test"]}]
     proxy.start(folder, env={"KEY": secrets.token_hex(16)})
