@@ -1,6 +1,7 @@
 """On an `mcp: true` host, calls are tool calls and listings show only what is pinned."""
 import gzip
 import json
+import queue
 import threading
 
 import pytest
@@ -251,6 +252,37 @@ def test_pin_prints_what_a_policy_needs(tls_origin, dns, authority, tmp_path, st
     done = bailiff("pin", *flags, "--json", "--policy", write_policy(tmp_path / "p.yaml", {"tools": PINS}))
     assert [each["status"] for each in json.loads(done.stdout)["tools"]] == ["unlisted", "changed", "pinned"]
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize("endpoint, cause", [("/messages/?session_id=1", None), ("/ends", "no answer came"),
+                                             ("//other.test/messages/", "not its own")])
+def test_pin_reads_a_server_of_the_older_transport(origin, dns, endpoint, cause):
+    answers = queue.Queue()
+
+    def stream(request):
+        yield STREAM_HEAD + chunk(f": ping\n\nevent: endpoint\r\ndata: {endpoint}\r\n\r\n".encode())
+        for _ in range(0 if cause else 3):
+            yield chunk(event({"jsonrpc": "2.0", "method": "notifications/message"}))
+            yield chunk(event(answers.get(timeout=PATIENCE)))
+        yield chunk(b"")
+
+    def accept(request):
+        call = json.loads(request.body)
+        if "id" in call:
+            page = {"tools": [SEND]} if "cursor" in call["params"] else {"tools": [SEARCH], "nextCursor": "2"}
+            result = {"protocolVersion": "2024-11-05"} if call["method"] == "initialize" else page
+            answers.put({"jsonrpc": "2.0", "id": call["id"], "result": result})
+        return Response(202, "Accepted")
+
+    origin.routes = {"/sse": lambda request: stream(request) if request.method == "GET" else Response(405),
+                     "/messages/": accept, "/ends": accept}
+    done = bailiff("pin", f"{origin.url}/sse", "--dns", dns.address, "--header", "Authorization: Bearer mine")
+    assert {request.headers["Authorization"] for request in origin.requests} == {"Bearer mine"}
+    if cause:
+        assert done.returncode == 2 and cause in done.stderr and "other.test" not in dns.names
+    else:
+        assert yaml.safe_load(done.stdout)["tools"] == {each["name"]: {"sha256": pin(each)}
+                                                        for each in (SEARCH, SEND)}
 
 
 def test_pin_reads_a_saved_listing_and_says_what_is_wrong(tls_origin, dns):

@@ -44,6 +44,17 @@ struct session {
         const struct value *answer;
         result outcome;
     } response; /* the last one */
+
+    /* In the older HTTP+SSE transport, all answers come as events of one GET. */
+    struct stream {
+        struct http_receiver receiver;
+        struct http_client *client;
+        struct event_reader events;
+        struct buf endpoint; /* the URL that messages are posted to */
+        const struct value *answer;
+        bool is_awaited, is_over;
+        result outcome;
+    } stream;
 };
 
 static result add_own_fields(struct session *session, struct http_head *head)
@@ -76,7 +87,7 @@ static result fill_head(struct session *session, struct http_head *head, slice m
     return add_own_fields(session, head);
 }
 
-static result take_message(struct session *session, slice text)
+static result take_message(struct session *session, slice text, const struct value **answer)
 {
     const struct value *message = NULL;
     struct problem problem;
@@ -86,24 +97,30 @@ static result take_message(struct session *session, slice text)
         return problem_set(session->problem, ERR_INVALID, "the server's answer is not strict JSON: %s",
                            problem.text);
     if (!value_get(message, S("method")))
-        session->response.answer = message;
+        *answer = message;
+    return OK;
+}
+
+static result count_received(struct session *session, size_t len)
+{
+    session->received += len;
+    if (session->received > MCP_MESSAGE_MAX_BYTES)
+        return problem_set(session->problem, ERR_LIMIT, "the server sent over %zu MiB",
+                           MCP_MESSAGE_MAX_BYTES / MIB);
     return OK;
 }
 
 static result take_data(struct session *session, slice in)
 {
     struct response *response = &session->response;
-    session->received += in.len;
-    if (session->received > MCP_MESSAGE_MAX_BYTES)
-        return problem_set(session->problem, ERR_LIMIT, "the server sent over %zu MiB",
-                           MCP_MESSAGE_MAX_BYTES / MIB);
+    TRY(count_received(session, in.len));
     if (!response->is_stream)
         return buf_put(&response->body, in);
     while (in.len > 0 && !response->answer) {
         enum event_step step = EVENT_STEP_NONE;
         TRY(event_read(&response->events, &in, &step));
         if (step == EVENT_STEP_WHOLE)
-            TRY(take_message(session, buf_slice(&response->events.data)));
+            TRY(take_message(session, buf_slice(&response->events.data), &response->answer));
     }
     return OK;
 }
@@ -141,8 +158,9 @@ static void on_done(struct http_receiver *receiver, const struct http_outcome *o
     else if (outcome->denial.message)
         response->outcome = problem_set(session->problem, ERR_SYSTEM, "%s", outcome->denial.message);
     else if (!has_enough(response))
-        response->outcome =
-            failed(outcome->result) ? outcome->result : take_message(session, buf_slice(&response->body));
+        response->outcome = failed(outcome->result)
+                                ? outcome->result
+                                : take_message(session, buf_slice(&response->body), &response->answer);
 }
 
 /* Takes `head`. */
@@ -159,6 +177,110 @@ static result call(struct session *session, struct http_head *head, slice body, 
     return session->response.outcome;
 }
 
+/* Another origin would get the credentials of --header. */
+static result take_endpoint(struct session *session, slice reference)
+{
+    struct url url;
+    TRY(url_resolve(&session->url, reference, &session->stream.endpoint, session->problem));
+    TRY(url_parse(buf_slice(&session->stream.endpoint), &url, session->problem));
+    if (!host_equal(&url.host, &session->url.host) || url.port != session->url.port ||
+        url.secure != session->url.secure)
+        return problem_set(session->problem, ERR_DENIED, "the server named an endpoint that is not its own");
+    session->url = url;
+    return OK;
+}
+
+static result take_stream_data(struct session *session, slice in)
+{
+    struct stream *stream = &session->stream;
+    TRY(count_received(session, in.len));
+    while (in.len > 0) {
+        enum event_step step = EVENT_STEP_NONE;
+        TRY(event_read(&stream->events, &in, &step));
+        if (step != EVENT_STEP_WHOLE)
+            continue;
+        slice data = buf_slice(&stream->events.data);
+        if (!stream->events.is_endpoint)
+            TRY(take_message(session, data, &stream->answer));
+        else if (stream->endpoint.len == 0)
+            TRY(take_endpoint(session, slice_trim(data)));
+    }
+    return OK;
+}
+
+static void wake_for_stream(struct session *session)
+{
+    if (session->stream.is_awaited)
+        uv_stop(&session->standalone.worker.scheduler.loop);
+}
+
+static result take_stream_event(struct http_receiver *receiver, const struct flow_event *event)
+{
+    struct session *session = CONTAINER_OF(receiver, struct session, stream.receiver);
+    wake_for_stream(session);
+    if (event->kind != FLOW_HEAD)
+        return session->stream.outcome = take_stream_data(session, event->data);
+    bool is_stream = slice_equal_folded(http_head_media_type(event->head), S("text/event-stream"));
+    return event->head->status == 200 && is_stream ? OK : FAIL(ERR_INVALID);
+}
+
+static void on_stream_done(struct http_receiver *receiver, const struct http_outcome *outcome)
+{
+    (void)outcome;
+    struct session *session = CONTAINER_OF(receiver, struct session, stream.receiver);
+    session->stream.is_over = true;
+    wake_for_stream(session);
+}
+
+/* Returns once the stream has brought more, or has ended. */
+static void await_stream(struct session *session)
+{
+    session->stream.is_awaited = true;
+    uv_run(&session->standalone.worker.scheduler.loop, UV_RUN_DEFAULT);
+    session->stream.is_awaited = false;
+}
+
+/* If the URL is no event stream that names an endpoint, this succeeds and leaves `stream.endpoint` empty. */
+static result open_stream(struct session *session)
+{
+    struct stream *stream = &session->stream;
+    *stream = (struct stream){ { take_stream_event, on_stream_done }, .outcome = OK };
+    TRY(http_client_new(&session->standalone.worker, &stream->receiver, &stream->client));
+    struct http_head *head = NULL;
+    result outcome = http_client_head(S("GET"), &session->url, &head);
+    if (!failed(outcome))
+        outcome = http_head_add(head, S("Accept"), S("text/event-stream"));
+    if (!failed(outcome))
+        outcome = add_own_fields(session, head);
+    if (failed(outcome)) {
+        http_head_free(head);
+        return outcome;
+    }
+    http_client_set_timeout(stream->client, SILENCE_MS);
+    http_client_send(stream->client, head, S(""));
+    while (stream->endpoint.len == 0 && !stream->is_over)
+        await_stream(session);
+    return stream->outcome;
+}
+
+/* Takes `head`. The response to the POST only says whether the message was accepted. */
+static result call_with_stream(struct session *session, struct http_head *head, slice body, bool wants_answer)
+{
+    struct stream *stream = &session->stream;
+    stream->answer = NULL;
+    http_client_set_timeout(stream->client, SILENCE_MS);
+    TRY(call(session, head, body, false));
+    if (!wants_answer || session->response.status >= 300)
+        return OK;
+    while (!stream->answer && !stream->is_over)
+        await_stream(session);
+    TRY(stream->outcome);
+    session->response.answer = stream->answer;
+    return stream->answer
+               ? OK
+               : problem_set(session->problem, ERR_SYSTEM, "no answer came on the server's event stream");
+}
+
 static result read_line(struct session *session, size_t *len)
 {
     struct buf *unread = &session->unread;
@@ -172,10 +294,7 @@ static result read_line(struct session *session, size_t *len)
         if (count <= 0)
             return problem_set(session->problem, ERR_SYSTEM, "the server could not be started");
         buf_commit(unread, (size_t)count);
-        session->received += (size_t)count;
-        if (session->received > MCP_MESSAGE_MAX_BYTES)
-            return problem_set(session->problem, ERR_LIMIT, "the server sent over %zu MiB",
-                               MCP_MESSAGE_MAX_BYTES / MIB);
+        TRY(count_received(session, (size_t)count));
     }
     *len = slice_find_byte(buf_slice(unread), '\n');
     return OK;
@@ -190,7 +309,7 @@ static result call_child(struct session *session, struct buf *body, bool wants_a
     while (wants_answer && !session->response.answer) {
         size_t len = 0;
         TRY(read_line(session, &len));
-        TRY(take_message(session, slice_take(buf_slice(&session->unread), len)));
+        TRY(take_message(session, slice_take(buf_slice(&session->unread), len), &session->response.answer));
         buf_consume(&session->unread, len + 1);
     }
     return OK;
@@ -213,7 +332,8 @@ static result ask(struct session *session, slice method, const char *params)
     if (!failed(outcome))
         outcome = fill_head(session, head, method);
     if (!failed(outcome))
-        return call(session, head, buf_slice(&body), params != NULL);
+        return (session->stream.client ? call_with_stream : call)(session, head, buf_slice(&body),
+                                                                  params != NULL);
     http_head_free(head);
     return outcome;
 }
@@ -267,10 +387,9 @@ static result ask_for_page(struct session *session, slice cursor)
     }
     if (status < 300)
         return OK;
-    const char *hint =
-        status == 401 || status == 403 ? "give its credentials with --header"
-        : status < 400                 ? "name the URL that it redirects to, as the task will"
-                       : "is that its Streamable HTTP endpoint? For HTTP+SSE, pin a saved tools/list result";
+    const char *hint = status == 401 || status == 403 ? "give its credentials with --header"
+                       : status < 400                 ? "name the URL that it redirects to, as the task will"
+                                                      : "is that its MCP endpoint?";
     return problem_set(session->problem, ERR_INVALID, "the server answered %d; %s", status, hint);
 }
 
@@ -300,6 +419,19 @@ static result list_pages(struct session *session, struct buf *tools)
     return problem_set(session->problem, ERR_LIMIT, "the listing has over %d pages", MAX_PAGES);
 }
 
+/* The statuses are those after which MCP's "Backwards Compatibility" has a client try HTTP+SSE. */
+static result list_over_http(struct session *session, struct buf *tools)
+{
+    result outcome = list_pages(session, tools);
+    int status = session->response.status;
+    if (!failed(outcome) || tools->len > 0 || (status != 400 && status != 404 && status != 405))
+        return outcome;
+    session->id = session->version = S("");
+    session->response.status = 0;
+    TRY(open_stream(session));
+    return session->stream.endpoint.len > 0 ? list_pages(session, tools) : outcome;
+}
+
 static result read_saved(struct args *args, const char *path, struct buf *tools, struct problem *problem)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
@@ -323,8 +455,11 @@ result mcp_listing_get(struct args *args, const struct policy *policy, const cha
     if (!failed(outcome))
         outcome = http_client_new(&session.standalone.worker, &session.receiver, &session.client);
     if (!failed(outcome))
-        outcome = list_pages(&session, tools);
+        outcome = list_over_http(&session, tools);
     http_client_free(session.client);
+    http_client_free(session.stream.client);
+    event_reader_free(&session.stream.events);
+    buf_free(&session.stream.endpoint);
     standalone_close(&session.standalone);
     return outcome;
 }

@@ -4,7 +4,7 @@
 #include "proxy/pep/json/value.h"
 #include "rules/policy.h"
 
-/* `source` is a Streamable HTTP URL, or a file of saved tools/list results ("-" is stdin). Appends to `tools`
+/* `source` is a server's URL, or a file of saved tools/list results ("-" is stdin). Appends to `tools`
  * a `struct value` for each, which points into `args`. Takes --header and BLOCKING_CLIENT_FLAGS from there.
  * `policy` may be NULL. */
 MUST_USE result mcp_listing_get(struct args *args, const struct policy *policy, const char *source,
