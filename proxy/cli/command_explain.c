@@ -1,6 +1,7 @@
 #include "proxy/cli/support/dry_call.h"
 #include "proxy/cli/support/dry_run.h"
 #include "proxy/cli/support/policy_set.h"
+#include "proxy/sandbox/agents/profile.h"
 #include "rules/advice.h"
 
 #include <ctype.h>
@@ -247,6 +248,12 @@ static int run(struct args *args)
     struct problem problem;
     if (!fits_usage(args))
         return complain("name one URL, or a --tool and its arguments; see 'bailiff explain --help'");
+    if (args_has(args, "agent")) {
+        struct profile *profile = process_alloc(1, sizeof *profile);
+        if (failed(profile_open(profile, args_value(args, "agent"), ".", &problem)))
+            return complain("%s", problem.text);
+        set.additions = &profile->additions;
+    }
     policy_set_load(&set, args);
     if (set.faults > 0)
         return EXIT_USAGE;
@@ -278,6 +285,7 @@ const struct command command_explain = {
     .flags =
         (const struct flag[]){
             POLICY_SET_FLAGS,
+            { "agent", "NAME", "Ask about 'run --agent NAME' in this folder: claude, codex or gemini" },
             { "task", "ID", "Which of several policies to ask" },
             { "method", "METHOD", "The request's method, or WEBSOCKET (default: GET)" },
             { "with-body", NULL, "The request has a body, which makes a GET a write" },

@@ -171,6 +171,18 @@ def test_explain_names_the_rule_and_its_suggestion_works(tmp_path):
     assert bailiff("explain", "not a url").returncode == 2
 
 
+def test_explain_adds_an_agents_profile_as_run_does(tmp_path):
+    path = write_policy(tmp_path / "p.yaml", {"egress": {"allow": ["a.example"], "deny": ["preset: npm"]}})
+    hosts = ["api.anthropic.com", "pypi.org", "a.example", "b.example", "registry.npmjs.org"]
+
+    def allowed(*flags):
+        return [explained("--agent", "claude", *flags, f"{host}/v1/models")[0] == 0 for host in hosts]
+
+    assert allowed() == [True, True, False, False, True]
+    assert allowed("--policy", path, "--allow", "b.example") == [True, True, True, True, False]
+    assert "claude, codex or gemini" in bailiff("explain", "--agent", "other", "pypi.org").stderr
+
+
 def test_a_config_file_gives_flags_and_the_command_line_wins(proxy, origin, tmp_path):
     write_policy(tmp_path / "p.yaml", {"egress": {"allow": [origin.rule()]}})
     config = tmp_path / "bailiff.yaml"

@@ -1,6 +1,7 @@
 #include "proxy/cli/support/policy_set.h"
 
 #include "proxy/keys/private_keys.h"
+#include "proxy/store/file.h"
 
 #include "proxy/task/task_owner.h"
 #include "proxy/task/task_table.h"
@@ -12,6 +13,7 @@ struct loading {
     struct policy_set *set;
     struct compiled_policy_options options;
     struct problem problem;
+    struct buf rules; /* --allow's values, as `const char *` */
 };
 
 size_t policy_set_count(const struct policy_set *set)
@@ -61,12 +63,52 @@ static result keep(struct policy_set *set, struct compiled_policy *compiled)
     return OK;
 }
 
+/* Releases `own`. */
+static result keep_extended(struct loading *loading, const struct policy *own)
+{
+    struct policy_additions additions = *loading->set->additions;
+    additions.rules = (const void *)loading->rules.ptr;
+    additions.rule_count = loading->rules.len / sizeof(const char *);
+    const struct policy *policy;
+    struct compiled_policy *compiled = NULL;
+    result outcome = policy_extend(own, &additions, &policy, &loading->problem);
+    policy_release(own);
+    TRY(outcome);
+    outcome = compiled_policy_from_policy(policy, &loading->options, &compiled, &loading->problem);
+    policy_release(policy);
+    return failed(outcome) ? outcome : keep(loading->set, compiled);
+}
+
+/* With no `path`, the policy has the additions alone. */
+static result load_extended(struct loading *loading, const char *path)
+{
+    CLEANUP(buf_free) struct buf text = { 0 };
+    const struct policy *baseline = baseline_policy(loading->set->baseline), *own;
+    if (path) {
+        TRY(file_read(path, POLICY_MAX_BYTES, &text, &loading->problem));
+        TRY(policy_from_text(path, buf_slice(&text), baseline, &own, &loading->problem));
+    } else {
+        TRY(policy_parse(&(struct policy_text){ S("task_id: default"), POLICY_FLAGS }, baseline, &own,
+                         &loading->problem));
+    }
+    return keep_extended(loading, own);
+}
+
+static result load_plain(struct loading *loading, const char *path)
+{
+    struct compiled_policy *compiled = NULL;
+    TRY(path ? compiled_policy_load(path, &loading->options, &compiled, &loading->problem)
+             : compiled_policy_from_rules((const void *)loading->rules.ptr,
+                                          loading->rules.len / sizeof(const char *), &loading->options,
+                                          &compiled, &loading->problem));
+    return keep(loading->set, compiled);
+}
+
+/* With no `path`, loads the policy that the flags make. */
 static result load_file(void *context, const char *path)
 {
     struct loading *loading = context;
-    struct compiled_policy *compiled = NULL;
-    result outcome = compiled_policy_load(path, &loading->options, &compiled, &loading->problem);
-    report(loading, failed(outcome) ? outcome : keep(loading->set, compiled));
+    report(loading, loading->set->additions ? load_extended(loading, path) : load_plain(loading, path));
     return OK;
 }
 
@@ -112,18 +154,6 @@ static void load_path(struct loading *loading, const char *path)
     check_together(loading, first);
 }
 
-static result load_rules(struct loading *loading, const struct args *args)
-{
-    CLEANUP(buf_free) struct buf rules = { 0 };
-    struct compiled_policy *compiled = NULL;
-    for (const struct setting *setting = args->settings; setting; setting = setting->next)
-        if (strcmp(setting->name, "allow") == 0)
-            TRY(buf_put(&rules, slice_at(&setting->value, sizeof setting->value)));
-    TRY(compiled_policy_from_rules((const void *)rules.ptr, rules.len / sizeof(const char *),
-                                   &loading->options, &compiled, &loading->problem));
-    return keep(loading->set, compiled);
-}
-
 void policy_set_load(struct policy_set *set, const struct args *args)
 {
     struct loading loading = { set, { .secrets_optional = true, .keys = private_keys_local() } };
@@ -135,10 +165,14 @@ void policy_set_load(struct policy_set *set, const struct args *args)
         return;
     loading.options.baseline = set->baseline;
     for (const struct setting *setting = args->settings; setting; setting = setting->next)
+        if (strcmp(setting->name, "allow") == 0)
+            report(&loading, buf_put(&loading.rules, slice_at(&setting->value, sizeof setting->value)));
+    for (const struct setting *setting = args->settings; setting; setting = setting->next)
         if (strcmp(setting->name, "policy") == 0)
             load_path(&loading, setting->value);
-    if (args_has(args, "allow") || !args_has(args, "policy"))
-        report(&loading, load_rules(&loading, args));
+    if (!args_has(args, "policy") || (args_has(args, "allow") && !set->additions))
+        report(&loading, load_file(&loading, NULL));
+    buf_free(&loading.rules);
 }
 
 result policy_set_choose(const struct policy_set *set, const char *task, const struct compiled_policy **out,

@@ -15,6 +15,9 @@
 
 /* `{ 0 }` is an empty one. */
 struct policy_set {
+    /* Or NULL; borrowed. If the caller sets it, each policy gains these and --allow's rules, as in `run`. */
+    const struct policy_additions *additions;
+
     struct baseline *baseline;
     struct buf compiled_policies; /* of `struct compiled_policy *` */
     struct json_t *by_task;       /* a task's id -> the index of its first compiled policy */
