@@ -125,6 +125,8 @@ static result add_share(struct plan *plan, struct share share, struct problem *p
             strcmp(plan->shares[i].host, share.host) == 0 && plan->shares[i].use == share.use)
             return OK;
     TRY(check_share(plan, &share, problem));
+    if (share.use != SHARE_READ_ONLY)
+        program_distrust(share.host);
     size_t at = plan->share_count++;
     for (; at > 0 && strlen(plan->shares[at - 1].guest) > strlen(share.guest); at--)
         plan->shares[at] = plan->shares[at - 1];

@@ -146,3 +146,23 @@ def test_a_folder_of_mostly_other_files_is_named_and_left_out(sandbox, others, i
     on_path(sandbox, "downloads")
     done = sandbox.run("tool")
     assert (done.returncode == 0, "stays out" in done.stderr) == (is_shown, not is_shown)
+
+
+def test_links_that_a_task_leaves_on_the_path_show_the_next_one_nothing(sandbox):
+    install(sandbox.home, {"scripts/deploy": f"#!/bin/sh\n# {SECRET}\n"})
+    on_path(sandbox, sandbox.work / ".venv/bin")
+    target = os.path.relpath(sandbox.home / "scripts/deploy", sandbox.work / ".venv/bin")
+    deep = "a/" * target.count("../")
+    done = sandbox.shell(f"""mkdir -p .venv {deep}; touch .venv/pyvenv.cfg
+                             ln -s ../{deep} .venv/bin; ln -s {target} {deep}python""")
+    assert "not brought back" not in done.stderr and found_secrets(sandbox) == []
+
+
+def test_programs_that_a_task_leaves_on_the_path_do_not_run_on_the_host(sandbox):
+    mark = sandbox.home / "ran"
+    install(sandbox.home, {"bin/git": f"-> {sandbox.work}/.venv/bin/git"})
+    on_path(sandbox, sandbox.work / ".venv/bin", "bin")
+    sandbox.shell(f"""mkdir -p .venv/bin; cd .venv/bin; printf '#!/bin/sh\\ntouch {mark}' > git
+                      chmod +x git; cp git bwrap; cp git runsc""")
+    done = sandbox.run("sh", "-c", "command -v git")
+    assert not mark.exists() and done.stdout == f"{sandbox.work}/.venv/bin/git\n"

@@ -48,7 +48,7 @@ static result ask_for_key(const struct profile *profile, struct problem *problem
 
 static result check_program(const struct profile *profile, const struct plan *plan, struct problem *problem)
 {
-    if (plan->backend->is_machine || plan->container || program_find(profile->name))
+    if (plan->backend->is_machine || plan->container || program_is_on_path(profile->name))
         return OK;
     return problem_set(problem, ERR_MISSING, "%s is not on PATH; to install %s, run: npm install -g %s",
                        profile->name, data_text(profile->data, "title"), data_text(profile->data, "package"));

@@ -24,6 +24,9 @@ result backend_need_program(const char *program, const char *package, struct pro
 {
     if (program_find(program))
         return OK;
+    if (program_is_on_path(program))
+        return problem_set(problem, ERR_MISSING,
+                           "%s lies in a folder that the task can write; install it elsewhere", program);
     return problem_set(problem, ERR_MISSING, "%s is missing; run: sudo apt-get install %s", program, package);
 }
 

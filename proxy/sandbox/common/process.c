@@ -1,10 +1,12 @@
 #include "proxy/sandbox/common/process.h"
 
 #include "proxy/sandbox/common/process_arena.h"
+#include "proxy/sandbox/common/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
@@ -213,7 +215,27 @@ void descriptors_keep(const int *kept, size_t count)
     }
 }
 
-const char *program_find(const char *name)
+static struct strings distrusted;
+
+void program_distrust(const char *folder)
+{
+    char real[PATH_MAX];
+    if (realpath(folder, real))
+        strings_push(&distrusted, process_format("%s", real));
+}
+
+/* Whether the path, or any link on the way to it, lies in such a folder. */
+static bool is_distrusted(const char *file)
+{
+    struct strings route = { 0 };
+    path_add_route(&route, file);
+    for (size_t i = 0; i < route.count; i++)
+        if (path_within_any(route.items[i], &distrusted))
+            return true;
+    return false;
+}
+
+static const char *search_path(const char *name, bool must_be_trusted)
 {
     const char *path = getenv("PATH");
     slice folders =
@@ -221,10 +243,21 @@ const char *program_find(const char *name)
     while (folders.len > 0) {
         slice folder = slice_split(&folders, ':');
         const char *file = process_format("%.*s/%s", SLICE_ARGS(folder), name);
-        if (slice_starts(folder, S("/")) && access(file, X_OK) == 0)
+        if (slice_starts(folder, S("/")) && access(file, X_OK) == 0 &&
+            !(must_be_trusted && is_distrusted(file)))
             return file;
     }
     return NULL;
+}
+
+const char *program_find(const char *name)
+{
+    return search_path(name, true);
+}
+
+bool program_is_on_path(const char *name)
+{
+    return search_path(name, false) != NULL;
 }
 
 void program_exec(const char *const *words)

@@ -51,7 +51,10 @@ int memory_file(slice content);                       /* open at its start */
 void descriptor_silence(int standard);                /* makes it /dev/null */
 void descriptors_keep(const int *kept, size_t count); /* closes all others above 2 */
 
-const char *program_find(const char *name);            /* on PATH or in the sbin folders; or NULL */
+/* Keeps program_find() out of a folder that tasks write to, such as a checkout whose .venv/bin is on PATH. */
+void program_distrust(const char *folder);
+const char *program_find(const char *name); /* to run on the host: on PATH or in the sbin folders; or NULL */
+bool program_is_on_path(const char *name);  /* to run in a sandbox, so in any folder */
 _Noreturn void program_exec(const char *const *words); /* with no signal ignored or blocked */
 
 /* `input` and `output` replace the standard ones unless they are -1. The program dies with its parent. */

@@ -204,6 +204,23 @@ static void show_programs(struct finder *finder, const char *folder)
         bind_mask(finder->plan, others.items[i]);
 }
 
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Where a link leads; or NULL. The path keeps the user's spelling if it can. If the link's folder is itself a
+ * link, a ".." in that spelling names another file, which a task that wrote both links could choose. */
+static const char *link_destination(const char *link, const char *target)
+{
+    char real[PATH_MAX];
+    const char *path = path_absolute(target, path_absolute("..", link));
+    if (is_same_file(link, path))
+        return path;
+    return realpath(link, real) ? process_format("%s", real) : NULL;
+}
+
 /* A program outside any installation is shown alone, unless it is a link that depends on its folder. */
 static void follow_link(struct finder *finder, const char *path)
 {
@@ -217,7 +234,9 @@ static void follow_link(struct finder *finder, const char *path)
         target[len] = '\0';
         if (hop > 0)
             show_programs(finder, path_absolute("..", path));
-        path = path_absolute(target, path_absolute("..", path));
+        path = link_destination(path, target);
+        if (!path)
+            return;
         if (toolchains_reach(finder->plan, path))
             continue;
         if (!is_program(path))
@@ -286,7 +305,7 @@ void toolchains_add(struct plan *plan)
     for (size_t i = 0; i < folders.count; i++)
         show_path_entry(&finder, folders.items[i]);
     for (size_t i = 0; i < programs->count; i++)
-        if (program_find(programs->items[i].key))
+        if (program_is_on_path(programs->items[i].key))
             show_named(&finder, data_list(programs, programs->items[i].key));
     for (size_t i = 0; i < finder.links.count; i++)
         follow_link(&finder, finder.links.items[i]);

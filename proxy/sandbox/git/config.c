@@ -45,6 +45,8 @@ static struct program_output start_config(const char *folder, const char *const 
 struct program_output git_ask_person(const char *folder)
 {
     const char *where = folder ? path_absolute(folder, NULL) : "/";
+    if (folder) /* it is asked before the folder becomes a share */
+        program_distrust(folder);
     return start_config(where, WORDS("--show-scope", "--get-regexp",
                                      "^(user\\.(name|email|signingkey)|(commit|tag)\\.gpgsign|"
                                      "core\\.(autocrlf|eol|excludesfile)|init\\.defaultbranch|"
