@@ -123,18 +123,18 @@ static result judge_content(struct tool_run *run, struct scanner *scanner)
 {
     struct tool_result *tool_result = &run->tool_result;
     struct problem cause;
-    result outcome = scanner_check(scanner, run->compiled->patterns, buf_slice(&tool_result->output),
-                                   &(struct exemption){ is_no_private_key }, &tool_result->finding, &cause);
+    result outcome =
+        scanner_check(scanner, run->compiled->patterns, buf_slice(&tool_result->output),
+                      &(struct exemption){ is_no_private_key }, &tool_result->output_finding, &cause);
     if (outcome.code == ERR_UNSCANNABLE)
         return tool_run_refuse(run, REASON_UNSCANNABLE, NULL, "the file cannot be scanned for keys: %s",
                                cause.text);
     if (outcome.code != ERR_SECRET)
         return outcome;
-    tool_result->has_finding = true;
-    if (tool_result->finding.kind == FINDING_CANARY)
+    if (tool_result->output_finding.kind == FINDING_CANARY)
         return OK;
     return tool_run_refuse(run, REASON_SECRET_FOUND, NULL, "the file holds a key or credential (%s)",
-                           tool_result->finding.pattern);
+                           tool_result->output_finding.pattern);
 }
 
 result file_gather(struct tool_run *run, struct scanner *scanner)

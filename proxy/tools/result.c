@@ -33,9 +33,9 @@ static void mask_secrets(struct tool_run *run, struct scanner *scanner, struct b
 {
     struct tool_result *tool_result = &run->tool_result;
     const struct patterns *patterns = run->compiled->patterns;
-    result outcome = scanner_check(scanner, patterns, buf_slice(text), NULL, &tool_result->finding, NULL);
-    tool_result->has_finding |= outcome.code == ERR_SECRET;
-    if (failed(outcome))
+    struct finding *finding =
+        text == &tool_result->errors ? &tool_result->errors_finding : &tool_result->output_finding;
+    if (failed(scanner_check(scanner, patterns, buf_slice(text), NULL, finding, NULL)))
         scanner_mask(scanner, patterns, text->ptr, text->len, NULL);
 }
 

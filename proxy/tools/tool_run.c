@@ -123,15 +123,17 @@ static void report(struct tool_run *run)
     struct http_decision *http = run->http;
     struct tool_result *tool_result = &run->tool_result;
     run->stage = TOOL_RUN_ANSWERING;
-    if (tool_result->has_finding)
-        decision_add_finding(&http->base, &tool_result->finding, "result");
+    if (tool_result->output_finding.pattern)
+        decision_add_finding(&http->base, &tool_result->output_finding, "result");
+    if (tool_result->errors_finding.pattern)
+        decision_add_finding(&http->base, &tool_result->errors_finding, "result");
     if (tool_result->denial.reason == REASON_NONE &&
         failed(injection_raise(&http->base, &tool_result->suspicion)))
         tool_result->denial = http->base.denial;
     if (tool_result->denial.reason == REASON_NONE) {
         injection_sample(&http->base, buf_slice(&tool_result->output));
         injection_sample(&http->base, buf_slice(&tool_result->errors));
-        http->base.redacted |= tool_result->has_finding;
+        http->base.redacted |= tool_result->output_finding.pattern || tool_result->errors_finding.pattern;
         /* The exchange then taints the task, and waits until that is on disk. */
         http->verdict.treatment.untrusted |= tool_result->is_untrusted;
         return;

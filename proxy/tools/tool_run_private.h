@@ -13,8 +13,9 @@ struct tool_result {
     slice content_type, url; /* of the last response */
     int status;              /* HTTP's, or a command's */
     bool is_json, is_cut, timed_out, is_untrusted;
-    bool has_finding; /* if there is no denial, the secret was masked */
-    struct finding finding;
+    /* The most severe in each stream; its `pattern` is NULL if there is none. Without a denial, it was
+     * masked. */
+    struct finding output_finding, errors_finding;
     struct suspicion suspicion;
     slice provenance; /* a memory entry's, as members of a JSON object; empty if there is no entry */
 

@@ -219,6 +219,20 @@ def test_run_shell_runs_listed_programs_as_the_same_task(proxy, origin, new_orig
         assert outcome(proxy, "run_shell", {"cmd": cmd}) == "bad_arguments"
 
 
+def test_a_secret_in_stderr_does_not_hide_a_canary_in_stdout(proxy, origin):
+    canary, key = os.urandom(16).hex(), fresh_github_token()
+    origin.routes["/both"] = Response(200, canary, {"Note": key})
+    proxy.start({"egress": {"allow": [origin.rule()]}, "dlp": {"canaries": [{"env": "CANARY"}]},
+                 "tools": {"run_shell": {"allow_binaries": ["curl"]}}},
+                "--isolation", "namespace", env={"CANARY": canary})
+    result = call(proxy, "run_shell", {"cmd": f"curl -sv {origin.url}/both"})["result"]
+    assert canary not in result["stdout"] and key not in result["stderr"]
+    proxy.stop()
+    events = [json.loads(line)["bailiff"] for line in proxy.log.read_text().splitlines()]
+    assert [finding["pattern"] for event in events for finding in event.get("findings", [])
+            if finding["location"] == "result"] == ["canary", "github-token"]
+
+
 def test_run_shell_is_stopped_at_its_time_out(proxy):
     proxy.start({"tools": {"run_shell": {"allow_binaries": ["sleep"], "timeout_seconds": 1}}},
                 "--isolation", "namespace")
