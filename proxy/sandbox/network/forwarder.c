@@ -21,6 +21,7 @@ enum {
     FORWARDED_CONNECTIONS_MAX = 1024,
     WAITING_HAIRPINS = 2,
     RETRY_MICROSECONDS = 10000,
+    REDIAL_MILLISECONDS = 100,
 };
 
 struct connection {
@@ -200,6 +201,18 @@ static void start_connection(int from, const struct forward *forward)
         finish(connection);
 }
 
+/* Returns whether all are connected. A dial fails while descriptors or ports have run out. */
+static bool dial_hairpins(struct pollfd *hairpins)
+{
+    bool has_all = true;
+    for (size_t i = 0; i < WAITING_HAIRPINS; i++) {
+        if (hairpins[i].fd < 0)
+            hairpins[i].fd = dial_gateway(GATEWAY_HAIRPIN_PORT);
+        has_all &= hairpins[i].fd >= 0;
+    }
+    return has_all;
+}
+
 void forwarder_run(const struct forwards *forwards, const int *listeners)
 {
     close(STDIN_FILENO);
@@ -209,16 +222,15 @@ void forwarder_run(const struct forwards *forwards, const int *listeners)
     size_t count = forwards->count + WAITING_HAIRPINS;
     struct pollfd *waits = process_alloc(count, sizeof *waits);
     for (size_t i = 0; i < count; i++)
-        waits[i] = (struct pollfd){ i < forwards->count ? listeners[i] : dial_gateway(GATEWAY_HAIRPIN_PORT),
-                                    POLLIN };
+        waits[i] = (struct pollfd){ i < forwards->count ? listeners[i] : -1, POLLIN };
     for (;;) {
-        poll(waits, count, -1);
+        poll(waits, count, dial_hairpins(waits + forwards->count) ? -1 : REDIAL_MILLISECONDS);
         for (size_t i = 0; i < count; i++) {
             if (waits[i].revents && i < forwards->count) {
                 start_connection(accept(waits[i].fd, NULL, NULL), &forwards->items[i]);
             } else if (waits[i].revents) {
                 start_connection(waits[i].fd, NULL);
-                waits[i].fd = dial_gateway(GATEWAY_HAIRPIN_PORT);
+                waits[i].fd = -1;
             }
         }
     }
