@@ -11,6 +11,7 @@
 
 #define HEADING "bailiff export cursor 1"
 #define CURSOR_MAX (16 * MIB)
+#define CURSOR_FILES 1024 /* more are kept only while they are all there */
 
 static struct position *first_of(const struct cursor *cursor)
 {
@@ -55,7 +56,8 @@ static result parse(struct cursor *cursor, slice text)
         uint64_t offset = 0;
         TRY(hex_read(slice_split(&line, ' '), file.bytes, sizeof file.bytes));
         TRY(slice_to_number(line, &offset));
-        TRY(cursor_add(cursor, &file, offset));
+        TRY(buf_put(&cursor->positions,
+                    slice_at(&(struct position){ file, offset }, sizeof(struct position))));
     }
     return OK;
 }
@@ -92,13 +94,17 @@ void cursor_close(struct cursor *cursor)
     buf_free(&cursor->positions);
 }
 
-void cursor_forget(struct cursor *cursor, uint64_t before_ms)
+void cursor_forget(struct cursor *cursor, uint64_t now_ms)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < count_of(cursor); i++)
-        if (first_of(cursor)[i].seen_ms >= before_ms)
-            first_of(cursor)[kept++] = first_of(cursor)[i];
-    buf_truncate(&cursor->positions, kept * sizeof(struct position));
+    for (size_t count; (count = count_of(cursor)) > CURSOR_FILES;) {
+        struct position *last = first_of(cursor) + count - 1, *oldest = last;
+        for (struct position *position = first_of(cursor) + 1; position < last; position++)
+            oldest = position->seen_ms < oldest->seen_ms ? position : oldest;
+        if (oldest->seen_ms >= now_ms)
+            return;
+        *oldest = *last;
+        buf_truncate(&cursor->positions, (count - 1) * sizeof *last);
+    }
 }
 
 result cursor_save(const struct cursor *cursor, struct problem *problem)

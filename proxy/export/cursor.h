@@ -24,8 +24,11 @@ MUST_USE result cursor_open(struct cursor *cursor, const char *path, struct prob
 void cursor_close(struct cursor *cursor);
 
 MUST_USE result cursor_save(const struct cursor *cursor, struct problem *problem); /* atomic */
-void cursor_forget(struct cursor *cursor, uint64_t before_ms);      /* the files last seen before then */
 const struct digest *cursor_last_file(const struct cursor *cursor); /* that was read; or NULL */
+
+/* A missing file may come back, so it is forgotten only when the cursor is full, the longest missing first.
+ * The files that are there were seen at `now_ms` or later. */
+void cursor_forget(struct cursor *cursor, uint64_t now_ms);
 
 /* A pointer to a position is valid until the next call that changes the cursor. */
 struct position *cursor_find(const struct cursor *cursor, const struct digest *file); /* or NULL */

@@ -14,8 +14,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#define LINGER_MS 5000  /* a writer notices within a second that its file was moved */
-#define FORGET_MS 60000 /* a file that is being renamed may be missed for a moment */
+#define LINGER_MS 5000 /* a writer notices within a second that its file was moved */
 
 /* An open file. */
 struct source {
@@ -248,7 +247,7 @@ static result look(struct follower *follower, struct problem *problem)
             link = &source->next;
         }
     }
-    cursor_forget(follower->cursor, follower->now_ms - FORGET_MS);
+    cursor_forget(follower->cursor, follower->now_ms);
     return OK;
 }
 

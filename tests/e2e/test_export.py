@@ -215,6 +215,16 @@ def test_a_cursor_finds_its_place_after_any_rotation(log):
     assert sent == [4007] and "audit.log.3" in errors
 
 
+def test_a_full_cursor_forgets_only_missing_files(log):
+    cursor = log.parent / "cursor"
+    export("--cursor", cursor, log, check=True)
+    heading, own = cursor.read_text().splitlines(keepends=True)
+    cursor.write_text(heading + "".join(f"{number:064x} 1\n" for number in range(1100)) + own)
+    append(log, [4])
+    assert numbers(export("--cursor", cursor, log, check=True).stdout) == [4]
+    assert len(cursor.read_text().splitlines()) == 1 + 1024
+
+
 def test_alerts_of_a_proxy_that_starts_later_arrive_as_they_happen(proxy, origin):
     with following(proxy.log, "--alerts") as exporter:
         proxy.allow(origin).get(origin.url)
