@@ -99,6 +99,6 @@ def test_the_summary_never_sends_its_reader_to_bailiff_env(sandbox, tls_origin, 
         curl -s --cacert other.pem --capath . {tls_origin.url}
         curl -s -u someone:else {tls_origin.url}
         curl -s --noproxy '*' $http_proxy""", env={"KEY": secrets.token_hex(16)})
-    for advice in "SSL_CERT_FILE names or, if", "holds it), or take", "as with curl -x\n":
+    for advice in "SSL_CERT_FILE names or, if", "holds it), or list", "as with curl -x\n":
         assert advice in done.stderr
     assert "bailiff env" not in done.stderr
