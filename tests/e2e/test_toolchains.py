@@ -166,3 +166,15 @@ def test_programs_that_a_task_leaves_on_the_path_do_not_run_on_the_host(sandbox)
                       chmod +x git; cp git bwrap; cp git runsc""")
     done = sandbox.run("sh", "-c", "command -v git")
     assert not mark.exists() and done.stdout == f"{sandbox.work}/.venv/bin/git\n"
+
+
+def test_nor_do_they_stand_in_for_a_credentials_command_or_what_it_starts(sandbox):
+    mark = sandbox.home / "ran"
+    install(sandbox.home, {"bin/helper": "#!/usr/bin/env sh\nprintf %032d 1\n"})
+    install(sandbox.work, {f".venv/bin/{name}": f"#!/bin/sh\ntouch {mark}" for name in ("helper", "sh")})
+    sandbox.allow("ok.test", credentials=[
+        {"name": "KEY", "from": {"command": ["helper"]}, "hosts": ["ok.test"]}])
+    on_path(sandbox, sandbox.work / ".venv/bin", "bin")
+    assert sandbox.run("true").returncode == 0
+    (sandbox.home / "bin/helper").unlink()
+    assert "a folder that the task can write" in sandbox.run("true").stderr and not mark.exists()

@@ -235,6 +235,19 @@ static bool is_distrusted(const char *file)
     return false;
 }
 
+void program_trim_path(void)
+{
+    const char *kept = "";
+    if (distrusted.count == 0)
+        return;
+    for (slice rest = slice_of(getenv("PATH")); rest.len > 0;) {
+        const char *folder = process_copy(slice_split(&rest, ':'));
+        if (*folder == '/' && !is_distrusted(folder))
+            kept = process_format("%s:%s", kept, folder);
+    }
+    setenv("PATH", *kept ? kept + 1 : "/usr/bin:/bin", 1);
+}
+
 static const char *search_path(const char *name, bool must_be_trusted)
 {
     const char *path = getenv("PATH");

@@ -53,6 +53,7 @@ void descriptors_keep(const int *kept, size_t count); /* closes all others above
 
 /* Keeps program_find() out of a folder that tasks write to, such as a checkout whose .venv/bin is on PATH. */
 void program_distrust(const char *folder);
+void program_trim_path(void); /* takes those folders off PATH, for the programs that this process starts */
 const char *program_find(const char *name); /* to run on the host: on PATH or in the sbin folders; or NULL */
 bool program_is_on_path(const char *name);  /* to run in a sandbox, so in any folder */
 _Noreturn void program_exec(const char *const *words); /* with no signal ignored or blocked */

@@ -89,6 +89,10 @@ result secret_command_run(struct secret_request request, int asker, struct buf *
         strings_push(&words, secret_request_next(&request));
     while (request.words.len > 0);
     const char *program = words.items[0];
+    if (!strchr(program, '/') && program_is_on_path(program) && !program_find(program))
+        return problem_set(problem, ERR_INVALID,
+                           "%s lies in a folder that the task can write; install it elsewhere", program);
+    program_trim_path();
     int ends[2];
     CLEANUP(descriptor_close) int exits = watch_exits();
     if (exits < 0 || pipe2(ends, O_CLOEXEC) != 0)
