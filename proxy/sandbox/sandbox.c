@@ -8,6 +8,7 @@
 #include "proxy/sandbox/imports.h"
 #include "proxy/sandbox/supervisor.h"
 #include "proxy/sandbox/transfer.h"
+#include "proxy/sandbox/writeback/bases.h"
 #include "proxy/sandbox/writeback/discarded.h"
 #include "proxy/sandbox/writeback/writeback.h"
 #include "proxy/store/descriptor_passing.h"
@@ -25,6 +26,7 @@
 
 #define MONITOR_MEMORY (256 * MIB)
 #define RETURN_SECONDS 900
+#define BASES_DELAY_MS 250
 
 bool host_is_privileged(void)
 {
@@ -80,6 +82,9 @@ static _Noreturn void run_cleaner(struct sandbox *sandbox, int lifeline)
     descriptor_silence(STDIN_FILENO);
     descriptor_silence(STDOUT_FILENO);
     descriptors_keep((int[]){ lifeline, sandbox->supervisor_handle, sandbox->scratch.folder }, 3);
+    /* This process is otherwise idle. A short command is spared the work. */
+    if (poll(&(struct pollfd){ lifeline, POLLIN }, 1, BASES_DELAY_MS) == 0)
+        bases_record(sandbox);
     TEMP_FAILURE_RETRY(read(lifeline, &(char){ 0 }, 1));
     poll(&(struct pollfd){ sandbox->supervisor_handle, POLLIN }, 1, -1);
     writeback_run(sandbox);

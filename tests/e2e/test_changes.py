@@ -121,6 +121,40 @@ def test_undo_takes_back_a_conflict_too(sandbox, work):
     assert (work / "edit").read_text() == "host" and not (work / "edit.host").exists()
 
 
+@pytest.mark.parametrize("is_reviewed", [False, True])
+def test_edits_to_different_parts_of_a_file_are_merged(sandbox, is_reviewed):
+    work, old = sandbox.work, "top\n1\n2\n3\n4\n5\nend\n"
+    make_repository(work, {name: old for name in ("src/clean", "dirty", "clash", "binary", ".env")})
+    write(work, {"dirty": old.replace("3\n", "3\ndebug\n"), "binary": old + "\0", "untracked": old})
+    names = ["src/clean", "dirty", "clash", "binary", ".env", "untracked"]
+    if is_reviewed:  # the index then vouches for the clean file, which is otherwise copied
+        os.utime(work / ".git/index", (time.time() + 9, time.time() + 9))
+    hosts = {name: (work / name).read_text().replace("top" if name == "clash" else "end", "host")
+             for name in names}
+
+    def edit():
+        wait_until(lambda: list(sandbox.scratch.glob("*/*/bases")), "the files' first versions")
+        if is_reviewed:
+            assert b"src/clean\n21:B" in next(sandbox.scratch.glob("*/*/bases")).read_bytes()
+        write(work, hosts)
+
+    done = beside_host(sandbox, f"sed -i 's/top/task/; /debug/d' {' '.join(names)}", edit,
+                       flags=["--review"] * is_reviewed)
+    if is_reviewed:
+        assert "-top\n+task\n" in sandbox.changes("show").stdout.partition("src/clean")[2]
+        done = sandbox.changes("apply")
+    assert "src/clean also changed on the host; the edits were merged" in done.stderr
+    merged = old.replace("top", "task").replace("end", "host")
+    assert [(work / name).read_text() for name in ("src/clean", "dirty")] == [merged, merged]
+    assert sorted(path.name for path in work.rglob("*.host")) == ["binary.host", "clash.host",
+                                                                  "untracked.host"]
+    assert (work / ".env").read_text() == hosts[".env"]
+    after = tree_of(work)
+    assert sandbox.changes("undo").returncode == 0
+    assert {name: (work / name).read_text() for name in names} == hosts
+    assert sandbox.changes("apply").returncode == 0 and tree_of(work) == after
+
+
 @pytest.mark.parametrize("disk", ["same", "other"])
 def test_review_changes_nothing_until_apply(sandbox, work, request, disk):
     if disk == "other":

@@ -68,6 +68,10 @@ static bool read_version(const struct record *record, const struct change *chang
                                       : S("");
     if (!S_ISREG(version->mode))
         return true;
+    if (is_after && change->content.len > 0) {
+        *content = change->content;
+        return true;
+    }
     const char *kept = process_format(RECORD_KEPT_FOLDER "/%s", apply_kept_name(index, is_after));
     if (tree_read(record->folder, kept, DIFF_BYTES_MAX, content) ||
         (is_after && *change->source && tree_read(record->staged, change->source, DIFF_BYTES_MAX, content)))

@@ -148,3 +148,39 @@ bool index_file_skip(slice index, index_path_test *is_skipped, void *context, st
     }
     return false;
 }
+
+static bool skips_none(void *context, const char *path)
+{
+    (void)context;
+    (void)path;
+    return false;
+}
+
+static bool has_ids_of(slice index, size_t id_bytes)
+{
+    CLEANUP(buf_free) struct buf unused = { .limit = SIZE_MAX / 2 };
+    return rewrite(index, id_bytes, skips_none, NULL, &unused) >= 0;
+}
+
+static uint32_t number_at(slice bytes, size_t offset)
+{
+    return big_endian(slice_take(slice_skip(bytes, offset), 4));
+}
+
+void index_file_each(slice index, index_entry_visitor *visit, void *context)
+{
+    size_t id_bytes = has_ids_of(index, SHA1_BYTES)     ? SHA1_BYTES
+                      : has_ids_of(index, SHA256_BYTES) ? SHA256_BYTES
+                                                        : 0;
+    struct reader reader = { slice_skip(index, HEADER_BYTES), id_bytes, number_at(index, 4) == 4 };
+    struct entry entry;
+    for (uint32_t count = id_bytes ? number_at(index, 8) : 0; count > 0 && take_entry(&reader, &entry);
+         count--) {
+        slice status = entry.stat_and_id;
+        if (reader.path_len > 0)
+            visit(context, &(struct index_file_entry){ reader.path,
+                                                       { number_at(status, 0), number_at(status, 4) },
+                                                       number_at(status, STAT_BYTES - 4),
+                                                       slice_skip(status, STAT_BYTES) });
+    }
+}

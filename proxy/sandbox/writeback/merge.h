@@ -52,6 +52,8 @@ struct merge {
     struct strings held_work_trees; /* all their files stay staged */
     struct table start_index;       /* of the work folder's repository; read at the first conflict */
     const char *start_index_top;    /* its work tree; "" if there is none, and NULL until it is read */
+    struct table bases;             /* see bases.h */
+    bool has_loaded_bases;
     struct strings instruction_routes, tracked; /* for instructions.c */
 
     const struct target *target;
@@ -98,6 +100,10 @@ bool merge_is_in_use(struct merge *merge, const char *path, int folder, const ch
 
 /* Whether the host's version stays in place of the task's regular file, which has then been dealt with. */
 bool merge_keeps_host_file(struct merge *merge, const struct tree_entry *entry, struct version task);
+
+/* Whether the edits to a text file merge cleanly, in which case the step that writes both has been added. */
+bool merge_joins_edits(struct merge *merge, const struct tree_entry *entry, struct version host,
+                       struct version task);
 
 /* merge_removal.c. Adds the steps that empty the open folder at `merge->path`, but for the names that
  * `staged` (or -1) has. False if something has to stay. */

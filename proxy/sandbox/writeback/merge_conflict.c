@@ -3,6 +3,7 @@
 #include "proxy/sandbox/git/index.h"
 #include "proxy/sandbox/git/objects.h"
 #include "proxy/sandbox/secrets/key_files.h"
+#include "proxy/sandbox/writeback/bases.h"
 #include "proxy/sandbox/writeback/in_use.h"
 #include "proxy/sandbox/writeback/merge.h"
 #include "proxy/store/file.h"
@@ -99,5 +100,53 @@ bool merge_keeps_host_file(struct merge *merge, const struct tree_entry *entry, 
     }
     merge_note(merge, NOTE_CONFLICT, "%s also changed on the host, and stays; the task's version is %s",
                merge_shown(merge), add_beside(merge, entry, ".task", task, source));
+    return true;
+}
+
+static bool is_text(slice content)
+{
+    return slice_find_byte(content, '\0') == NOT_FOUND;
+}
+
+/* `git merge-file` runs no merge driver, and fails if there is a conflict. */
+static bool merge_texts(struct merge *merge, const char *git_dir, slice host, slice base, slice task,
+                        slice *merged)
+{
+    CLEANUP(descriptor_close) int folder = -1;
+    const char *path = merge_temporary_folder(merge, &folder);
+    return is_text(host) && is_text(base) && is_text(task) && tree_write(folder, "host", host) &&
+           tree_write(folder, "base", base) && tree_write(folder, "task", task) &&
+           git_run(&(struct git){ git_dir },
+                   WORDS("merge-file", "--stdout", "--quiet", process_format("%s/host", path),
+                         process_format("%s/base", path), process_format("%s/task", path)),
+                   S(""), merged);
+}
+
+/* A path that was held back is not merged: the host may have taken the task's commits since, which makes them
+ * the base. */
+bool merge_joins_edits(struct merge *merge, const struct tree_entry *entry, struct version host,
+                       struct version task)
+{
+    const struct record *record = merge->record;
+    if (!S_ISREG(host.mode) || host.mode != task.mode || merge->only ||
+        record_masked_copy(record, merge->path))
+        return false;
+    if (!merge->has_loaded_bases)
+        merge->bases = bases_load(record->staged);
+    merge->has_loaded_bases = true;
+    const char *git_dir = repository_find(record->work_folder).git_dir;
+    slice base, hosts, tasks, merged;
+    if (!git_dir || !bases_get(&merge->bases, git_dir, merge->path, &base) ||
+        !tree_read(merge->levels[entry->depth].host, entry->name, BASE_FILE_MAX_BYTES, &hosts) ||
+        !tree_read(entry->folder, entry->name, BASE_FILE_MAX_BYTES, &tasks) ||
+        !merge_texts(merge, git_dir, hosts, base, tasks, &merged))
+        return false;
+    if (slice_equal(merged, hosts))
+        return true;
+    host.value = version_of_content(hosts, host.mode).value;
+    merge_add_file(merge, merge->path, host, version_of_content(merged, task.mode))->content = merged;
+    merge_note(merge, NOTE_CONFLICT, "%s also changed on the host; the edits were merged",
+               merge_shown(merge));
+    merge_note_if_notable(merge, merge->path, entry);
     return true;
 }

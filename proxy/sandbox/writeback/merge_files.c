@@ -210,6 +210,8 @@ static void add_file(struct merge *merge, const struct tree_entry *entry, const 
     }
     if (conflicts && S_ISREG(task.mode) && merge_keeps_host_file(merge, entry, task))
         return;
+    if (conflicts && merge_joins_edits(merge, entry, host, task))
+        return;
     if (S_ISDIR(host.mode) && !empty_folder(merge, entry, &host))
         return;
     if (conflicts)

@@ -3,6 +3,7 @@
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/sandbox/fs/layers.h"
 #include "proxy/sandbox/writeback/agent_folder.h"
+#include "proxy/sandbox/writeback/bases.h"
 #include "proxy/sandbox/writeback/changes.h"
 #include "proxy/sandbox/writeback/merge.h"
 #include "proxy/sandbox/writeback/substitutes.h"
@@ -10,6 +11,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define COMMAND_SHOWN_MAX 60
@@ -61,6 +63,9 @@ static _Noreturn void write_back(const struct sandbox *sandbox, struct record *r
 {
     const struct plan *plan = &sandbox->plan;
     setsid(); /* so that a signal to the job cannot leave it half done */
+    const struct share *work = plan_share_at(plan, plan->folder);
+    if (work && work->status.st_uid == record->user)
+        renameat(sandbox->scratch.folder, BASES_FILE, layers, BASES_FILE);
     if (sandbox->is_privileged)
         tree_give(layers, record->user, record->group);
     substitutes_restore(plan, record, layers);
