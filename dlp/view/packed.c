@@ -182,6 +182,10 @@ static result try_kinds(struct view *view, uint64_t offset, bool is_leading, enu
 {
     uint8_t first = *view_at(view, offset);
     *best = GUESS_NO;
+    /* Its bytes are the parent's, less a few. Such a view is also opened in case of need at a block's end, so
+     * a layer that was read in it would be whole or damaged according to where the blocks end. */
+    if (view_only_joins(view))
+        return OK;
     for (uint32_t kinds = alphabets.kinds_by_magic[first]; kinds; kinds &= kinds - 1) {
         const struct layer_kind *kind = layer_kinds[__builtin_ctz(kinds)];
         const struct layer_magic *magic = kind->magics;
