@@ -85,7 +85,8 @@ static result scan_head_fields(struct http_decision *http, struct http_head *hea
 {
     result outcome = OK;
     CLEANUP(buf_wipe) struct buf text = { 0 };
-    for (struct http_field *field = head->fields; field < head->fields + head->field_count; field++) {
+    for (size_t i = 0; i < head->field_count; i++) {
+        struct http_field *field = &head->fields[i];
         buf_truncate(&text, 0);
         TRY(put_field(&text, field));
         struct part part = { http, location, buf_slice(&text), field };
