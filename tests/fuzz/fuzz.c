@@ -1,9 +1,13 @@
 #include "tests/fuzz/fuzz.h"
 
+#include "proxy/sandbox/common/process.h"
+
 #include <ftw.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 const struct target *targets;
 
@@ -76,7 +80,7 @@ slice stretched(struct arena *arena, slice input)
     return fenced(arena, buf_slice(&out));
 }
 
-static char temporary_folder[] = "/tmp/bailiff-fuzz-XXXXXX";
+static char temporary_folder[PATH_MAX];
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
@@ -92,9 +96,12 @@ static void remove_temporary_folder(void)
 const char *temporary_path(const char *name)
 {
     static struct arena paths;
-    static bool is_made;
-    CHECK(is_made || (mkdtemp(temporary_folder) && atexit(remove_temporary_folder) == 0));
-    is_made = true;
+    if (!*temporary_folder) {
+        const char *parent = getenv("TMPDIR");
+        snprintf(temporary_folder, sizeof temporary_folder, "%s/bailiff-fuzz-XXXXXX",
+                 parent && *parent ? parent : "/tmp");
+        CHECK(mkdtemp(temporary_folder) && atexit(remove_temporary_folder) == 0);
+    }
     return arena_format(&paths, "%s/%s", temporary_folder, name);
 }
 
@@ -103,6 +110,13 @@ void write_file(const char *path, slice content)
     remove(path); /* some file systems flush a file that is truncated and written again */
     FILE *file = fopen(path, "wb");
     CHECK(file && (content.len == 0 || fwrite(content.ptr, content.len, 1, file) == 1) && fclose(file) == 0);
+}
+
+int standard_replace(int standard, slice content)
+{
+    int saved = dup(standard), file = memory_file(content);
+    CHECK(saved >= 0 && dup2(file, standard) == standard && close(file) == 0);
+    return saved;
 }
 
 void check_one_line(slice text)

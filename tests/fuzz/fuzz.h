@@ -47,9 +47,13 @@ slice stretched(struct arena *arena, slice input);
 /* A copy with nothing after it, so that a read past its end shows. It lives in `arena`. */
 slice fenced(struct arena *arena, slice bytes);
 
-/* A path in a temporary folder that is removed at exit. It lasts until then. */
+/* A path in a temporary folder that is removed at exit. It lasts until then. Targets that write files run
+ * much faster with TMPDIR on a tmpfs. */
 const char *temporary_path(const char *name);
 void write_file(const char *path, slice content); /* without waiting for the disk */
+
+/* Makes stdin or stdout a file in memory that holds `content`. Returns a copy of what it was. */
+int standard_replace(int standard, slice content);
 
 void check_one_line(slice text); /* printable ASCII */
 void check_same_fields(const struct http_head *got, const struct http_head *want);

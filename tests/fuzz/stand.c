@@ -2,14 +2,11 @@
 
 #include "base/encoding.h"
 #include "base/memory.h"
-#include "proxy/credentials/aws/sigv4.h"
 #include "proxy/store/loader/policy_loader.h"
 #include "proxy/wire/websocket.h"
 #include "tests/unit/dlp/trial.h"
 
 #include <stdlib.h>
-
-#define AWS_SECRET "which-only-ever-signs"
 
 static const char policy_text[] =
     "task_id: fuzz\n"
@@ -55,8 +52,14 @@ void bench_open(struct bench *bench, uint8_t choice, slice script, size_t piece_
                              .script = script,
                              .piece_size = piece_size };
     CHECK_OK(task_new(compiled, &bench->shared_limits, &(struct task_record){ 0 }, &bench->task));
-    static const char *const hosts[] = { NULL,       "a.test",     "bound.test", "redact.test",
-                                         "mcp.test", "paths.test", "aws.test",   "fields.test" };
+    static const char *const hosts[] = { NULL,
+                                         "a.test",
+                                         "bound.test",
+                                         "redact.test",
+                                         "mcp.test",
+                                         "paths.test",
+                                         [BENCH_AWS] = "aws.test",
+                                         "fields.test" };
     const char *host = hosts[choice % COUNT_OF(hosts)];
     if (!host)
         return;
@@ -86,6 +89,8 @@ struct stand {
     struct buf wire, body, answer; /* the request as written, its content, and the response's */
     const struct http_head *head;  /* as it was sent on */
     bool sent_end, is_upgraded, has_answered;
+
+    struct sigv4_chain client_chain;
 
     struct http1_reader *reader;
     slice script, piece;
@@ -240,7 +245,7 @@ static void settle(struct stand *stand)
 }
 
 /* No mutation would keep a signature right, so one by the key "me" is made here, with the placeholders. */
-static void sign_for_aws(struct http_head *head)
+static void sign_for_aws(struct http_head *head, struct sigv4_chain *chain)
 {
     const struct credential *aws = &compiled->credentials[2];
     const struct aws_keys keys = { aws->id_placeholder, aws->placeholder };
@@ -248,18 +253,27 @@ static void sign_for_aws(struct http_head *head)
     char hex[SIGV4_HEX_LEN + 1];
     hex_write(digest_slice(&of_nothing), hex);
     struct sigv4 signature;
-    struct sigv4_chain chain;
     if (!failed(sigv4_read(head, &head->arena, &signature, NULL)) && slice_equal(signature.key_id, S("me")))
-        (void)failed(sigv4_sign(
-            &signature, head, signature.payload.len > 0 ? signature.payload : slice_of(hex), &keys, &chain));
+        (void)failed(sigv4_sign(&signature, head,
+                                signature.payload.len > 0 ? signature.payload : slice_of(hex), &keys, chain));
 }
 
 void stand_give(struct stand *stand, const struct flow_event *event)
 {
     if (event->kind == FLOW_HEAD)
-        sign_for_aws(event->head);
+        sign_for_aws(event->head, &stand->client_chain);
     exchange_from_client(stand->exchange, event);
     settle(stand);
+}
+
+struct sigv4_chain stand_client_chain(const struct stand *stand)
+{
+    return stand->client_chain;
+}
+
+struct forwarded stand_forwarded(const struct stand *stand)
+{
+    return (struct forwarded){ stand->head, buf_slice(&stand->body), stand->sent_end };
 }
 
 bool stand_wants_client(const struct stand *stand)

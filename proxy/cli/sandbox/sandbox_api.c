@@ -27,6 +27,7 @@ struct request {
     slice query, body;
     const char *id;      /* if the path has one */
     json_t *description; /* of that sandbox */
+    json_t *members;     /* of the body */
     struct problem problem;
 
     struct http1_writer writer;
@@ -127,12 +128,13 @@ static result list_sandboxes(struct request *request)
     return answer(request, 200, json_pack("{so}", "sandboxes", all));
 }
 
-/* `format` is as for json_unpack(). What it yields lasts until the process exits. */
+/* `format` is as for json_unpack(). What it yields lasts as long as the request. */
 static result read_body(struct request *request, const char *format, ...)
 {
     json_error_t error;
     slice body = request->body.len ? request->body : S("{}");
-    json_t *root = json_loadb((const char *)body.ptr, body.len, JSON_REJECT_DUPLICATES, &error);
+    json_t *root = request->members =
+        json_loadb((const char *)body.ptr, body.len, JSON_REJECT_DUPLICATES, &error);
     va_list values;
     va_start(values, format);
     bool is_read = root && json_vunpack_ex(root, &error, JSON_STRICT, format, values) == 0;
@@ -241,18 +243,17 @@ static int take_place(const struct api_grant *grant)
     return -1;
 }
 
-static result create_sandbox(struct request *request)
+static result start_sandbox(struct request *request, struct args *args)
 {
     const struct api_grant *grant = request->grant;
-    struct args args = { grant->args->command,
-                         .operands = grant->args->operands + grant->args->operand_count };
     struct creation creation = { .owner = grant->owner, .notices = memory_file(S("")) };
-    TRY(read_creation(request, &args, &creation));
+    TRY(read_creation(request, args, &creation));
+    json_auto_t *details = creation.details;
     creation.held = take_place(grant);
     if (creation.held < 0)
         return refuse(request, 429, S("as many sandboxes are running as this server allows"));
     json_t *description = NULL;
-    int status = sandbox_create(&args, &creation, &description);
+    int status = sandbox_create(args, &creation, &description);
     close(creation.held);
     if (description)
         return answer(request, 201, description);
@@ -262,9 +263,18 @@ static result create_sandbox(struct request *request)
                   len > 0 ? slice_trim(slice_at(text, (size_t)len)) : S("the sandbox did not start"));
 }
 
+static result create_sandbox(struct request *request)
+{
+    const struct args *own = request->grant->args;
+    struct args args = { own->command, .operands = own->operands + own->operand_count };
+    result outcome = start_sandbox(request, &args);
+    arena_free(&args.arena);
+    return outcome;
+}
+
 static result get_sandbox(struct request *request)
 {
-    return answer(request, 200, request->description);
+    return answer(request, 200, json_incref(request->description));
 }
 
 static result stop_sandbox(struct request *request)
@@ -474,6 +484,9 @@ void api_answer(const struct api_grant *grant, const struct api_call *call, slic
     int status = outcome.code == ERR_INVALID ? 400 : outcome.code == ERR_MISSING ? 404 : 500;
     if (failed(outcome))
         need_ok(refuse(&request, status, slice_of(request.problem.text)));
+    json_decref(request.description);
+    json_decref(request.members);
+    buf_free(&request.out);
 }
 
 void api_refuse_busy(const struct api_call *call)

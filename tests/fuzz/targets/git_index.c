@@ -20,12 +20,20 @@ static bool has_sha1(slice index)
                       slice_at(SHA1(index.ptr, index.len - sizeof checksum, checksum), sizeof checksum));
 }
 
+static void count_skipped(void *count, const struct index_file_entry *entry)
+{
+    CHECK(*entry->path && (entry->id.len == SHA_DIGEST_LENGTH || entry->id.len == SHA256_DIGEST_LENGTH));
+    *(size_t *)count += is_skipped(NULL, entry->path);
+}
+
 static void run(slice input)
 {
+    size_t count = 0;
+    index_file_each(input, count_skipped, &count);
     BYTES once = { 0 }, twice = { 0 };
     if (!index_file_skip(input, is_skipped, NULL, &once) || !has_sha1(buf_slice(&once)))
         return;
-    CHECK(index_file_skip(buf_slice(&once), is_skipped, NULL, &twice));
+    CHECK(count > 0 && index_file_skip(buf_slice(&once), is_skipped, NULL, &twice));
     CHECK_SLICE(buf_slice(&twice), buf_slice(&once));
 }
 

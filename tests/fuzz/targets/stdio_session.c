@@ -31,21 +31,25 @@ static bool is_greeting(const struct envelope *message)
     return envelope_is(message, ENVELOPE_REQUEST, "initialize");
 }
 
-result stdio_server_find(const struct stdio_call *call, struct stdio_server **out, struct problem *problem)
+__typeof__(stdio_server_find) __wrap_stdio_server_find;
+result __wrap_stdio_server_find(const struct stdio_call *call, struct stdio_server **out,
+                                struct problem *problem)
 {
     (void)call, (void)problem;
     *out = &session.server;
     return OK;
 }
 
-void stdio_process_start(struct stdio_server *server)
+__typeof__(stdio_process_start) __wrap_stdio_process_start;
+void __wrap_stdio_process_start(struct stdio_server *server)
 {
     CHECK(server->stage == PROCESS_NONE);
     server->stage = PROCESS_STARTING;
     buf_free(&session.sent_ids);
 }
 
-void stdio_process_send(struct stdio_server *server, const struct envelope *message, slice id)
+__typeof__(stdio_process_send) __wrap_stdio_process_send;
+void __wrap_stdio_process_send(struct stdio_server *server, const struct envelope *message, slice id)
 {
     BYTES line = { 0 }, framed = { 0 };
     struct envelope sent;
@@ -61,14 +65,16 @@ void stdio_process_send(struct stdio_server *server, const struct envelope *mess
     CHECK_OK(buf_put(&session.sent_ids, buf_slice(&framed)));
 }
 
-result stdio_call_pass(struct stdio_call *call, const struct envelope *message)
+__typeof__(stdio_call_pass) __wrap_stdio_call_pass;
+result __wrap_stdio_call_pass(struct stdio_call *call, const struct envelope *message)
 {
     CHECK(call->server && (call->takes_events || call->is_listener));
     CHECK(message->kind == ENVELOPE_REQUEST || message->kind == ENVELOPE_NOTIFICATION);
     return slice_contains(message->text, S("!")) ? FAIL(ERR_MEMORY) : OK;
 }
 
-void stdio_call_finish(struct stdio_call *call, const struct envelope *answer)
+__typeof__(stdio_call_finish) __wrap_stdio_call_finish;
+void __wrap_stdio_call_finish(struct stdio_call *call, const struct envelope *answer)
 {
     CHECK(call->server);
     if (answer)
@@ -79,13 +85,15 @@ void stdio_call_finish(struct stdio_call *call, const struct envelope *answer)
     session.answered_count += answer != NULL;
 }
 
-void stdio_call_fail(struct stdio_call *call, const char *cause)
+__typeof__(stdio_call_fail) __wrap_stdio_call_fail;
+void __wrap_stdio_call_fail(struct stdio_call *call, const char *cause)
 {
     (void)cause;
     stdio_call_finish(call, NULL);
 }
 
-void stdio_call_release(struct stdio_call *call)
+__typeof__(stdio_call_release) __wrap_stdio_call_release;
+void __wrap_stdio_call_release(struct stdio_call *call)
 {
     CHECK(!call->server);
 }
