@@ -159,8 +159,9 @@ result envelope_write(const struct envelope *envelope, slice id, struct buf *out
 
 result envelope_write_error(slice id, int code, slice message, struct buf *out)
 {
-    TRY(buf_format(
-        out, "{\"jsonrpc\":\"2.0\",\"id\":%.*s,\"error\":{\"code\":%d,\"message\":", SLICE_ARGS(id), code));
+    TRY(buf_put(out, S("{\"jsonrpc\":\"2.0\",\"id\":")));
+    TRY(buf_put(out, id)); /* a format would end it at a NUL */
+    TRY(buf_format(out, ",\"error\":{\"code\":%d,\"message\":", code));
     TRY(value_write_string(message, out));
     return buf_put(out, S("}}"));
 }
