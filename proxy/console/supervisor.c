@@ -120,10 +120,12 @@ static result send_json(int socket, json_t *message)
     return outcome;
 }
 
+/* `*out` stays NULL if there is no memory for the message. */
 static result receive_json(int socket, size_t limit, json_t **out)
 {
     CLEANUP(buf_free) struct buf text = { 0 };
-    TRY(ipc_receive(socket, limit, &text));
+    result received = ipc_receive(socket, limit, &text);
+    TRY(received.code == ERR_MEMORY ? OK : received);
     *out = text.len > 0 ? json_loadb((const char *)text.ptr, text.len, 0, NULL) : NULL;
     return OK;
 }

@@ -33,6 +33,18 @@ struct key_holder {
 
 /* ---- In the key holder ---- */
 
+static result serve_request(struct key_service *service, int socket)
+{
+    CLEANUP(buf_wipe) struct buf request = { 0 };
+    result received = ipc_receive(socket, KEY_REQUEST_MAX, &request);
+    if (received.code == ERR_MEMORY) {
+        slice parts[] = { slice_at(&(uint8_t){ ERR_MEMORY }, 1), S("the key holder: out of memory") };
+        return ipc_send(socket, parts, COUNT_OF(parts));
+    }
+    TRY(received);
+    return key_service_answer(service, buf_slice(&request), socket);
+}
+
 /* The first load runs before confinement, with inherited descriptors, so --ca-key may name a pipe. The
  * process exits only when its socket closes, since a draining proxy still needs it. */
 static _Noreturn void serve(const struct authority_options *options, const char *user, uint64_t chain,
@@ -45,11 +57,8 @@ static _Noreturn void serve(const struct authority_options *options, const char 
     is_serving = is_serving &&
                  !failed(key_service_answer(&service, slice_at(&(uint8_t){ KEY_LOAD_CA }, 1), socket)) &&
                  confine_key_holder(user, monitor, socket, lifeline);
-    while (is_serving) {
-        CLEANUP(buf_wipe) struct buf request = { 0 };
-        is_serving = !failed(ipc_receive(socket, KEY_REQUEST_MAX, &request)) &&
-                     !failed(key_service_answer(&service, buf_slice(&request), socket));
-    }
+    while (is_serving)
+        is_serving = !failed(serve_request(&service, socket));
     key_service_free(&service);
     _exit(0);
 }
@@ -76,11 +85,14 @@ static result call(struct key_holder *holder, const slice *parts, size_t count, 
                    struct problem *problem)
 {
     pthread_mutex_lock(&holder->lock);
-    bool is_answered = read_first_reply(holder) && !failed(ipc_send(holder->socket, parts, count)) &&
-                       !failed(ipc_receive(holder->socket, KEY_REPLY_MAX, out)) && out->len > 0;
-    if (!is_answered) /* a later call must not take this one's reply */
+    bool is_sent = read_first_reply(holder) && !failed(ipc_send(holder->socket, parts, count));
+    result received = is_sent ? ipc_receive(holder->socket, KEY_REPLY_MAX, out) : FAIL(ERR_SYSTEM);
+    bool is_answered = !failed(received) && out->len > 0;
+    if (!is_answered && received.code != ERR_MEMORY) /* a later call must not take this one's reply */
         shutdown(holder->socket, SHUT_RDWR);
     pthread_mutex_unlock(&holder->lock);
+    if (received.code == ERR_MEMORY)
+        return problem_set(problem, ERR_MEMORY, "out of memory");
     buf_truncate(out, is_answered ? out->len : 0);
     return open_reply(out, problem);
 }

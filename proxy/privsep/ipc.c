@@ -27,13 +27,27 @@ static result read_exactly(int socket, uint8_t *out, size_t len)
     return OK;
 }
 
+static result skip(int socket, size_t len)
+{
+    uint8_t piece[4 * KIB];
+    result outcome = OK;
+    for (size_t done = 0; done < len && !failed(outcome); done += sizeof piece)
+        outcome = read_exactly(socket, piece, size_min(len - done, sizeof piece));
+    explicit_bzero(piece, sizeof piece); /* the message may hold a secret */
+    return outcome;
+}
+
 result ipc_receive(int socket, size_t limit, struct buf *out)
 {
     size_t len = 0;
     TRY(read_exactly(socket, (uint8_t *)&len, sizeof len));
     if (len > limit)
         return FAIL(ERR_LIMIT);
-    TRY(buf_reserve(out, len));
+    result reserved = buf_reserve(out, len);
+    if (failed(reserved)) {
+        TRY(skip(socket, len));
+        return reserved;
+    }
     TRY(read_exactly(socket, buf_end(out), len));
     buf_commit(out, len);
     return OK;

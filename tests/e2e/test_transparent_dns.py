@@ -4,15 +4,7 @@ import socket
 import struct
 
 from harness import bailiff
-
-
-def question(name, kind=1):
-    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
-    return struct.pack("!6H", 7, 0x100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, kind, 1)
-
-
-def outcome(answer):
-    return answer[3] & 15, socket.inet_ntoa(answer[-4:]) if answer[7] else None
+from harness.dns import outcome, question
 
 
 def test_allowed_names_get_the_listeners_address_and_nobody_is_asked(proxy, dns):

@@ -3,6 +3,7 @@ import contextlib
 import ctypes
 import json
 import mmap
+import os
 import socket
 
 import pytest
@@ -57,9 +58,17 @@ class Countdown:
     def has_failed(self):
         return self.left.value <= 0
 
-    def numbers(self):
-        """Yields 1, 2 and so on. The loop's body sets the count; the loop ends once nothing has failed."""
-        for number in range(1, MOST_ALLOCATIONS):
+    @contextlib.contextmanager
+    def paused(self):
+        """Nothing fails inside, and has_failed() says the same after it as before."""
+        left, self.left.value = self.left.value, 0
+        yield
+        self.left.value = left
+
+    def numbers(self, step=1):
+        """Yields 1, 2 and so on. The loop's body sets the count; the loop ends once nothing has failed.
+        A sweep that is too slow for CI gives a `step`, which EVERY_ALLOCATION=1 overrides."""
+        for number in range(1, MOST_ALLOCATIONS, 1 if os.environ.get("EVERY_ALLOCATION") else step):
             yield number
             has_failed = self.has_failed()
             self.left.value = 0

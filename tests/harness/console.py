@@ -50,13 +50,13 @@ class Console:
     def __init__(self, folder, state):
         self.folder, self.state, self.process = folder, state, None
 
-    def start(self, *flags):
+    def start(self, *flags, binary=BAILIFF, env=None):
         errors = self.folder / "console.stderr"
         with open(errors, "w") as stderr:
             self.process = subprocess.Popen(
-                [str(word) for word in (BAILIFF, "console", "--state", self.state, *flags)]
+                [str(word) for word in (binary, "console", "--state", self.state, *flags)]
                 + ([] if "--listen" in flags else ["--listen", "127.0.0.1:0"]),
-                stdin=subprocess.DEVNULL, stderr=stderr, env=clean_environment())
+                stdin=subprocess.DEVNULL, stderr=stderr, env=clean_environment(**env or {}))
 
         def announced():
             assert self.process.poll() is None, errors.read_text()

@@ -51,3 +51,12 @@ class Dns:
         self._socket.sendto(b"", self._socket.getsockname())
         self._thread.join()
         self._socket.close()
+
+
+def question(name, kind=1):
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    return struct.pack("!6H", 7, 0x100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, kind, 1)
+
+
+def outcome(answer):
+    return answer[3] & 15, socket.inet_ntoa(answer[-4:]) if answer[7] else None

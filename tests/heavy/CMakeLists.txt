@@ -10,5 +10,6 @@ endfunction()
 bailiff_variant(bailiff_failing failing_memory.c) # an allocator that a test can make fail
 target_sources(bailiff_failing PRIVATE drained_log.c)
 target_link_options(bailiff_failing PRIVATE
-    LINKER:--wrap=log_append,--wrap=admin_open,--wrap=handover_open,--wrap=export_run)
+    LINKER:--wrap=log_append,--wrap=admin_open,--wrap=handover_open,--wrap=export_run
+    LINKER:--wrap=writeback_run,--wrap=notifier_post,--wrap=secret_request_read,--wrap=secret_runner_receive)
 bailiff_variant(bailiff_stopped stopped_clock.c) # a clock that a test moves

@@ -2,7 +2,11 @@
  * brings it to zero fails, on whichever thread. */
 #include "base/memory.h"
 #include "proxy/export/exporter.h"
+#include "proxy/net/notifier.h"
+#include "proxy/sandbox/writeback/writeback.h"
 #include "proxy/server/handover.h"
+#include "proxy/server/secrets/request.h"
+#include "proxy/server/secrets/runner.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -13,7 +17,7 @@
 /* harness/allocations.py has the same layout. */
 static struct {
     _Atomic int64_t left;
-    _Atomic int64_t deferred; /* becomes `left` when a take-over or an export begins, after the start-up */
+    _Atomic int64_t deferred; /* becomes `left` when one of the functions that are wrapped below is called */
 } *countdown;
 
 __attribute__((constructor)) static void share_countdown(void)
@@ -40,6 +44,10 @@ static void begin_deferred(void)
 /* The linker puts each __wrap_ function in the place of the real one. */
 __typeof__(handover_open) __real_handover_open, __wrap_handover_open;
 __typeof__(export_run) __real_export_run, __wrap_export_run;
+__typeof__(writeback_run) __real_writeback_run, __wrap_writeback_run;
+__typeof__(notifier_post) __real_notifier_post, __wrap_notifier_post;
+__typeof__(secret_request_read) __real_secret_request_read, __wrap_secret_request_read;
+__typeof__(secret_runner_receive) __real_secret_runner_receive, __wrap_secret_runner_receive;
 
 result __wrap_handover_open(struct task_manager *manager, const char *state, struct handover **out,
                             struct problem *problem)
@@ -52,6 +60,33 @@ result __wrap_export_run(const struct export_options *options, struct problem *p
 {
     begin_deferred();
     return __real_export_run(options, problem);
+}
+
+bool __wrap_writeback_run(const struct sandbox *sandbox)
+{
+    begin_deferred();
+    return __real_writeback_run(sandbox);
+}
+
+void __wrap_notifier_post(struct notifier *notifier, const struct approval_notice *notice)
+{
+    begin_deferred();
+    __real_notifier_post(notifier, notice);
+}
+
+result __wrap_secret_request_read(slice bytes, struct secret_request *out)
+{
+    begin_deferred();
+    return __real_secret_request_read(bytes, out);
+}
+
+/* A fetch's count ends here, before the reload that follows. */
+result __wrap_secret_runner_receive(int reply, struct buf *out, struct problem *problem)
+{
+    result outcome = __real_secret_runner_receive(reply, out, problem);
+    if (countdown->left > 0)
+        countdown->left = INT64_MAX;
+    return outcome;
 }
 
 void *memory_new(size_t size)

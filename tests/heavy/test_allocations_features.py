@@ -132,6 +132,16 @@ def test_an_answer_that_arrives_is_charged_its_tokens(proxy, countdown, origin):
     countdown.sweep(proxy, story, reset(proxy))
 
 
+def test_a_refusal_for_openais_sdks_is_whole(proxy, countdown):
+    countdown.start(proxy, {"egress": {"allow": ["ok.test"]}})
+
+    def story(_):
+        response = proxy.get("http://unlisted.test/", {"X-Stainless-Lang": "python"})
+        refused(response, "host_not_allowed")
+        assert response.json()["error"]["code"] == "host_not_allowed"
+    countdown.sweep(proxy, story)
+
+
 def test_sanitizing(proxy, countdown, origin):
     countdown.start(proxy, {"egress": {"allow": [origin.rule()]}})
 
@@ -165,7 +175,7 @@ def test_an_mcp_host(proxy, countdown, origin, streams):
 @pytest.mark.parametrize("stage", ["starting", "running"])
 def test_a_server_on_stdio(proxy, countdown, stage):
     countdown.start(proxy, {
-        "mcp_servers": {"mock": {"command": ["/usr/bin/python3", "-S", "/mock/server.py"],
+        "mcp_servers": {"mock": {"command": ["sh", "-c", "echo hi; exec /usr/bin/python3 -S /mock/server.py"],
                                  "mounts": [f"{stdio_server.__file__}:/mock/server.py"]}},
         "tools": {"echo": {"tier": "read", "sha256": pin(stdio_server.TOOLS[0])}},
     }, "--isolation", "namespace")

@@ -99,6 +99,5 @@ def test_take_over_leaves_a_process_that_has_all_state(proxy, new_proxy, countdo
             old.kill()  # or it would wait for requests on kept connections
             old = new
         assert new or countdown.has_failed()
-        left, countdown.left.value = countdown.left.value, 0
-        assert state_of(old) == before and before[0] and before[2], number
-        countdown.left.value = left
+        with countdown.paused():
+            assert state_of(old) == before and before[0] and before[2], number

@@ -336,6 +336,8 @@ static result restore(const void *context, slice edited, struct buf *out)
     const struct restorer *restorer = context;
     struct problem problem = { "it is too large" };
     result outcome = mask_restore(restorer->file, edited, out, &problem);
+    if (outcome.code == ERR_MEMORY)
+        return outcome;
     if (failed(outcome))
         print_notice("the secrets cannot go back into %s: %s", restorer->name, problem.text);
     else

@@ -325,6 +325,13 @@ struct records records_list(const char *state)
     return records;
 }
 
+/* Its maker died before it had moved the layers in. */
+static bool is_stub(int folder, const struct record *record)
+{
+    return record->state == RECORD_STAGED && record->change_count == 0 &&
+           !tree_has(folder, RECORD_STAGED_FOLDER);
+}
+
 void records_expire(const char *state, uint64_t bytes)
 {
     struct records records = records_list(state);
@@ -336,7 +343,7 @@ void records_expire(const char *state, uint64_t bytes)
                       (total > bytes && record->kept_bytes > 0);
         CLEANUP(descriptor_close) int folder = is_due ? tree_open(AT_FDCWD, record->path) : -1;
         if (folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) == 0 && load(folder, record) &&
-            !record_has_staged(record))
+            (!record_has_staged(record) || is_stub(folder, record)))
             tree_remove(AT_FDCWD, record->path);
     }
 }

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 /* Puts the real values back into a file that the task saw a substitute for. If that fails, the task's version
- * takes another name. That version is also saved in `layers` as `copy`, in case the host's file changes too.
- */
+ * takes another name. That version is also saved in `layers` as `copy`, in case the host's file changes too,
+ * or this has to be done again. */
 static void restore(int stage, const char *path, const struct substitute *substitute, int layers,
                     const char *copy)
 {
@@ -27,8 +27,12 @@ static void restore(int stage, const char *path, const struct substitute *substi
     struct stat parent;
     if (fstat(folder, &parent) == 0)
         tree_unlock(folder, ".", parent.st_mode);
-    if (!tree_read(folder, name, BUF_DEFAULT_LIMIT, &edited) ||
-        failed(substitute->restore(substitute->context, edited, &restored))) {
+    bool is_read = tree_read(layers, copy, BUF_DEFAULT_LIMIT, &edited) ||
+                   tree_read(folder, name, BUF_DEFAULT_LIMIT, &edited);
+    result outcome = is_read ? substitute->restore(substitute->context, edited, &restored) : FAIL(ERR_SYSTEM);
+    if (outcome.code == ERR_MEMORY)
+        need_ok(outcome);
+    if (failed(outcome)) {
         const char *other = process_format("%s.task", name);
         need(tree_remove(folder, other) && renameat(folder, name, folder, other) == 0, "cannot rename %s",
              path);
@@ -37,7 +41,9 @@ static void restore(int stage, const char *path, const struct substitute *substi
     }
     /* A new file, since the task may have given the old one other names, which must keep the placeholders. */
     CLEANUP(descriptor_close) int content = memory_file(buf_slice(&restored));
-    need(tree_write(layers, copy, edited) && tree_copy_file(content, &status, folder, name),
+    const char *draft = process_format("%s.new", copy);
+    need(tree_write(layers, draft, edited) && renameat(layers, draft, layers, copy) == 0 &&
+             tree_copy_file(content, &status, folder, name),
          "cannot write %s", path);
 }
 

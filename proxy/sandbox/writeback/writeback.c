@@ -88,6 +88,14 @@ static _Noreturn void write_back(const struct sandbox *sandbox, struct record *r
     _exit(!is_whole);
 }
 
+static int write_back_in_child(const struct sandbox *sandbox, struct record *record, int layers)
+{
+    pid_t child = process_fork();
+    if (child == 0)
+        write_back(sandbox, record, layers);
+    return process_wait(child);
+}
+
 static const char *describe_command(const char *const *words)
 {
     const char *text = words[0];
@@ -147,10 +155,12 @@ bool writeback_run(const struct sandbox *sandbox)
         if (layers < 0 || !describe(sandbox, share, layers, &record))
             continue;
         has_run = true;
-        pid_t child = process_fork();
-        if (child == 0)
-            write_back(sandbox, &record, layers);
-        int status = process_wait(child);
+        int status = write_back_in_child(sandbox, &record, layers);
+        /* Until a record has the layers, no later command can finish the job. */
+        if (tree_has(sandbox->scratch.folder, name)) {
+            print_notice("trying again");
+            status = write_back_in_child(sandbox, &record, layers);
+        }
         is_whole &= status == 0;
         const char *kept =
             tree_has(sandbox->scratch.folder, name) ? scratch_keep(&sandbox->scratch, name) : NULL;
