@@ -102,7 +102,7 @@ def test_rsyslog_gets_a_copy_that_verifies_though_it_starts_late(network, proxy,
     with following(proxy.log, "--to", "syslog+tls://127.0.0.1", "--upstream-ca", authority.path) as exporter:
         wait_until(lambda: "trying again" in exporter.errors.read_text(), "a failure")
         with serving(tmp_path, 6514, "/usr/sbin/rsyslogd", "-n", "-iNONE", "-f", tmp_path / "rsyslog.conf"):
-            wait_until(lambda: "takes events again" in exporter.errors.read_text(), "the delivery")
+            wait_until(lambda: "accepts events again" in exporter.errors.read_text(), "the delivery")
             wait_until(lambda: received.exists() and received.read_text().count("\n") >= len(events), "lines")
     ids, levels, lines = zip(*(line.split(" ", 2) for line in received.read_text().splitlines()))
     assert list(ids) == [uid(event) for event in events] and {*levels} == {"info", "warning", "err"}

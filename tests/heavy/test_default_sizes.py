@@ -79,11 +79,11 @@ def test_the_memory_of_all_tasks(proxy, origin, three_tasks):
 
 
 def full_spools(proxy):
-    """Of 256 MiB each. Less than 16 KiB stays in memory, so these grow no more."""
+    """Of 256 MiB each. Less than 256 KiB of each stays in memory."""
     count = 0
     for path in Path(f"/proc/{proxy.process.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            count += path.stat().st_size > 256 * MIB - 16 * 1024
+            count += path.stat().st_size > 256 * MIB - 256 * 1024
     return count
 
 
@@ -98,11 +98,11 @@ def test_disk_for_spools(proxy, origin, three_tasks):
 
     if shutil.disk_usage(proxy.state).free < 10 << 30:
         pytest.skip("the spools need 8 GiB of free disk")
-    packed = {size: zlib.compress(b" " * size) for size in (256 * MIB, MIB)}
+    packed = {size: zlib.compress(b" " * size) for size in (256 * MIB, 16 * MIB)}
     for filler, count, latecomer in [("a", 16, "a"), ("b", 32, "c")]:
         packs = [begin_pack(filler, 256 * MIB) for _ in range(16)]
         wait_until(lambda: full_spools(proxy) == count, "the spools to fill", timeout=400)
-        assert begin_pack(latecomer, MIB).response().reason == "limit_exceeded"
+        assert begin_pack(latecomer, 16 * MIB).response().reason == "limit_exceeded"
         assert not any(readable(pack.socket) for pack in packs)
     assert origin.connections == []
 
