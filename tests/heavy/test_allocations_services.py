@@ -145,11 +145,14 @@ def test_the_console_goes_on_and_approves_only_what_is_signed(proxy, countdown, 
         ask("enroll", token=token, id=eve.id, public_key=eve.public_key)
 
     eve, enrolled, token = Passkey(console.url), console.folder / "eve.passkey", ""
+    records = proxy.state / "enrollments"
+    bobs = set(records.iterdir())
     for number in countdown.numbers():
         control(proxy, "reset", task="default")
         call(proxy, "mail", {"to": "ops"})
         if "error" in console.ask("link", token=token):
-            enrolled.unlink(missing_ok=True)
+            for path in {enrolled, *records.iterdir()} - bobs:  # or each attempt would allocate more
+                path.unlink(missing_ok=True)
             token = console.link(enrolled).split("#enroll=")[1]
         waiting = control(proxy, "pending")["calls"][0]["call"]
         countdown.left.value = number
