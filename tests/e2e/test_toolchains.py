@@ -178,3 +178,18 @@ def test_nor_do_they_stand_in_for_a_credentials_command_or_what_it_starts(sandbo
     assert sandbox.run("true").returncode == 0
     (sandbox.home / "bin/helper").unlink()
     assert "a folder that the task can write" in sandbox.run("true").stderr and not mark.exists()
+
+
+@pytest.mark.parametrize("review", [[], ["--review"]], ids=["applied", "staged"])
+def test_a_new_virtual_environment_can_name_only_a_python_that_the_task_saw(sandbox, review):
+    install(sandbox.home, {"other/.venv/pyvenv.cfg": "", "other/.venv/bin/python": "#!/bin/sh\n",
+                           "other/.venv/lib/private.py": SECRET,
+                           "python/bin/python": "#!/bin/sh\n", "python/lib/os.py": ""})
+    on_path(sandbox, sandbox.work / ".venv/bin", "python/bin")
+    sandbox.run("sh", "-c", f"""mkdir -p .venv/bin seen/bin; touch .venv/pyvenv.cfg
+                                ln -s {sandbox.home}/other/.venv/bin/python .venv/bin
+                                ln -s {sandbox.home}/python/bin/python seen/bin""", flags=review)
+    if review:
+        sandbox.changes("apply")
+    assert (sandbox.work / "seen/bin/python").is_symlink()
+    assert found_secrets(sandbox) == []

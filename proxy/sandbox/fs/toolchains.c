@@ -15,6 +15,7 @@ EMBEDDED(toolchains_yaml)
 
 #define LINK_HOPS_MAX 8
 #define OTHER_FILES_MAX 128 /* in a folder of programs; each costs a mount */
+#define SYSTEM_FOLDERS WORDS("/usr", "/bin", "/sbin", "/lib", "/lib64")
 
 struct finder {
     struct plan *plan;
@@ -36,7 +37,7 @@ static bool push_new(struct strings *list, const char *item)
 
 static bool is_system(const char *path)
 {
-    for (const char *const *folder = WORDS("/usr", "/bin", "/sbin", "/lib", "/lib64"); *folder; folder++)
+    for (const char *const *folder = SYSTEM_FOLDERS; *folder; folder++)
         if (path_within(path, *folder))
             return true;
     return false;
@@ -45,6 +46,18 @@ static bool is_system(const char *path)
 bool toolchains_reach(const struct plan *plan, const char *path)
 {
     return is_system(path) || bind_at(plan, path) || plan_share_at(plan, path);
+}
+
+struct strings toolchains_shown(const struct plan *plan)
+{
+    struct strings paths = { 0 };
+    for (const char *const *folder = SYSTEM_FOLDERS; *folder; folder++)
+        strings_push(&paths, *folder);
+    for (size_t i = 0; i < plan->bind_count; i++)
+        strings_push(&paths, plan->binds[i].guest);
+    for (size_t i = 0; i < plan->share_count; i++)
+        strings_push(&paths, plan->shares[i].guest);
+    return paths;
 }
 
 struct strings host_path(void)

@@ -10,6 +10,7 @@ struct strings host_path(void); /* the absolute folders on PATH, in order, each 
 
 /* Whether this host path exists in a sandbox that has the host's /usr. */
 bool toolchains_reach(const struct plan *plan, const char *path);
+struct strings toolchains_shown(const struct plan *plan); /* the paths that hold all of those */
 
 /* Whether `path` exists, and neither it nor its link target is the home folder or a folder of secrets. */
 bool toolchains_may_show(struct plan *plan, const char *path);

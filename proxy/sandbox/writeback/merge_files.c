@@ -100,12 +100,13 @@ static void leave(void *context, const struct tree_entry *entry)
             ->is_in_git_dir = level->git_dir_len > 0;
 }
 
-/* A virtual environment is no use without its link to an interpreter that the host has. */
-static bool is_python(const char *name, const char *target)
+/* A virtual environment is no use without its link to an interpreter that the host has. The next run shows
+ * what that link leads to, so it must be something that this one showed. */
+static bool is_python(const struct merge *merge, const char *name, const char *target)
 {
     return fnmatch("python*", name, 0) == 0 && *target == '/' && path_is_plain(target + 1) &&
            fnmatch("python*", strrchr(target, '/') + 1, 0) == 0 && fnmatch("*/bin/*", target, 0) == 0 &&
-           access(target, X_OK) == 0;
+           path_within_any(target, &merge->record->shown) && access(target, X_OK) == 0;
 }
 
 static bool is_safe(struct merge *merge, const struct tree_entry *entry)
@@ -114,7 +115,7 @@ static bool is_safe(struct merge *merge, const struct tree_entry *entry)
     if (S_ISLNK(status->st_mode)) {
         const char *target = process_copy(tree_read_link(entry->folder, entry->name));
         return link_stays_within(target, entry->depth, merge->target->folder) ||
-               is_python(entry->name, target) ||
+               is_python(merge, entry->name, target) ||
                slice_equal(tree_read_link(merge->levels[entry->depth].host, entry->name), slice_of(target)) ||
                merge_leave_out(merge, "a link that leads out of the folder");
     }

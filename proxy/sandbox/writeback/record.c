@@ -42,6 +42,7 @@ bool record_save(const struct record *record)
     field_put_number(&out, record->kept_bytes);
     field_put_strings(&out, &record->hidden);
     field_put_strings(&out, &record->masked);
+    field_put_strings(&out, &record->shown);
     for (const struct target *target = record->targets; target < record->targets + record->target_count;
          target++) {
         field_put_number(&out, target->share);
@@ -75,6 +76,7 @@ static bool load(int folder, struct record *record)
     record->kept_bytes = field_take_number(&rest);
     record->hidden = field_take_strings(&rest);
     record->masked = field_take_strings(&rest);
+    record->shown = field_take_strings(&rest);
     record->targets = process_alloc(0, sizeof *record->targets); /* loops add to it, so it is never NULL */
     for (record->target_count = 0; rest.len > 0 && record->target_count < PLAN_SHARES_MAX;) {
         struct target target = { .share = field_take_number(&rest), .host = -1 };

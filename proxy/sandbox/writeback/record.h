@@ -44,6 +44,7 @@ struct record {
     size_t target_count;
     struct strings hidden;
     struct strings masked; /* the files that the task saw with placeholders */
+    struct strings shown;  /* the host's folders and files that the task saw */
 
     enum record_state state;
     pid_t writer; /* the process that last applied or undid it */

@@ -2,6 +2,7 @@
 
 #include "proxy/sandbox/common/tree.h"
 #include "proxy/sandbox/fs/layers.h"
+#include "proxy/sandbox/fs/toolchains.h"
 #include "proxy/sandbox/writeback/agent_folder.h"
 #include "proxy/sandbox/writeback/bases.h"
 #include "proxy/sandbox/writeback/changes.h"
@@ -117,7 +118,8 @@ static bool describe(const struct sandbox *sandbox, const struct share *first, i
                                sandbox->started,
                                first->status.st_uid,
                                first->status.st_gid,
-                               .hidden = plan->hidden };
+                               .hidden = plan->hidden,
+                               .shown = toolchains_shown(plan) };
     bool has_changed = false;
     for (const struct share *share = first; share < plan->shares + plan->share_count; share++) {
         size_t index = (size_t)(share - plan->shares);

@@ -62,7 +62,7 @@ static void skim_record(void)
 {
     slice rest;
     CHECK(fields_load(folder, "run", &rest));
-    take_fields(&rest, "tttnnnnnnnss");
+    take_fields(&rest, "tttnnnnnnnsss");
     while (rest.len > 0)
         take_fields(&rest, "nttnns");
 }
@@ -151,8 +151,8 @@ static void run(slice input)
 static void sow(void)
 {
     const slice files[] = {
-        S("\0id\n/w\nmake\n1\n2\n2\n7\n3\n0\n9\n1\n/w/h\n1\n/w/.env\n1\n/w/b\nf\n1\n2\n0\n0\n/w\n\n1\n2\n1\n/"
-          "w/b"),
+        S("\0id\n/w\nmake\n1\n2\n2\n7\n3\n0\n9\n1\n/w/h\n1\n/w/.env\n1\n/usr\n"
+          "1\n/w/b\nf\n1\n2\n0\n0\n/w\n\n1\n2\n1\n/w/b"),
         S("\1"
           "1\nnote\n1\n/w/a\nblob\n1\n0\n/w\na\n33188\n1\n2\n3\nold\n33188\n4\n5\n6\nnew\ns\nc\n0\n0\n0\n0"),
         S("\3"
