@@ -358,6 +358,7 @@ class Suite(NetworkSuite):
         sandbox.allow()
         write(sandbox.home, {".gitconfig": "[user]\nname = Task\nemail = task@example.test\n"})
         make_repository(work, {"a": "old", "empty/file": "", ".gitignore": "data\n", "data/rows": "1"})
+        os.utime(work / "empty/file", (1e9, 1e9))  # git rereads a file as new as its index, and this one goes
         task = sandbox.begin("""git status --short; echo; read -r go
             echo task > a; git commit -qam Task; git tag v1; git clean -qfdx; git gc -q""")
         assert task.stdout.readline() == "\n"

@@ -100,7 +100,8 @@ def test_an_approver_approves_declines_allows_and_revokes(proxy, server, page, n
     with calling(proxy, server, HOSTILE) as client:
         assert "default" not in browser.find_element("tag name", "main").get_attribute("textContent")
         page.press("#sign-in-button", "signed in")
-        assert HOSTILE[:-2] + "U+202E U+200B" in page.find(".call .exact").text
+        shown = wait_until(lambda: page.find(".call .exact").text, "the call's details")
+        assert HOSTILE[:-2] + "U+202E U+200B" in shown
         assert not browser.find_elements("tag name", "img")
         assert client.poll() is None and server.calls == []
         page.press("[data-slot=approve]", "approved")
