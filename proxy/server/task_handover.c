@@ -61,6 +61,7 @@ result task_handover_map_tallies(struct task_manager *manager, int *file)
         return FAIL(ERR_SYSTEM);
     madvise(mapped, (size_t)size, MADV_DONTFORK);
     shared->tallies = mapped;
+    manager->tallies_process = getpid();
     if (!is_awaited)
         share_all(manager);
     return OK;
@@ -68,7 +69,7 @@ result task_handover_map_tallies(struct task_manager *manager, int *file)
 
 void task_manager_unmap_tallies(struct task_manager *manager)
 {
-    if (manager->shared_limits.tallies)
+    if (manager->tallies_process == getpid())
         munmap(manager->shared_limits.tallies, sizeof *manager->shared_limits.tallies);
     memory_free(manager->shared_limits.taken_slots);
 }

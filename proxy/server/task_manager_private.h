@@ -59,6 +59,7 @@ struct source {
 struct task_manager {
     struct task_manager_options options;
     struct shared_limits shared_limits;
+    pid_t tallies_process; /* the only one that has them mapped: a forked child may reuse their address */
     struct task_table *table;
     struct ledger *ledger;
     struct digest key;
